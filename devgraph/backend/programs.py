@@ -1,0 +1,126 @@
+"""What goes into a backend's compiler and what comes out."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any, Literal
+
+from devgraph.backend.records import Dims
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A program's text, decoded, with LF line ends, a final newline and no byte-order mark.
+
+    `name` is what diagnostics call it. `include_dirs` are absolute; for a file, its own folder
+    comes first. Included files are as the user saved them: `read_source` cleans one.
+    """
+
+    text: str
+    language: str = "opencl"
+    name: str = "<source>"
+    defines: Mapping[str, str] = field(default_factory=dict)
+    include_dirs: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Param:
+    """One kernel parameter. For a pointer, `dtype`, `lanes`, `size` and `align` are the pointee's.
+
+    Attributes:
+        kind: "buffer" for a global or constant pointer, "local" for a `__local` one, else "value".
+        type: The type as declared, for messages: "real", "float4*".
+        dtype: NumPy's name for the scalar, or for a vector's element. None for structs and void.
+        size: Bytes, padding included: 16 for `float3`, 0 for void.
+        align: Bytes.
+        lanes: A vector's number of elements.
+        const: Whether a buffer is only read.
+        name: The parameter's name, where known.
+    """
+
+    kind: Literal["buffer", "local", "value"]
+    type: str
+    dtype: str | None
+    size: int
+    align: int
+    lanes: int = 1
+    const: bool = False
+    name: str | None = None
+
+
+Signatures = Mapping[str, tuple[Param, ...]]
+
+
+@dataclass(frozen=True, slots=True)
+class KernelInfo:
+    """A compiled kernel.
+
+    Attributes:
+        handle: Anything; it comes back in each `Kernel` record.
+        params: In declared order.
+        max_block: The most work-items in one group.
+        required_block: The only block that the kernel accepts, if it names one.
+        local_bytes: Local memory that the kernel itself declares.
+    """
+
+    handle: Any
+    params: tuple[Param, ...]
+    max_block: int
+    required_block: Dims | None = None
+    local_bytes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    """A program-scope variable in device memory; `address` works in `copy`.
+
+    The engine takes every kernel of the module to read it and, unless it is `const`, to write it.
+    """
+
+    address: int
+    nbytes: int
+    const: bool
+
+
+class Module(ABC):
+    """A loaded program. It stays open while any work or `Exec` uses one of its kernels."""
+
+    kernels: Mapping[str, KernelInfo]
+    variables: Mapping[str, Variable] = MappingProxyType({})
+
+    @abstractmethod
+    def image(self) -> bytes:
+        """Returns bytes for `Device.load`.
+
+        Users store them, so they carry a version and name their target. The core adds the
+        signatures and a checksum.
+        """
+
+    def specialize(self, name: str) -> KernelInfo | None:
+        """Compiles a template instance such as "scale<float>"; None if no such template exists."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Releases the driver's objects."""
+
+
+def clean_source(data: bytes | str) -> str:
+    """Returns text with LF line ends, a final newline and no byte-order mark."""
+    if isinstance(data, bytes):
+        utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+        try:
+            data = data.decode("utf-16" if utf16 else "utf-8")
+        except UnicodeDecodeError:
+            data = data.removeprefix(b"\xef\xbb\xbf").decode("latin-1")
+    text = data.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return text if text.endswith("\n") else text + "\n"
+
+
+def read_source(path: str) -> str:
+    """Returns a kernel file or header as clean text, however an editor saved it."""
+    with open(path, "rb") as file:
+        return clean_source(file.read())

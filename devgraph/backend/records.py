@@ -1,0 +1,101 @@
+"""Lowered nodes: the plain data that a backend runs.
+
+The core has validated all of it. An address is an integer, additive within one allocation, and 0
+is the null pointer. `deps` are indices of earlier nodes in the same list, without repeats.
+Records are never changed after they are handed over, so a backend may keep them.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NamedTuple
+
+Dims = tuple[int, int, int]
+
+
+class LaunchOptions(NamedTuple):
+    """Rarely used launch settings. Only those that `DeviceInfo` offers are ever set."""
+
+    shared_bytes: int = 0
+    cluster: Dims | None = None
+    attributes: tuple[tuple[str, int], ...] = ()
+
+
+class Kernel(NamedTuple):
+    """A launch of `grid` work-groups with `block` work-items each.
+
+    `bufs` are the "buffer" parameters in declared order and `vals` the others: a value's packed
+    bytes, or the int size in bytes, possibly 0, of a "local" one.
+    """
+
+    handle: Any
+    grid: Dims
+    block: Dims
+    bufs: tuple[int, ...]
+    vals: tuple[bytes | int, ...]
+    deps: tuple[int, ...] = ()
+    options: LaunchOptions = LaunchOptions()
+
+
+class Copy(NamedTuple):
+    """A copy between ranges that do not overlap. Either side, or both, may be pinned memory.
+
+    Its bufs are `(dest, src)` and its vals `(nbytes,)`.
+    """
+
+    dest: int
+    src: int
+    nbytes: int
+    deps: tuple[int, ...] = ()
+
+
+class Memset(NamedTuple):
+    """`repeats` copies of `pattern` in device memory. Any pattern length and alignment can occur.
+
+    Its bufs are `(dest,)` and its vals `(pattern, repeats)`.
+    """
+
+    dest: int
+    pattern: bytes
+    repeats: int
+    deps: tuple[int, ...] = ()
+
+
+class Empty(NamedTuple):
+    """No work: it only passes on the order of its `deps`."""
+
+    deps: tuple[int, ...] = ()
+
+
+Node = Kernel | Copy | Memset | Empty
+
+Field = Literal["buf", "val", "dims"]
+
+
+class Site(NamedTuple):
+    """A place that a patch writes: a position among a node's bufs or vals, or its dims (0)."""
+
+    node: int
+    field: Field
+    position: int
+
+
+def is_zero_sized(node: Node) -> bool:
+    """Whether a kernel, copy or memset has nothing to do."""
+    if isinstance(node, Kernel):
+        return 0 in node.grid
+    if isinstance(node, Copy):
+        return node.nbytes == 0
+    return isinstance(node, Memset) and node.repeats == 0
+
+
+def patched(node: Node, field: Field, position: int, value: Any) -> Node:
+    """Returns `node` with one site changed. The value of "dims" is `(grid, block)`."""
+    if isinstance(node, Kernel):
+        if field == "dims":
+            return node._replace(grid=value[0], block=value[1])
+        if field == "buf":
+            return node._replace(bufs=(*node.bufs[:position], value, *node.bufs[position + 1 :]))
+        return node._replace(vals=(*node.vals[:position], value, *node.vals[position + 1 :]))
+    if field == "val":
+        position += 2 if isinstance(node, Copy) else 1
+    return node._make((*node[:position], value, *node[position + 1 :]))
