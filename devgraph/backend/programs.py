@@ -108,15 +108,17 @@ class Module(ABC):
         """Releases the driver's objects."""
 
 
+def _decode(data: bytes) -> str:
+    try:
+        return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8")
+    except UnicodeDecodeError:
+        return data.removeprefix(b"\xef\xbb\xbf").decode("latin-1")
+
+
 def clean_source(data: bytes | str) -> str:
     """Returns text with LF line ends, a final newline and no byte-order mark."""
-    if isinstance(data, bytes):
-        utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        try:
-            data = data.decode("utf-16" if utf16 else "utf-8")
-        except UnicodeDecodeError:
-            data = data.removeprefix(b"\xef\xbb\xbf").decode("latin-1")
-    text = data.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = data if isinstance(data, str) else _decode(data)
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     return text if text.endswith("\n") else text + "\n"
 
 

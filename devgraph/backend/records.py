@@ -98,4 +98,4 @@ def patched(node: Node, field: Field, position: int, value: Any) -> Node:
         return node._replace(vals=(*node.vals[:position], value, *node.vals[position + 1 :]))
     if field == "val":
         position += 2 if isinstance(node, Copy) else 1
-    return node._make((*node[:position], value, *node[position + 1 :]))
+    return node._replace(**{node._fields[position]: value})
