@@ -1,0 +1,68 @@
+"""Tokens of C and C++, each with its place in the user's source."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from devgraph.backend import CompileError
+
+LEXEME = re.compile(
+    r"""(?P<space>[ \t\f\v]+|\n)
+      | (?P<comment>//[^\n]*|/\*.*?\*/)
+      | (?P<unclosed>/\*.*)
+      | (?P<name>[^\W\d]\w*)
+      | (?P<number>\.?[0-9](?:[eEpP][+-]|[\w.])*+)
+      | (?P<string>"(?:\\.|[^"\\\n])*+")
+      | (?P<char>'(?:\\.|[^'\\\n])++')
+      | (?P<symbol>\.\.\.|<<=|>>=|->|\+\+|--|<<|>>|&&|\|\||\#\#|::|[-+*/%&|^<>=!]=|["'][^\n]*|.)
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+
+
+class Token(NamedTuple):
+    """`kind` is "name", "number", "string", "char", "symbol" or "pragma" (a whole line)."""
+
+    kind: str
+    text: str
+    file: str
+    line: int
+
+
+def error_at(token: Token, message: str) -> CompileError:
+    """Returns an error worded as a compiler would, for the caller to raise."""
+    return CompileError(f"{token.file}:{token.line}: error: {message}")
+
+
+def tokenize(text: str, file: str = "<source>", line: int = 1) -> list[Token]:
+    """Splits text that needs no preprocessing, and drops white space and comments."""
+    tokens = []
+    for match in LEXEME.finditer(text):
+        kind = match.lastgroup or ""
+        if kind in ("space", "comment"):
+            line += match.group().count("\n")
+        elif kind == "unclosed":
+            raise error_at(Token(kind, "/*", file, line), "unterminated comment")
+        else:
+            tokens.append(Token(kind, match.group(), file, line))
+    return tokens
+
+
+def line_marker(token: Token) -> str:
+    """Returns the directive that puts the next line at this token's place."""
+    file = re.sub(r'["\\\x00-\x1f\ud800-\udfff]', "_", token.file)
+    return f'#line {token.line} "{file}"\n'
+
+
+def untokenize(tokens: Iterable[Token]) -> str:
+    """Joins tokens into text, with line markers that keep each at its place."""
+    parts = []
+    place = None
+    for token in tokens:
+        if (token.file, token.line) != place or token.kind == "pragma":
+            parts.append("\n" + line_marker(token))
+        parts.append(token.text + " ")
+        place = None if token.kind == "pragma" else (token.file, token.line)
+    return "".join(parts) + "\n"
