@@ -1,0 +1,131 @@
+"""The checks on buffers and local memory, shared by eager calls, recording and patching.
+
+Messages here name the fault. Callers put the kernel, node and argument in front with `within`.
+"""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from devgraph.backend import ArgumentError, Error, Param, StateError
+from devgraph.runtime.buffer import Buffer
+from devgraph.runtime.layout import DType, Span, Symbolic, as_count, describe
+from devgraph.runtime.queue import Queue
+
+_E = TypeVar("_E", bound=Error)
+_MAX_LISTED = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Local:
+    """The argument for a `__local` pointer: `nbytes` of memory for each work-group."""
+
+    nbytes: Any
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.nbytes, Symbolic):
+            as_count(self.nbytes, "Local's size in bytes")
+
+
+@dataclass(frozen=True, slots=True)
+class ReadOnly:
+    buffer: Any
+
+
+def read_only(buffer: Any) -> ReadOnly:
+    """Promises that a kernel only reads this argument, though its pointer is not `const`."""
+    if isinstance(buffer, ReadOnly):
+        return buffer
+    if not isinstance(buffer, Buffer | Symbolic):
+        raise ArgumentError(f"read_only takes a buffer, got {describe(buffer)}")
+    return ReadOnly(buffer)
+
+
+def within(place: str, error: _E) -> _E:
+    """Puts `place` in front of an error's message."""
+    error.args = (f"{place}: {error}",)
+    return error
+
+
+def unknown(what: str, name: object, valid: Iterable[str]) -> str:
+    """Returns the message for a misspelt name."""
+    names = list(valid)
+    close = difflib.get_close_matches(str(name), names, 1)
+    hint = f" (did you mean {close[0]!r}?)" if close else ""
+    listed = ", ".join(names[:_MAX_LISTED]) + (", ..." if len(names) > _MAX_LISTED else "")
+    return f"unknown {what} {name!r}{hint}; valid names: {listed or 'none'}"
+
+
+def check_buffer(value: Any, queue: Queue | None) -> Buffer:
+    """Returns `value` if it is an open buffer of this queue's device; with None, of any device."""
+    if not isinstance(value, Buffer):
+        hint = "; upload it with device.asarray" if isinstance(value, np.ndarray) else ""
+        raise ArgumentError(f"expected a buffer, got {describe(value)}{hint}")
+    memory = value._memory
+    if queue is not None and memory.queue is not queue:
+        raise ArgumentError(f"expected a buffer on {queue.name}, got {value!r}")
+    if memory.lease is None:
+        raise StateError(f"{value!r} is closed")
+    return value
+
+
+def check_device_memory(pinned: bool) -> None:
+    if pinned:
+        raise ArgumentError("expected device memory, got pinned memory, which is for copies only")
+
+
+def accepted_dtypes(param: Param) -> tuple[DType, ...] | None:
+    """Returns the dtypes that a pointer takes, or None for any."""
+    if param.dtype is None:
+        return None
+    dtype = np.dtype(param.dtype)
+    return (dtype, np.dtype(np.bool_)) if dtype.kind in "iu" and dtype.itemsize == 1 else (dtype,)
+
+
+def check_dtype(accepted: tuple[DType, ...] | None, dtype: DType) -> None:
+    if accepted is not None and dtype not in accepted:
+        raise ArgumentError(f"expected a buffer of {accepted[0]}, got one of {dtype}")
+
+
+def aligned_address(align: int, span: Span) -> int:
+    if span[0] % align:
+        raise ArgumentError(
+            f"the view is misaligned: the pointer needs an alignment of {align} bytes, "
+            f"and the view starts {span[0] % align} bytes past one"
+        )
+    return span[0]
+
+
+def local_size(value: Any) -> Any:
+    if not isinstance(value, Local):
+        raise ArgumentError(f"expected devgraph.Local(nbytes), got {describe(value)}")
+    return value.nbytes
+
+
+def local_bytes(nbytes: Any) -> int:
+    return as_count(nbytes, "Local's size in bytes")
+
+
+def check_copy_dtypes(dest: DType, src: DType) -> None:
+    if dest != src:
+        raise ArgumentError(f"a copy needs equal dtypes: dest is {dest} and src is {src}")
+
+
+def copied_bytes(itemsize: int, dest: Span, src: Span) -> int:
+    """Returns the bytes that a whole copy moves: none for a copy onto itself."""
+    if dest[1] != src[1]:
+        raise ArgumentError(
+            f"a copy needs equal sizes: dest has {dest[1] // itemsize} elements "
+            f"and src has {src[1] // itemsize}"
+        )
+    distance = abs(dest[0] - src[0])
+    if 0 < distance < dest[1]:
+        raise ArgumentError(
+            f"a copy's dest and src overlap in part: {dest[1]} bytes, {distance} bytes apart"
+        )
+    return dest[1] if distance else 0

@@ -1,0 +1,50 @@
+"""Getting a backend's module: from the disk cache, the compiler, or a stored binary."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from devgraph import backend
+from devgraph.backend import ArgumentError, CompileError, DiskCache, Error, Module, Source
+from devgraph.runtime import binary
+from devgraph.runtime.layout import describe
+from devgraph.runtime.signatures import parse_signatures
+from devgraph.runtime.sources import cache_key
+
+
+def compile_module(family: str, driver: backend.Device, source: Source) -> Module:
+    compiler = driver.compiler_id()
+    if compiler is None or (key := cache_key(f"{family} {compiler}", source)) is None:
+        return driver.compile(source)
+    cache = DiskCache()
+    if (stored := cache.get(key)) is not None:
+        with suppress(Error):
+            return load_module(family, driver, stored, None)
+    module = driver.compile(source)
+    # A header that changed during the compile would put the image under the wrong key.
+    if cache_key(f"{family} {compiler}", source) == key:
+        with suppress(Error):
+            signatures = {name: kernel.params for name, kernel in module.kernels.items()}
+            cache.put(key, binary.pack(family, signatures, module.image()))
+    return module
+
+
+def load_module(family: str, driver: backend.Device, data: Any, signatures: Any) -> Module:
+    if isinstance(data, str):
+        data = data.encode()
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise ArgumentError(f"load takes bytes or a pathlib.Path, got {describe(data)}")
+    data = bytes(data)
+    if not binary.is_ours(data):
+        if not driver.info.foreign_images:
+            raise CompileError(
+                f"this is not a devgraph binary, and the {family} backend loads no other kind"
+            )
+        return driver.load(data, {} if signatures is None else parse_signatures(signatures))
+    stored = binary.unpack(data)
+    if signatures is not None:
+        raise ArgumentError("a devgraph binary carries its signatures; leave out signatures=")
+    if stored.backend != family:
+        raise CompileError(f"the binary is for the {stored.backend} backend, not for {family}")
+    return driver.load(stored.image, stored.signatures)

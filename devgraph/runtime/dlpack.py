@@ -1,0 +1,221 @@
+"""Sharing memory with other libraries: DLPack both ways, and the CUDA array interface.
+
+NumPy makes and owns the capsules that go out, so that their deleters are native code that stays
+safe on any thread and at exit. It never touches the data, and only the device field is rewritten.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from devgraph.backend import ArgumentError, UnsupportedError
+from devgraph.runtime.layout import DType, Shape, describe
+from devgraph.runtime.memory import Lease, Memory
+from devgraph.runtime.queue import Queue
+
+if TYPE_CHECKING:
+    from devgraph.runtime.buffer import Buffer
+
+_CPU, _CUDA, _ROCM = 1, 2, 10
+_DEFAULT_STREAMS = {_CUDA: 1, _ROCM: 0}
+_NO_SYNC = -1
+_READ_ONLY = 1
+_KINDS = {0: "i", 1: "u", 2: "f", 4: "u", 5: "c", 6: "b"}  # 4 is bfloat16
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("context", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _ExportError(UnsupportedError, BufferError):
+    """DLPack's consumers expect a `BufferError`."""
+
+
+class _NoInterface(UnsupportedError, AttributeError):
+    """Libraries probe for the interface with `hasattr`."""
+
+
+class Imported(NamedTuple):
+    memory: Memory
+    address: int
+    shape: Shape
+    dtype: DType
+
+
+def _open(capsule: object) -> tuple[_Tensor, int]:
+    """Returns a capsule's tensor and flags."""
+    name = _capsule_name(capsule)
+    if name == b"dltensor":
+        return _Tensor.from_address(_capsule_pointer(capsule, name)), 0
+    if name == b"dltensor_versioned":
+        managed = _Versioned.from_address(_capsule_pointer(capsule, name))
+        if managed.major == 1:
+            return managed.tensor, managed.flags
+    raise ArgumentError("from_dlpack: the producer gave a used capsule, or one newer than DLPack 1")
+
+
+def device_of(memory: Memory) -> tuple[int, int]:
+    place = (_CPU, 0) if memory.pinned else memory.queue.driver.info.dlpack
+    if place is None:
+        raise _ExportError(f"{memory.queue.name} cannot share memory through DLPack")
+    return place
+
+
+class _Exported:
+    """The base of the NumPy array behind a capsule."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self._lease = buffer._memory.lease
+        # NumPy allocates for a null pointer, which only an empty buffer has.
+        self.__array_interface__ = _interface(buffer, buffer._span[0] or id(self))
+
+
+def _interface(buffer: Buffer, address: int) -> dict[str, Any]:
+    return {
+        "version": 3,
+        "shape": buffer.shape,
+        "typestr": buffer.dtype.str,
+        "data": (address, False),
+        "strides": None,
+    }
+
+
+def export(
+    buffer: Buffer,
+    stream: int | None,
+    max_version: tuple[int, int] | None,
+    dl_device: tuple[int, int] | None,
+    copy: bool | None,
+) -> object:
+    """Returns a capsule whose consumer's stream, or the host, follows the work so far."""
+    place = device_of(buffer._memory)
+    if dl_device is not None and tuple(dl_device) != place:
+        if tuple(dl_device) != (_CPU, 0) or copy is False:
+            raise _ExportError(f"cannot export {buffer!r} to DLPack device {tuple(dl_device)}")
+        return _capsule(buffer.numpy(), max_version)
+    if copy:
+        original, buffer = buffer, buffer.device._like(buffer)
+        buffer.device.copy(buffer, original)
+    queue = buffer._memory.queue
+    if stream != _NO_SYNC:
+        consumer = _DEFAULT_STREAMS.get(place[0]) if stream is None else stream
+        with queue.lock:
+            queue.check()
+            ordered = consumer is not None and queue.driver.hand_over(consumer)
+        if not ordered:
+            queue.synchronize()
+    capsule = _capsule(np.asarray(_Exported(buffer)), max_version)
+    tensor, _ = _open(capsule)
+    tensor.device_type, tensor.device_id = place
+    tensor.data = buffer._span[0]
+    return capsule
+
+
+def _capsule(array: Any, max_version: tuple[int, int] | None) -> object:
+    try:
+        if max_version is not None and np.lib.NumpyVersion(np.__version__) >= "2.1.0":
+            return array.__dlpack__(max_version=max_version)
+        return array.__dlpack__()
+    except BufferError:
+        raise _ExportError(f"DLPack has no type for dtype {array.dtype}") from None
+
+
+def cuda_array_interface(buffer: Buffer) -> dict[str, Any]:
+    memory = buffer._memory
+    place = memory.queue.driver.info.dlpack
+    if memory.pinned or place is None or place[0] != _CUDA:
+        raise _NoInterface(f"{buffer!r} is not CUDA device memory")
+    buffer._check_open()
+    # Some consumers, PyTorch among them, ignore the interface's stream.
+    memory.queue.synchronize()
+    return _interface(buffer, buffer._span[0]) | {"descr": buffer.dtype.descr, "stream": None}
+
+
+def borrow(queue: Queue, producer: Any) -> Imported:
+    """Takes a tensor's memory; later work on `queue` follows the producer's."""
+    place = queue.driver.info.dlpack
+    if place is None:
+        raise UnsupportedError(f"{queue.name} cannot share memory through DLPack")
+    if not hasattr(producer, "__dlpack__"):
+        raise ArgumentError(f"from_dlpack: {describe(producer)} has no __dlpack__")
+    found = tuple(int(part) for part in producer.__dlpack_device__())
+    if found != place:
+        raise ArgumentError(
+            f"from_dlpack: the tensor is on DLPack device {found}, and {queue.name} is {place}"
+        )
+    with queue.lock:
+        queue.check()
+        stream = queue.driver.stream()
+    if stream == 0:
+        stream = _DEFAULT_STREAMS.get(place[0])
+    try:
+        try:
+            capsule = producer.__dlpack__(stream=stream, max_version=(1, 0))
+        except TypeError:
+            capsule = producer.__dlpack__(stream=stream)
+    except BufferError as error:
+        raise ArgumentError(f"from_dlpack: {error}") from error
+    tensor, flags = _open(capsule)
+    if flags & _READ_ONLY:
+        raise ArgumentError("from_dlpack: the tensor is read-only; copy it with asarray")
+    shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
+    _check_contiguous(tensor, shape)
+    # The capsule stays unconsumed, so its own destructor calls the producer's deleter.
+    lease = Lease(queue, partial(list.clear, [capsule, producer]))
+    address = tensor.data + tensor.byte_offset if math.prod(shape) else 0
+    return Imported(Memory(queue, lease, borrowed=True), address, shape, _dtype(tensor))
+
+
+def _check_contiguous(tensor: _Tensor, shape: Shape) -> None:
+    if not tensor.strides or not math.prod(shape):
+        return
+    strides = tuple(tensor.strides[: len(shape)])
+    for axis, (length, stride) in enumerate(zip(shape, strides, strict=True)):
+        if length != 1 and stride != math.prod(shape[axis + 1 :]):
+            raise ArgumentError(
+                f"from_dlpack: the tensor is not contiguous: shape {shape}, strides {strides}"
+            )
+
+
+def _dtype(tensor: _Tensor) -> DType:
+    if tensor.lanes != 1 or tensor.bits % 8 or tensor.code not in _KINDS:
+        raise ArgumentError(
+            f"from_dlpack: no dtype for DLPack type code {tensor.code} "
+            f"with {tensor.bits} bits and {tensor.lanes} lanes"
+        )
+    return np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")

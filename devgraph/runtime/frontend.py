@@ -1,0 +1,220 @@
+"""The public device: memory, programs and eager work."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+from devgraph import backend
+from devgraph.backend import ArgumentError, Error, UnsupportedError
+from devgraph.runtime import compiler, dlpack, eager, layout, transfer
+from devgraph.runtime.arguments import check_buffer, within
+from devgraph.runtime.buffer import Buffer
+from devgraph.runtime.events import Event
+from devgraph.runtime.launch import launch_options
+from devgraph.runtime.layout import DType, Shape
+from devgraph.runtime.memory import Memory, allocate
+from devgraph.runtime.program import Function, Program, check_function
+from devgraph.runtime.queue import Queue
+from devgraph.runtime.sources import make_source
+
+
+class Device:
+    """A device with one in-order queue, which eager calls and replays share.
+
+    Attributes:
+        name: Such as "opencl:0".
+        kind: "gpu", "cpu" or "accelerator".
+        description: The product and its driver.
+        languages: What `compile` takes.
+        max_local_bytes: The local memory of one work-group.
+        max_param_bytes: The size of all parameters of one kernel.
+    """
+
+    def __init__(self, family: str, index: int, driver: backend.Device) -> None:
+        self.name = f"{family}:{index}"
+        self.kind = driver.info.kind
+        self.description = driver.info.description
+        self.languages = driver.info.languages
+        self.max_local_bytes = driver.info.max_local_bytes
+        self.max_param_bytes = driver.info.max_param_bytes
+        self._backend = family
+        self._info = driver.info
+        self._queue = Queue(self.name, driver)
+
+    def empty(self, shape: int | Iterable[int], dtype: Any = np.float32) -> Buffer:
+        """Returns a buffer with undefined contents."""
+        return self._allocate(layout.as_shape(shape), layout.as_dtype(dtype), pinned=False)
+
+    def zeros(self, shape: int | Iterable[int], dtype: Any = np.float32) -> Buffer:
+        """Returns a buffer of zeros."""
+        buffer = self.empty(shape, dtype)
+        self.memset(buffer, 0)
+        return buffer
+
+    def pinned(self, shape: int | Iterable[int], dtype: Any = np.float32) -> Buffer:
+        """Returns zeroed host memory for copies. `np.asarray` of it is a live view."""
+        buffer = self._allocate(layout.as_shape(shape), layout.as_dtype(dtype), pinned=True)
+        np.asarray(buffer).reshape(-1).view(np.uint8).fill(0)
+        return buffer
+
+    def asarray(self, array: Any, dtype: Any = None) -> Buffer:
+        """Returns a copy of `array` on the device. A buffer that is already there is returned."""
+        if isinstance(array, Buffer):
+            array._check_open()
+            if dtype is not None and layout.as_dtype(dtype) != array.dtype:
+                raise ArgumentError(f"asarray cannot convert {array!r} to {np.dtype(dtype)}")
+            if array._memory.queue is self._queue and not array._memory.pinned:
+                return array
+            buffer = self.empty(array.shape, array.dtype)
+            self.copy(buffer, array)
+            return buffer
+        host = layout.as_host_array(array, dtype)
+        buffer = self.empty(host.shape, host.dtype)
+        self._initialize(buffer, host)
+        return buffer
+
+    def from_dlpack(self, tensor: Any) -> Buffer:
+        """Returns a buffer that shares a contiguous tensor's memory and keeps the tensor alive."""
+        return self._wrap(*dlpack.borrow(self._queue, tensor))
+
+    def compile(
+        self,
+        source: str | os.PathLike[str],
+        *,
+        language: str | None = None,
+        defines: Mapping[str, Any] | None = None,
+        include_dirs: Iterable[str | os.PathLike[str]] | None = None,
+        options: Iterable[str] | None = None,
+    ) -> Program:
+        """Compiles source text or a file.
+
+        The language is OpenCL C unless it is named, the file ends in ".cu", or the device has
+        only languages of its own.
+        """
+        self._queue.check()
+        text = make_source(
+            self.name, self.languages, source, language, defines, include_dirs, options
+        )
+        module = compiler.compile_module(self._backend, self._queue.driver, text)
+        return Program(self._real(), module)
+
+    def load(
+        self, binary: bytes | str | os.PathLike[str], *, signatures: Mapping[str, Any] | None = None
+    ) -> Program:
+        """Loads a `Program.binary`, or a vendor's PTX, cubin or code object with `signatures`.
+
+        A signature is a C parameter list: `{"scale": "float *y, float a, int n"}`.
+        A binary is machine code, so load only what you trust.
+        """
+        self._queue.check()
+        if isinstance(binary, os.PathLike):
+            try:
+                binary = Path(binary).read_bytes()
+            except OSError as error:
+                raise ArgumentError(f"cannot read {error.filename}: {error.strerror}") from error
+        module = compiler.load_module(self._backend, self._queue.driver, binary, signatures)
+        return Program(self._real(), module)
+
+    def launch(
+        self,
+        kernel: Function,
+        /,
+        *args: Any,
+        grid: Any,
+        block: Any,
+        shared_bytes: int = 0,
+        cluster: Any = None,
+        attributes: Mapping[str, int] | None = None,
+        constants: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Queues a kernel: `grid` counts work-groups and `block` work-items per group."""
+        check_function(kernel, self)
+        queue = self._queue
+        try:
+            options = launch_options(self.name, self._info, shared_bytes, cluster, attributes)
+            with queue.lock:
+                queue.check()
+                record = eager.kernel_record(kernel, args, grid, block, options)
+                if constants is not None:
+                    for variable, data in kernel._constants(constants):
+                        variable.write(data)
+                if 0 not in record.grid:
+                    queue.driver.launch(record)
+        except Error as error:
+            within(f"kernel {kernel.name}", error)
+            raise
+
+    def copy(self, dest: Buffer, src: Buffer) -> None:
+        """Queues a copy between buffers of equal dtype and size, on any devices or pinned."""
+        for role, buffer in (("dest", dest), ("src", src)):
+            try:
+                check_buffer(buffer, None)
+            except Error as error:
+                raise within(f"copy: {role}", error) from None
+        transfer.copy(self._queue, dest, src)
+
+    def memset(self, dest: Buffer, value: Any) -> None:
+        """Queues setting every element of `dest` to `value`."""
+        try:
+            eager.fill(self._queue, dest, value)
+        except Error as error:
+            within("memset", error)
+            raise
+
+    def event(self) -> Event:
+        """Marks the work so far."""
+        return Event(self._queue)
+
+    def wait(self, event: Event) -> None:
+        """Makes this device's later work follow an event of any device."""
+        if not isinstance(event, Event):
+            raise ArgumentError(f"wait takes an event, got {layout.describe(event)}")
+        event._precede(self._queue)
+
+    def synchronize(self) -> None:
+        """Returns when all work so far has finished."""
+        self._queue.synchronize()
+
+    def on_stream(self, stream: Any) -> AbstractContextManager[None]:
+        """Within `with`, puts this thread's work on a foreign stream, in order with the rest.
+
+        `stream` is the vendor's handle as an int, or an object with `__cuda_stream__`.
+        """
+        self._queue.check()
+        if hasattr(stream, "__cuda_stream__"):
+            stream = stream.__cuda_stream__()[1]
+        try:
+            return self._queue.driver.on_stream(layout.as_count(stream, "a stream's handle"))
+        except UnsupportedError as error:
+            raise within(f"on_stream: {self.name}", error) from None
+
+    def _real(self) -> Device:
+        """The device that buffers and programs belong to."""
+        return self
+
+    def _initialize(self, buffer: Buffer, host: np.ndarray[Any, Any]) -> None:
+        buffer._transfer(host, write=True)
+
+    def _allocate(self, shape: Shape, dtype: DType, pinned: bool) -> Buffer:
+        memory, address = allocate(self._queue, math.prod(shape) * dtype.itemsize, pinned)
+        return self._wrap(memory, address, shape, dtype)
+
+    def _like(self, buffer: Buffer) -> Buffer:
+        return self._allocate(buffer.shape, buffer.dtype, buffer._memory.pinned)
+
+    def _wrap(self, memory: Memory, address: int, shape: Shape, dtype: DType) -> Buffer:
+        span = (address, math.prod(shape) * dtype.itemsize, memory.serial, shape[0] if shape else 1)
+        return Buffer(self._real(), memory, span, shape, dtype, False)
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError(f"a device cannot be pickled or copied; pass its name, {self.name!r}")
+
+    def __repr__(self) -> str:
+        return f"<Device {self.name}: {self.description}>"

@@ -1,0 +1,147 @@
+"""Shapes, dtypes and the arithmetic of contiguous views."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from devgraph.backend import ArgumentError
+
+Shape = tuple[int, ...]
+DType = np.dtype[Any]
+
+Span = tuple[int, int, int, int]
+"""Where a view lies: address, bytes, its allocation's serial, and the length of its first axis."""
+
+
+class IndexingError(ArgumentError, IndexError):
+    """An index or a slice bound lies outside its buffer."""
+
+
+class Symbolic:
+    """A value that is known only at replay. The builder's expressions derive from it."""
+
+    __slots__ = ()
+
+    def _index_into(self, buffer: Any, key: Any) -> Any:
+        """Returns `buffer[key]`, where this value is part of `key`."""
+        raise NotImplementedError
+
+
+def describe(value: object) -> str:
+    """Returns a short text for a value in an error message."""
+    if isinstance(value, np.ndarray):
+        return f"a NumPy array ({value.dtype}, shape {value.shape})"
+    if isinstance(value, int) and value.bit_length() > 256:
+        return f"an int of {value.bit_length()} bits"
+    text = repr(value)
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def as_int(value: Any, what: str) -> int:
+    if type(value) is int:
+        return value
+    try:
+        if not isinstance(value, bool):
+            return operator.index(value)
+    except TypeError:
+        pass
+    raise ArgumentError(f"{what} must be an int, got {describe(value)}")
+
+
+def as_count(value: Any, what: str) -> int:
+    count = as_int(value, what)
+    if count < 0:
+        raise ArgumentError(f"{what} must not be negative, got {describe(count)}")
+    return count
+
+
+def as_shape(shape: Any) -> Shape:
+    axes = shape if isinstance(shape, tuple | list) else (shape,)
+    return tuple([as_count(axis, "a shape's axis") for axis in axes])
+
+
+def as_dtype(dtype: Any) -> DType:
+    """Returns the dtype in the host's byte order, which is also every device's."""
+    try:
+        found: DType = np.dtype(dtype)
+    except (TypeError, ValueError):
+        raise ArgumentError(f"expected a NumPy dtype, got {describe(dtype)}") from None
+    if found.kind not in "biufcV" or found.hasobject or found.shape or not found.itemsize:
+        raise ArgumentError(f"a buffer holds numbers or structs of numbers, got dtype {found}")
+    return found if found.isnative else found.newbyteorder("=")
+
+
+def as_host_array(data: Any, dtype: Any = None) -> np.ndarray[Any, Any]:
+    """Returns `data` as a C-contiguous array in the host's byte order."""
+    wanted = None if dtype is None else as_dtype(dtype)
+    try:
+        array = np.asarray(data, wanted)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ArgumentError(f"cannot make an array of {describe(data)}: {error}") from None
+    return np.asarray(array, as_dtype(array.dtype), order="C")
+
+
+def split_key(key: Any, ndim: int) -> tuple[Any, ...]:
+    """Returns the steps of an index that keeps a view contiguous: ints, then at most one slice."""
+    steps = list(key) if isinstance(key, tuple) else [key]
+    if steps and steps[-1] is Ellipsis:
+        steps.pop()
+    if len(steps) > ndim:
+        raise IndexingError(f"{len(steps)} indices for a buffer with {ndim} axes")
+    while steps and _is_whole(steps[-1]):
+        steps.pop()
+    for place, step in enumerate(steps):
+        if isinstance(step, slice):
+            if place != len(steps) - 1:
+                raise ArgumentError("a view must be contiguous: only its last index can be a slice")
+            if step.step is not None and as_int(step.step, "a slice's step") != 1:
+                raise ArgumentError(f"a view must be contiguous, got a step of {step.step}")
+    return tuple(steps)
+
+
+def _is_whole(step: Any) -> bool:
+    return isinstance(step, slice) and step.start is step.stop is step.step is None
+
+
+def rows_of(span: Span, row_bytes: int, start: int, stop: int) -> Span:
+    """Returns the rows `start:stop`, which lie inside `span`. An empty view has address 0."""
+    rows = max(stop - start, 0)
+    nbytes = rows * row_bytes
+    return (span[0] + start * row_bytes if nbytes else 0, nbytes, span[2], rows)
+
+
+def with_shape(span: Span, shape: Shape) -> Span:
+    return (span[0], span[1], span[2], shape[0] if shape else 1)
+
+
+def viewed_shape(shape: Shape, old: DType, new: DType) -> Shape:
+    """Returns the shape under another dtype: as in NumPy, the last axis takes up the change."""
+    if old.itemsize == new.itemsize:
+        return shape
+    if not shape or shape[-1] * old.itemsize % new.itemsize:
+        raise ArgumentError(
+            f"cannot view {old} of shape {shape} as {new}: "
+            f"the last axis must hold a multiple of {new.itemsize} bytes"
+        )
+    return (*shape[:-1], shape[-1] * old.itemsize // new.itemsize)
+
+
+def shape_arguments(shape: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Accepts both `reshape(2, 3)` and `reshape((2, 3))`."""
+    return tuple(shape[0]) if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
+
+
+def reshaped(size: int, wanted: tuple[Any, ...]) -> Shape:
+    """Returns `wanted` for `size` elements, with its -1 worked out."""
+    axes = tuple(as_int(axis, "a shape's axis") for axis in wanted)
+    known = math.prod(axis for axis in axes if axis != -1)
+    shape = axes
+    if axes.count(-1) == 1 and known > 0:
+        shape = tuple(size // known if axis == -1 else axis for axis in axes)
+    if any(axis < 0 for axis in shape) or math.prod(shape) != size:
+        raise ArgumentError(f"cannot reshape {size} elements to {axes}")
+    return shape

@@ -1,0 +1,164 @@
+"""A device's one queue: its lock, the release of what queued work may still use, fork and exit."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import os
+import sys
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from devgraph import backend
+from devgraph.backend import CleanupWarning, Error, Fence, StateError
+
+# Allocating waits for the device once this much dropped memory is still in use.
+_MAX_PENDING_BYTES = 256 << 20
+_EXIT_LOCK_SECONDS = 2.0
+
+_Release = tuple[Callable[[], object], int]
+
+
+class Queue:
+    """Serialises the calls to one backend device.
+
+    The queue is in order, so one fence placed after an object is dropped covers all its uses, and
+    launches need no bookkeeping of their own.
+
+    Attributes:
+        epoch: Changes when graphs must look again at whether they can run.
+        pending: What is dropped and not yet released, oldest first, with its size in bytes.
+    """
+
+    def __init__(self, name: str, driver: backend.Device) -> None:
+        self.name = name
+        self.driver = driver
+        self.synchronous = driver.info.synchronous
+        self.lock = threading.RLock()
+        self.epoch = 0
+        self.pending: deque[_Release] = deque()
+        self._pending_bytes = 0
+        self._released = 0
+        self._fence: Fence | None = None
+        self._fence_covers = 0
+        self._failure: Error | None = None
+        self._forked = False
+        self._exiting = False
+        atexit.register(self._at_exit)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._after_fork)
+
+    def check(self) -> None:
+        """Raises in a forked child, where drivers hang."""
+        if self._forked:
+            raise StateError(
+                f"{self.name} was opened before this process was forked, and drivers do not "
+                "survive a fork. Use the 'spawn' start method: multiprocessing.get_context('spawn')"
+            )
+
+    def fence(self) -> Fence:
+        with self.lock:
+            self.check()
+            return self.driver.fence()
+
+    def synchronize(self) -> None:
+        """Waits for all work so far, then releases what was dropped before."""
+        with self.lock:
+            self.check()
+            covers = self._released + len(self.pending)
+            fence = None if self.synchronous else self.driver.fence()
+        if fence is not None:
+            fence.wait()
+        if self.pending or self._failure:
+            with self.lock:
+                self._release_until(covers)
+                failure, self._failure = self._failure, None
+            if failure:
+                raise failure
+
+    def make_room(self) -> None:
+        """Releases what it can before an allocation, and waits if too much is held up."""
+        if self.pending:
+            self.reap()
+            if self._pending_bytes > _MAX_PENDING_BYTES:
+                self.synchronize()
+
+    def release_later(self, release: Callable[[], object], nbytes: int = 0) -> None:
+        """Calls `release` once the work so far has finished. Safe in a finaliser."""
+        if self._forked or self._exiting:
+            return
+        self._pending_bytes += nbytes
+        self.pending.append((release, nbytes))
+        self.reap()
+
+    def reap(self) -> None:
+        """Releases what is known to be idle. It never waits and never raises."""
+        # A finaliser can run in the middle of this thread's own call to the backend.
+        if self._forked or self.lock._is_owned():  # type: ignore[attr-defined]
+            return
+        if not self.lock.acquire(blocking=False):
+            return
+        try:
+            while self.pending and self._advance():
+                pass
+        finally:
+            self.lock.release()
+
+    def _advance(self) -> bool:
+        """Releases one fence's worth, if that fence is done."""
+        if self._fence is None:
+            self._fence_covers = self._released + len(self.pending)
+            if not self.synchronous:
+                try:
+                    self._fence = self.driver.fence()
+                except Error:
+                    return False
+        try:
+            if self._fence is not None and not self._fence.done():
+                return False
+        except Error as failure:
+            # This may be the only report of failed work, so the next wait raises it.
+            self._failure, self._fence = failure, None
+            return False
+        self._fence = None
+        self._release_until(self._fence_covers)
+        return True
+
+    def _release_until(self, count: int) -> None:
+        while self._released < count and self.pending:
+            release, nbytes = self.pending.popleft()
+            self._released += 1
+            self._pending_bytes -= nbytes
+            try:
+                release()
+            except Error as error:
+                warnings.warn(f"{self.name}: {error}", CleanupWarning, stacklevel=1)
+        if not self.pending:
+            self._pending_bytes = 0
+            self._fence = None
+
+    def _after_fork(self) -> None:
+        self._forked = True
+        self.epoch += 1
+        self.lock = threading.RLock()
+        self._keep_forever()
+
+    def _at_exit(self) -> None:
+        self._exiting = True
+        self._keep_forever()
+        interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+        if self._forked or self.synchronous or interrupted:
+            return
+        with suppress(Error, KeyboardInterrupt):
+            if self.lock.acquire(timeout=_EXIT_LOCK_SECONDS):
+                try:
+                    self.driver.fence().wait()
+                finally:
+                    self.lock.release()
+
+    def _keep_forever(self) -> None:
+        """Keeps interpreter shutdown from freeing memory under a driver's threads."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))

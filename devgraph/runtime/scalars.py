@@ -1,0 +1,129 @@
+"""Packing Python and NumPy values into the bytes of a declared type."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from devgraph.backend import ArgumentError, Param
+from devgraph.runtime.layout import DType, as_dtype, describe
+
+Packer = Callable[[Any], bytes]
+"""Equal types get the identical packer, so that patches to them can be shared."""
+
+
+def plain(value: Any) -> Any:
+    """Returns a NumPy number as a Python one, and a private copy of anything that can change."""
+    if isinstance(value, np.ndarray):
+        if value.ndim:
+            return value.copy()
+        value = value[()]
+    if isinstance(value, np.void):
+        return np.array(value, as_dtype(value.dtype))[()]
+    if isinstance(value, np.floating):
+        return float(value)
+    if isinstance(value, np.number | np.bool_):
+        return value.item()
+    if isinstance(value, list | tuple):
+        return tuple(plain(item) for item in value)
+    return value
+
+
+def param_packer(param: Param) -> Packer:
+    return _param_packer(param.dtype, param.lanes, param.size)
+
+
+@cache
+def _param_packer(dtype: str | None, lanes: int, size: int) -> Packer:
+    if dtype is None:
+        return partial(_pack_struct, size)
+    element = element_packer(np.dtype(dtype))
+    return element if lanes == 1 else partial(_pack_vector, element, lanes, size)
+
+
+@cache
+def element_packer(dtype: DType) -> Packer:
+    """Returns the packer for one element of a buffer."""
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        expected = f"an integer from {limits.min} to {limits.max}"
+        return _number_packer(dtype.char, (int,), expected)
+    if dtype.kind == "f" and dtype.itemsize <= 8:
+        return _number_packer(dtype.char, (float, int), f"a real number that fits {dtype}")
+    if dtype.kind == "b":
+        return _pack_bool
+    return partial(_pack_record if dtype.kind == "V" else _pack_wide, dtype)
+
+
+def _number_packer(code: str, types: tuple[type, ...], expected: str) -> Packer:
+    # With "=", a float that is too large raises rather than turning into infinity.
+    pack = struct.Struct("=" + code if code in "efd" else code).pack
+
+    def packer(value: Any) -> bytes:
+        number = value if type(value) in types else plain(value)
+        try:
+            if isinstance(number, types):
+                return pack(number)
+        except (struct.error, OverflowError):
+            pass
+        raise ArgumentError(f"expected {expected}, got {describe(value)}")
+
+    return packer
+
+
+def _pack_bool(value: Any) -> bytes:
+    flag = plain(value)
+    if not isinstance(flag, int) or flag not in (0, 1):
+        raise ArgumentError(f"expected True or False, got {describe(value)}")
+    return bytes([flag])
+
+
+def _pack_wide(dtype: DType, value: Any) -> bytes:
+    number = plain(value)
+    if not isinstance(number, (int, float, complex) if dtype.kind == "c" else (int, float)):
+        raise ArgumentError(f"expected a number that fits {dtype}, got {describe(value)}")
+    return np.array(number, dtype).tobytes()
+
+
+def _pack_record(dtype: DType, value: Any) -> bytes:
+    record = plain(value)
+    if isinstance(record, np.void) and record.dtype == dtype:
+        return _record_bytes(record)
+    if isinstance(record, int) and record == 0:
+        return bytes(dtype.itemsize)
+    raise ArgumentError(f"expected 0 or a NumPy scalar of dtype {dtype}, got {describe(value)}")
+
+
+def _pack_struct(size: int, value: Any) -> bytes:
+    record = plain(value)
+    if not isinstance(record, np.void):
+        raise ArgumentError(
+            f"expected a NumPy structured scalar of {size} bytes, got {describe(value)}"
+        )
+    if record.itemsize != size:
+        raise ArgumentError(
+            f"expected a struct of {size} bytes, got one of {record.itemsize}; "
+            "np.dtype(fields, align=True) gives C's layout"
+        )
+    return _record_bytes(record)
+
+
+def _record_bytes(record: np.void) -> bytes:
+    """Zeroes the padding, so that equal structs give equal bytes."""
+    clean = np.zeros((), record.dtype)
+    for name in record.dtype.names or (...,):
+        clean[name] = np.asarray(record)[name]
+    return clean.tobytes()
+
+
+def _pack_vector(element: Packer, lanes: int, size: int, value: Any) -> bytes:
+    items = plain(value)
+    if isinstance(items, np.void) and items.dtype.names and items.itemsize == size:
+        items = items.item()[:lanes]
+    if not isinstance(items, tuple | np.ndarray) or len(items) != lanes:
+        raise ArgumentError(f"expected a sequence of {lanes} numbers, got {describe(value)}")
+    return b"".join(element(item) for item in items).ljust(size, b"\0")

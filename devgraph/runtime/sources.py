@@ -1,0 +1,167 @@
+"""Turning `compile`'s arguments into a `Source`, and a `Source` into a cache key."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from devgraph.backend import (
+    ArgumentError,
+    CompileError,
+    LimitError,
+    Source,
+    UnsupportedError,
+    clean_source,
+    read_source,
+)
+from devgraph.runtime.layout import describe
+from devgraph.runtime.scalars import plain
+
+MAX_SOURCE_BYTES = 16 << 20
+
+_MACRO = re.compile(r"[A-Za-z_]\w*(\([\w\s,.]*\))?")
+_FILE_NAME = re.compile(r"[^\n;{}()#]+\.(cl|cu|c|cpp)")
+_BLANKS = r"(?:[ \t]|/\*(?s:.*?)\*/)*+"
+_INCLUDE = re.compile(rf'(?:#|%:){_BLANKS}(?:include|import)\b{_BLANKS}(?:["<]([^">\n]+)[">])?')
+_UNTRACKED = re.compile(r"__has_include|include_next|#\s*embed|__DATE__|__TIME(STAMP)?__|incbin")
+# Options that make a compiler read files which the key would not cover.
+_READS_FILES = re.compile(r"@|-i|--(pre-)?include|--sysroot|-B|-f(profile|plugin)|-Wp|-X|-[lL]")
+_SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+
+
+def make_source(
+    device: str,
+    languages: tuple[str, ...],
+    source: Any,
+    language: str | None,
+    defines: Any,
+    include_dirs: Any,
+    options: Any,
+) -> Source:
+    folders = [_folder(path) for path in _items(include_dirs, "include_dirs")]
+    name = "<source>"
+    if isinstance(source, os.PathLike):
+        name = os.path.abspath(os.fsdecode(source))
+        text = _read(name)
+        folders.insert(0, os.path.dirname(name))
+    elif isinstance(source, str):
+        _check_size(len(source))
+        _check_size(len(source.encode(errors="replace")))
+        if len(source) < 4096 and _FILE_NAME.fullmatch(source):
+            raise ArgumentError(f"{source!r} looks like a file's name; pass it as a pathlib.Path")
+        text = clean_source(source.encode(errors="replace"))
+    else:
+        raise ArgumentError(f"compile takes source text or a pathlib.Path, got {describe(source)}")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise CompileError(f"{name}:{line}: error: the source holds a NUL character")
+    if language is None:
+        usual = "cuda" if name.endswith(".cu") else "opencl"
+        language = usual if usual == "cuda" or usual in languages else languages[0]
+    if language not in languages:
+        kind = UnsupportedError if language in ("opencl", "cuda") else ArgumentError
+        raise kind(f"{device} cannot compile {language!r}; its languages: {', '.join(languages)}")
+    flags = tuple(_items(options, "options"))
+    if not all(isinstance(flag, str) for flag in flags):
+        raise ArgumentError(f"options must be strings, got {describe(options)}")
+    return Source(text, language, name, _defines(defines), tuple(folders), flags)
+
+
+def _check_size(nbytes: int) -> None:
+    if nbytes > MAX_SOURCE_BYTES:
+        raise LimitError(f"the source has {nbytes:,} bytes, and the limit is 16 MiB")
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_SOURCE_BYTES + 1)
+            _check_size(max(len(data), os.fstat(file.fileno()).st_size))
+    except OSError as error:
+        raise ArgumentError(f"cannot read {path}: {error.strerror}") from error
+    return clean_source(data)
+
+
+def _items(value: Any, what: str) -> list[Any]:
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable | None):
+        raise ArgumentError(f"{what} must be a list, got {describe(value)}")
+    return [] if value is None else list(value)
+
+
+def _folder(path: Any) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"include_dirs must hold paths, got {describe(path)}")
+    return os.path.abspath(os.fsdecode(path))
+
+
+def _defines(defines: Any) -> dict[str, str]:
+    if not isinstance(defines, Mapping | None):
+        raise ArgumentError(f"defines maps names to values, got {describe(defines)}")
+    texts = {}
+    for name, given in (defines or {}).items():
+        if not isinstance(name, str) or not _MACRO.fullmatch(name):
+            raise ArgumentError(f"defines: {describe(name)} is not a macro's name")
+        value = 1 if given is None else plain(given)
+        text = str(int(value) if isinstance(value, bool) else value)
+        if not isinstance(value, str | int | float) or re.search(r"[\n\r\0]|\\$", text):
+            raise ArgumentError(
+                f"defines: {name} must be a number or one line of text, got {describe(given)}"
+            )
+        texts[name] = text
+    return texts
+
+
+def cache_key(compiler: str, source: Source) -> str | None:
+    """Returns all that decides the compiler's output, or None where that cannot be known."""
+    words = " ".join(source.options).split()
+    if any(_READS_FILES.match(word) for word in words):
+        return None
+    folders = [*source.include_dirs, os.curdir]
+    for place, option in enumerate(source.options):
+        if option == "-I":
+            folders += source.options[place + 1 : place + 2]
+        elif option.startswith("-I"):
+            folders.append(option[2:].strip().strip('"'))
+    folders += re.findall(r"-I\s*(\S+)", " ".join(words))
+    for variable in _SEARCH_VARIABLES:
+        folders += filter(None, os.environ.get(variable, "").split(os.pathsep))
+    headers = _headers(source.text, folders)
+    if headers is None:
+        return None
+    settings = [dict(source.defines), source.include_dirs, source.options]
+    return json.dumps([compiler, source.language, source.name, source.text, settings, headers])
+
+
+def _headers(text: str, folders: list[str]) -> dict[str, str] | None:
+    """Returns every file that an `#include` could mean, whatever the conditions and search order."""
+    found: dict[str, str] = {}
+    budget = MAX_SOURCE_BYTES
+    todo = [(text, os.curdir)]
+    while todo:
+        text, home = todo.pop()
+        text = text.replace("\\\n", "")
+        if _UNTRACKED.search(text):
+            return None
+        for include in _INCLUDE.finditer(text):
+            if include[1] is None:
+                return None
+            for folder in (home, *folders):
+                path = os.path.join(folder, include[1])
+                if not os.path.isfile(path):
+                    continue
+                place = os.path.realpath(os.path.dirname(path))
+                path = os.path.join(place, os.path.basename(path))
+                if path in found:
+                    continue
+                try:
+                    budget -= os.path.getsize(path)
+                    if budget < 0:
+                        return None
+                    found[path] = read_source(path)
+                except OSError:
+                    return None
+                todo.append((found[path], place))
+    return found
