@@ -49,7 +49,7 @@ class NumpyDevice(backend.Device):
     def view(self, address: int, nbytes: int = _SPAN) -> NDArray[np.uint8]:
         """Returns the bytes at an address, up to `nbytes` or the end of their allocation."""
         if address < _FIRST:
-            return np.frombuffer((ctypes.c_uint8 * nbytes).from_address(address), np.uint8)
+            return np.asarray((ctypes.c_uint8 * nbytes).from_address(address))
         offset = address % _SPAN
         return self.memory[address - offset][offset : offset + nbytes]
 

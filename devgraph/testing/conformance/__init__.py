@@ -1,0 +1,1 @@
+"""The conformance suite: what every backend must do, in terms of the public API."""

@@ -1,0 +1,207 @@
+"""Signatures, arguments and launch sizes."""
+
+import numpy as np
+import pytest
+
+import devgraph as dg
+from devgraph.testing.conformance.support import (
+    BLOCK,
+    ECHOED,
+    PAIR,
+    assert_holds,
+    floats,
+    optional_kernel,
+    raises_naming,
+)
+
+
+@pytest.fixture
+def echo(program):
+    return optional_kernel(program, "echo", "double precision")
+
+
+def echoed(buffer):
+    record = buffer.numpy().view(ECHOED)[0]
+    return {name: record[name].tobytes() for name in ECHOED.names}
+
+
+def packed(**values):
+    return {name: np.array(value, ECHOED[name]).tobytes() for name, value in values.items()}
+
+
+def mirrored(array):
+    groups = array.reshape(-1, BLOCK)
+    return (groups[:, ::-1] + 100 * np.roll(groups, -1, axis=1)).ravel()
+
+
+def located(grid, block):
+    codes = np.zeros([grid[axis] * block[axis] for axis in (2, 1, 0)], np.int32)
+    for group in np.ndindex(grid):
+        for item in np.ndindex(block):
+            x, y, z = np.multiply(group, block) + item
+            codes[z, y, x] = int("".join(map(str, group + item)))
+    return codes.ravel()
+
+
+@pytest.mark.quick
+def test_a_device_describes_itself(dev):
+    assert dg.device(dev.name) is dev
+    assert dev.kind in ("gpu", "cpu", "accelerator")
+    assert dev.description
+    assert dev.languages
+    assert dev.max_local_bytes >= 1024
+    assert dev.max_param_bytes >= 256
+
+
+@pytest.mark.quick
+def test_signatures_resolve_typedefs_vectors_and_address_spaces(program):
+    def signature(name):
+        return [(p.kind, p.dtype, p.size, p.lanes, p.const) for p in program[name].params]
+
+    dest, src = ("buffer", "float32", 4, 1, False), ("buffer", "float32", 4, 1, True)
+    real, extent = ("value", "float32", 4, 1, False), ("value", "int32", 4, 1, False)
+    assert signature("affine") == [dest, src, real, real, extent]
+    assert signature("mirror") == [dest, src, ("local", "float32", 4, 1, False)]
+    assert signature("locate")[1] == ("buffer", "float32", 16, 4, True)
+    for param, name in zip(program["affine"].params, ["dest", "src", "a", "b", "n"], strict=True):
+        assert param.name in (name, None)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("three", [3, 3.0, np.float64(3), np.int8(3)], ids=repr)
+def test_a_scalar_is_converted_to_its_declared_type(dev, calls, three):
+    x = dev.asarray(floats(20))
+    calls.affine(dev.launch, x, x, three, three, 19)
+    assert_holds(x, [*(3 * floats(19) + 3), 19])
+
+
+@pytest.mark.parametrize("rest", [(1.5,), (2**40,), ("4",), ()], ids=repr)
+def test_a_bad_or_missing_scalar_names_the_kernel_the_parameter_and_its_type(dev, program, rest):
+    x, n = dev.asarray(floats(4)), program["affine"].params[4]
+    with raises_naming(dg.ArgumentError, "affine", n.type, n.name or ""):
+        dev.launch(program["affine"], x, x, 2, 2, *rest, grid=1, block=BLOCK)
+    assert_holds(x, floats(4))
+
+
+@pytest.mark.quick
+def test_scalars_of_mixed_widths_arrive_exactly(dev, echo):
+    out = dev.zeros(ECHOED.itemsize, np.uint8)
+    values = {"c": -128, "d": 1 / 3, "f": 1 / 3, "u": 2**64 - 1, "p": np.void((-7, 0.1), PAIR)}
+    dev.launch(echo, out, *values.values(), grid=1, block=1)
+    assert echoed(out) == packed(**values)
+
+
+@pytest.mark.quick
+def test_scalars_of_mixed_widths_are_patched_exactly(dev, b, echo):
+    out = dev.zeros(ECHOED.itemsize, np.uint8)
+    values = {"c": 1, "d": 1.0, "f": 1.0, "u": 1, "p": np.void((1, 1), PAIR)}
+    b.add_kernel(echo, out, *(b.param(*item) for item in values.items()), grid=1, block=1)
+    graph = b.build()
+    for patch in [
+        {},
+        {"c": -3, "d": 0.1, "f": 0.1, "u": 2**63 + 1, "p": np.void((-7, 0.1), PAIR)},
+        {"d": 0.0, "f": 0.0},
+        {"d": -0.0, "f": -0.0},
+        {"d": np.nan, "f": np.nan},
+        {"d": 0.0, "f": np.inf},
+    ]:
+        graph.replay(**patch)
+        values |= patch
+        assert echoed(out) == packed(**values)
+
+
+def test_a_buffer_of_the_wrong_dtype_names_both(dev, program, calls):
+    x, declared = dev.zeros(4, np.float32), program["affine"].params[1].type
+    with raises_naming(dg.ArgumentError, "float64", declared):
+        calls.affine(dev.launch, x, dev.zeros(4, np.float64), 1, 1)
+
+
+def test_a_buffer_of_another_device_names_both(dev, peer, calls):
+    with raises_naming(dg.ArgumentError, dev.name, peer.name):
+        calls.affine(dev.launch, dev.zeros(4, np.float32), peer.zeros(4, np.float32), 1, 1)
+
+
+def test_misspelt_names_list_the_right_ones(dev, b, program):
+    with raises_naming(dg.ArgumentError, "afine", "affine", "mirror"):
+        program["afine"]
+    b.add_memset(dev.empty(1, np.int32), b.param("value", 1))
+    with raises_naming(dg.ArgumentError, "vlaue", "value"):
+        b.build().replay(vlaue=2)
+    with raises_naming(dg.UnavailableError, "no_such_backend", dev.name.partition(":")[0]):
+        dg.device("no_such_backend")
+
+
+@pytest.mark.quick
+def test_a_kernel_takes_views_that_start_at_any_element(dev, calls):
+    x, expected = dev.asarray(floats(80)), floats(80)
+    for dest, src in [(1, 40), (32, 3), (0, 33)]:
+        calls.affine(dev.launch, x[dest : dest + 9], x[src : src + 9], 2, 1)
+        expected[dest : dest + 9] = 2 * expected[src : src + 9] + 1
+    assert_holds(x, expected)
+
+
+@pytest.mark.quick
+def test_local_memory_is_private_to_each_group_also_on_views(dev, b, program):
+    size = 64 * BLOCK
+    x, y = dev.asarray(floats(size + 1)), dev.zeros(size + 1, np.float32)
+    mirror = program["mirror"]
+    dev.launch(mirror, y[1:], x[1:], dg.Local(4 * BLOCK), grid=64, block=BLOCK)
+    assert_holds(y, [0, *mirrored(floats(size, 1))])
+
+    src, spare = b.param("src", x[:size]), dg.Local(4 * b.param("spare", BLOCK))
+    b.add_kernel(mirror, y[:size], src, spare, grid=64, block=BLOCK)
+    graph = b.build()
+    for start, spare in [(0, BLOCK), (1, 16 * BLOCK), (0, BLOCK)]:
+        graph.replay(src=x[start : start + size], spare=spare)
+        assert_holds(y[:size], mirrored(floats(size, start)))
+
+
+def test_too_much_local_memory_gives_the_limit(dev, program):
+    x, spare = dev.zeros(BLOCK, np.float32), dg.Local(dev.max_local_bytes + 4)
+    with raises_naming(dg.ArgumentError, "mirror", dev.max_local_bytes):
+        dev.launch(program["mirror"], x, x, spare, grid=1, block=BLOCK)
+
+
+@pytest.mark.quick
+def test_the_grid_counts_groups_and_the_block_items_on_three_axes(dev, b, program):
+    block, out = (2, 3, 2), dev.zeros(12 * 24, np.int32)
+    dev.launch(program["locate"], out, None, grid=(3, 2, 4), block=block)
+    assert_holds(out, located((3, 2, 4), block))
+
+    grid = b.param("x", 1), b.param("y", 1), b.param("z", 1)
+    b.add_kernel(program["locate"], out, None, grid=grid, block=block)
+    b.build().replay(x=2, y=4, z=3)
+    assert_holds(out, located((2, 4, 3), block))
+
+
+@pytest.mark.quick
+def test_a_vector_pointer_takes_only_aligned_views(dev, program):
+    block, out, origins = (2, 3, 2), dev.zeros(12, np.int32), dev.asarray(floats(12))
+    dev.launch(program["locate"], out, origins[4:8], grid=1, block=block)
+    with raises_naming(dg.ArgumentError, "locate", "align"):
+        dev.launch(program["locate"], out, origins[1:5], grid=1, block=block)
+    assert_holds(out, located((1, 1, 1), block) + 7)
+
+
+def test_too_large_a_block_names_the_node_its_place_the_size_and_the_limit(dev, b, program):
+    affine, x = program["affine"], dev.zeros(1, np.float32)
+    limit = affine.max_block
+    with raises_naming(dg.ArgumentError, "step500", "test_kernels.py", limit + 1, limit):
+        for i in range(1000):
+            block = limit + 1 if i == 500 else BLOCK
+            b.add_kernel(affine, x, x, 1, 1, 1, grid=1, block=block, name=f"step{i}")
+        b.build()
+
+
+def test_a_patch_past_a_limit_names_the_node_and_changes_nothing(dev, b, program):
+    affine, x = program["affine"], dev.zeros(37, np.float32)
+    limit, step = affine.max_block, b.param("step", 1)
+    b.add_kernel(affine, x, x, 1, step, 1, grid=1, block=b.param("block", BLOCK), name="bump")
+    b.add_memset(x[1 : b.param("stop", 2)], 5, name="pad")
+    graph = b.build()
+    with raises_naming(dg.ArgumentError, "bump", "test_kernels.py", limit + 1, limit):
+        graph.replay(step=10, block=limit + 1)
+    with raises_naming(dg.ArgumentError, "pad", "test_kernels.py", 41, 37):
+        graph.replay(step=10, stop=41)
+    graph.replay()
+    assert_holds(x[:3], [1, 5, 0])
