@@ -2,9 +2,16 @@
 #include <Python.h>
 #include <stdint.h>
 #include <string.h>
+#include <time.h>
+#ifdef _WIN32
+#include <windows.h>
+#define sched_yield SwitchToThread
+#else
+#include <sched.h>
+#endif
 
 typedef uint64_t word;
-enum { ROW_WORDS = 16, SKIP = 0, MOVE = 1 };
+enum { ROW_WORDS = 16, SKIP = 0, MOVE = 1, RUN = 2, KEEP = 3, POLL = 4 };
 /* Below this many targets, giving up the GIL costs more than the scatter. */
 enum { LONG_SCATTER = 4096 };
 
@@ -12,20 +19,67 @@ enum { LONG_SCATTER = 4096 };
 typedef int32_t (*short_call)(word, word, word, word, word, word);
 typedef int32_t (*long_call)(word, word, word, word, word, word, word, word, word, word, word,
                              word, word, word);
+typedef word (*maker_call)(word, word, word, word, word, word);
+
+static int32_t run_rows(const word *rows, word count, word *culprit);
+static int32_t poll_row(const word *row, const volatile int32_t *state, word nanoseconds);
 
 #if defined(__clang__)
 __attribute__((no_sanitize("function")))
 #endif
 static inline int32_t run_row(const word *row) {
     const word *a = row + 2;
-    if (row[0] == SKIP) return 0;
-    if (row[0] == MOVE) {
-        memmove((void *)a[0], (const void *)a[1], a[2]);
-        return 0;
+    if (row[0] <= POLL) {
+        switch (row[0]) {
+        case MOVE:
+            memmove((void *)a[0], (const void *)a[1], a[2]);
+            return 0;
+        case RUN:
+            return run_rows((const word *)a[0], a[1], (word *)a[2]);
+        case KEEP:
+            *(word *)a[0] = ((maker_call)a[1])(a[2], a[3], a[4], a[5], a[6], a[7]);
+            return *(word *)a[0] ? 0 : -1;
+        case POLL:
+            return poll_row(row - ROW_WORDS, (const int32_t *)a[0], a[1]);
+        default:
+            return 0;
+        }
     }
     if (row[1] <= 6) return ((short_call)row[0])(a[0], a[1], a[2], a[3], a[4], a[5]);
     return ((long_call)row[0])(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10],
                                a[11], a[12], a[13]);
+}
+
+static int32_t run_rows(const word *rows, word count, word *culprit) {
+    for (const word *row = rows; count--; row += ROW_WORDS) {
+        const int32_t status = run_row(row);
+        if (status) {
+            if (culprit) *culprit = (word)row;
+            return status;
+        }
+    }
+    return 0;
+}
+
+static word now(void) {
+    struct timespec time;
+#ifdef _WIN32
+    timespec_get(&time, TIME_UTC);
+#else
+    clock_gettime(CLOCK_MONOTONIC, &time);
+#endif
+    return (word)time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+static int32_t poll_row(const word *row, const volatile int32_t *state, word nanoseconds) {
+    const word start = now();
+    while (*state > 0 && now() - start < nanoseconds) {
+        /* The threads that do the awaited work may need this core. */
+        sched_yield();
+        const int32_t status = run_row(row);
+        if (status) return status;
+    }
+    return *state;
 }
 
 static int read_words(PyObject *const *args, Py_ssize_t given, Py_ssize_t expected, word *out,

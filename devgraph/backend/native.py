@@ -13,13 +13,31 @@ try:
 except ImportError:
     from devgraph.backend._calls_ctypes import address_of, run, scatter
 
-__all__ = ["MOVE", "SKIP", "Tape", "address_of", "scatterer"]
+__all__ = ["KEEP", "MOVE", "POLL", "RUN", "SKIP", "Tape", "address_of", "scatterer"]
 
 SKIP = 0
 """In place of a function: the row does nothing."""
 
 MOVE = 1
 """In place of a function: `memmove(dest, src, nbytes)`."""
+
+RUN = 2
+"""In place of a function: `(first, count, culprit)` runs `count` rows of another tape.
+
+`first` is a `function_address`. If a row fails, its own is stored at `culprit`, unless that is 0.
+"""
+
+KEEP = 3
+"""In place of a function: `(dest, function, *args)` stores the pointer that a function returns.
+
+It takes up to 6 arguments. A null result is status -1.
+"""
+
+POLL = 4
+"""In place of a function: `(state, nanoseconds)` repeats the row before it, for at most that long.
+
+It goes on while the int32 at `state` is positive. That int32 is its status.
+"""
 
 _ROW_BYTES = 128
 _PACKERS = [struct.Struct(f"{count + 2}Q").pack_into for count in range(15)]
@@ -47,6 +65,11 @@ class Tape:
     def set(self, row: int, function: int, *args: int) -> None:
         """Writes a row. Rows start as `SKIP`."""
         _PACKERS[len(args)](self._rows, row * _ROW_BYTES, function, len(args), *args)
+
+    def get(self, row: int) -> tuple[int, ...]:
+        """Returns a row as it stands now: the function, then its arguments."""
+        function, count, *args = struct.unpack_from("16Q", self._rows, row * _ROW_BYTES)
+        return (function, *args[:count])
 
     def mark(self, row: int) -> None:
         """Selects a row for the next run with `marked`."""
