@@ -1,0 +1,135 @@
+"""An OpenCL device."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from devgraph.backend import (
+    Device,
+    DeviceInfo,
+    Fence,
+    Kernel,
+    Memset,
+    Module,
+    Signatures,
+    Source,
+)
+from devgraph_opencl import api
+from devgraph_opencl.commands import copy_args, copy_calls
+from devgraph_opencl.drivers import is_cpu, is_gpu, pocl_version
+from devgraph_opencl.fills import Fills, is_native
+from devgraph_opencl.graphs import OpenCLGraphs
+from devgraph_opencl.memory import Memory
+from devgraph_opencl.modules import IMAGE_FORMAT, Compiler
+from devgraph_opencl.queues import Queue
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_COPIERS = {api.COPY: api.copy, api.READ: api.read, api.WRITE: api.write}
+
+
+class _Parts(NamedTuple):
+    queue: Queue
+    memory: Memory
+    fills: Fills
+    compiler: Compiler
+
+
+class OpenCLDevice(Device):
+    """Wraps a pyopencl device. Its context is made when it is first used."""
+
+    def __init__(self, device: Any, replay: str = "auto") -> None:
+        self._device = device
+        self._opening = threading.Lock()
+        self._opened: _Parts | None = None
+        self._target = f"{device.name.strip()}, {device.platform.version} {device.driver_version}"
+        self.info = _describe(device)
+        self.graphs = OpenCLGraphs(lambda: self._open()[:3], replay)
+
+    def _open(self) -> _Parts:
+        with self._opening:
+            if self._opened is None:
+                queue = Queue(self._device)
+                compiler = Compiler(queue, self._target)
+                fills = Fills(compiler, is_cpu(self._device))
+                self._opened = _Parts(queue, Memory(queue), fills, compiler)
+            return self._opened
+
+    @property
+    def _parts(self) -> _Parts:
+        return self._opened or self._open()
+
+    def allocate(self, nbytes: int) -> int:
+        return self._parts.memory.allocate(nbytes)
+
+    def allocate_pinned(self, nbytes: int) -> int:
+        return self._parts.memory.allocate_pinned(nbytes)
+
+    def free(self, address: int) -> None:
+        self._parts.memory.free(address)
+
+    def upload(self, dest: int, host: NDArray[Any]) -> None:
+        queue, memory, _, _ = self._parts
+        queue.drain()
+        mem, offset = memory.locate(dest)
+        api.write(queue.handle, mem, True, offset, host.nbytes, host.ctypes.data, 0, None, None)
+
+    def download(self, host: NDArray[Any], src: int) -> None:
+        queue, memory, _, _ = self._parts
+        queue.drain()
+        mem, offset = memory.locate(src)
+        api.read(queue.handle, mem, True, offset, host.nbytes, host.ctypes.data, 0, None, None)
+
+    def copy(self, dest: int, src: int, nbytes: int) -> None:
+        queue, memory, _, _ = self._parts
+        queue.admit(1)
+        for call in copy_calls(dest, src):
+            _COPIERS[call](queue.handle, *copy_args(memory, call, dest, src, nbytes))
+
+    def fill(self, dest: int, pattern: bytes, repeats: int) -> None:
+        queue, memory, fills, _ = self._parts
+        period = len(pattern)
+        if is_native(dest, period):
+            queue.admit(1)
+            mem, offset = memory.locate(dest)
+            api.fill(queue.handle, mem, pattern, period, offset, period * repeats, 0, None, None)
+        else:
+            for kernel in fills.kernels(Memset(dest, pattern, repeats)):
+                self.launch(kernel)
+
+    def compile(self, source: Source) -> Module:
+        return self._parts.compiler.compile(source)
+
+    def load(self, image: bytes, signatures: Signatures) -> Module:
+        return self._parts.compiler.load(image, signatures)
+
+    def launch(self, kernel: Kernel) -> None:
+        queue, memory, _, _ = self._parts
+        queue.admit(1)
+        kernel.handle.launch(queue.handle, kernel, memory)
+
+    def fence(self) -> Fence:
+        return self._parts.queue.fence()
+
+    def compiler_id(self) -> str | None:
+        # PoCL has a disk cache of its own, and compiles every kernel again to make a binary.
+        return None if pocl_version(self._device) else f"{IMAGE_FORMAT}, {self._target}"
+
+
+def _describe(device: Any) -> DeviceInfo:
+    x, y, z = device.max_work_item_sizes[:3]
+    version = pocl_version(device)
+    driver = "PoCL {}.{}".format(*version) if version else device.driver_version
+    return DeviceInfo(
+        description=f"{device.name.strip()} ({driver})",
+        kind="gpu" if is_gpu(device) else "cpu" if is_cpu(device) else "accelerator",
+        languages=("opencl",),
+        max_block=(x, y, z),
+        max_items=2 ** min(device.address_bits, 63) - 1,
+        max_local_bytes=device.local_mem_size,
+        max_alloc_bytes=device.max_mem_alloc_size,
+        # A pointer takes 8 bytes more for its offset. CPU drivers do not enforce their limit.
+        max_param_bytes=device.max_parameter_size // (1 if is_cpu(device) else 2),
+    )

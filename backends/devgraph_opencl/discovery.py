@@ -1,0 +1,59 @@
+"""Finds the usable devices, or says how to get one."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from devgraph.backend import Device, UnavailableError
+
+_GET_A_DRIVER = (
+    "install your GPU vendor's OpenCL driver, or for the CPU: apt install pocl-opencl-icd, "
+    "conda install -c conda-forge pocl-cpu, or pip install 'devgraph[pocl]'"
+)
+
+
+def open_devices(replay: str) -> list[Device]:
+    if sys.maxsize < 2**32:
+        raise UnavailableError("the opencl backend needs a 64-bit Python")
+    try:
+        import pyopencl as cl
+    except ImportError as error:
+        raise UnavailableError(
+            f"pyopencl cannot be imported ({error}); pip install 'devgraph[opencl]', "
+            "or 'devgraph[pocl]' to get a CPU driver with it"
+        ) from None
+    from devgraph_opencl.device import OpenCLDevice
+    from devgraph_opencl.drivers import rank
+    from devgraph_opencl.graphs import REPLAYS
+    from devgraph_opencl.health import find_fault
+
+    if replay not in REPLAYS:
+        raise UnavailableError(
+            f"DEVGRAPH_OPENCL_REPLAY must be one of {', '.join(REPLAYS)}, not '{replay}'"
+        )
+    devices: list[Device] = []
+    faults = []
+    for device in sorted(_list_devices(cl), key=rank):
+        if fault := find_fault(device):
+            faults.append(f"{device.name.strip()} {fault}")
+        else:
+            devices.append(OpenCLDevice(device, replay))
+    if not devices:
+        reason = "; ".join(faults) or "no OpenCL driver offers a device"
+        raise UnavailableError(f"{reason}; {_GET_A_DRIVER}")
+    return devices
+
+
+def _list_devices(cl: Any) -> list[Any]:
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        return []
+    devices = []
+    for platform in platforms:
+        try:
+            devices += platform.get_devices()
+        except cl.Error:
+            continue  # A driver whose hardware is absent must not hide the others.
+    return devices

@@ -1,0 +1,34 @@
+"""What is known about particular drivers."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import pyopencl as cl
+
+
+def pocl_version(device: Any) -> tuple[int, int] | None:
+    match = re.search(r"pocl (\d+)\.(\d+)", device.platform.version, re.IGNORECASE)
+    return (int(match[1]), int(match[2])) if match else None
+
+
+def is_cpu(device: Any) -> bool:
+    return bool(device.type & cl.device_type.CPU)
+
+
+def is_gpu(device: Any) -> bool:
+    """Oclgrind claims to be every type of device."""
+    return bool(device.type & cl.device_type.GPU) and not is_cpu(device)
+
+
+def has_worker_threads(device: Any) -> bool:
+    """PoCL's other CPU device runs commands on the calling thread, so a gate would never open."""
+    threaded = not device.name.startswith(("basic", "cpu-minimal"))
+    return threaded and is_cpu(device) and pocl_version(device) is not None
+
+
+def rank(device: Any) -> tuple[bool, bool, bool, tuple[int, ...]]:
+    """A key that sorts better devices first."""
+    version = tuple(-part for part in pocl_version(device) or (1000, 0))
+    return not is_gpu(device), device.platform.name == "Oclgrind", is_cpu(device), version

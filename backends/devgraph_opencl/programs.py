@@ -1,0 +1,108 @@
+"""The driver's program objects."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+import struct
+from collections.abc import Sequence
+
+import pyopencl as cl
+
+from devgraph.backend import CompileError, DeviceError, Dims
+from devgraph_opencl import api
+from devgraph_opencl.queues import Queue
+
+_REFUSALS = (
+    cl.status_code.BUILD_PROGRAM_FAILURE,
+    cl.status_code.INVALID_BUILD_OPTIONS,
+    cl.status_code.INVALID_BINARY,
+)
+
+
+def question_kernel(index: int, question: str) -> str:
+    """Returns a kernel that holds three positive constants, which `Program.answer` reads."""
+    attribute = f"__attribute__((reqd_work_group_size({question})))"
+    return f"__kernel {attribute} void dg_question{index}(void) {{}}\n"
+
+
+class Program:
+    """A built `cl_program`.
+
+    Attributes:
+        symbols: The driver's name of each kernel, by the name in the source.
+    """
+
+    def __init__(self, queue: Queue, code: str | bytes, options: Sequence[str]) -> None:
+        """Builds source text or a driver's binary."""
+        self._device = queue.device.int_ptr
+        self.handle = _create(queue, code)
+        try:
+            self._build(" ".join(options))
+            names = api.query_text(api.program_info, self.handle, cl.program_info.KERNEL_NAMES)
+        except BaseException:
+            self.close()
+            raise
+        # PoCL renames whatever has the name of a built-in function.
+        self.symbols = {name.removeprefix("_cl_"): name for name in names.split(";") if name}
+        self.symbols.update({name: name for name in self.symbols.values()})
+
+    def _build(self, options: str) -> None:
+        status = api.build_program(self.handle, 0, None, options.encode(), None, None)
+        if status in _REFUSALS:
+            raise CompileError(self._diagnostics(status, options))
+        if status:
+            raise api.failure(status, "clBuildProgram")
+
+    def _diagnostics(self, status: int, options: str) -> str:
+        log = api.query_text(api.build_info, self.handle, self._device, cl.program_build_info.LOG)
+        # Columns and spellings refer to the rewritten text, which the user never sees.
+        log = re.sub(r" <Spelling=[^>]*>", "", log)
+        log = re.sub(r"(?m)^(error|warning|note): (.+?:\d+):\d+: ", r"\2: \1: ", log)
+        log = re.sub(r"(?m)^(.+?:\d+):\d+: ", r"\1: ", log).strip()
+        if status == cl.status_code.INVALID_BUILD_OPTIONS:
+            return f"the OpenCL driver refuses the options '{options}'\n{log}".strip()
+        return log or f"clBuildProgram failed with {api.status_name(status)}"
+
+    def group_info(self, kernel: int, name: int) -> tuple[int, ...]:
+        data = api.query(api.group_info, kernel, self._device, name)
+        return struct.unpack(f"{len(data) // 8}Q", data)
+
+    def required_block(self, kernel: int) -> Dims:
+        x, y, z = self.group_info(kernel, cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE)
+        return x, y, z
+
+    def answer(self, index: int) -> Dims:
+        """Returns the constants of a `question_kernel`, or zeros if a directive left it out."""
+        name = f"dg_question{index}"
+        if name not in self.symbols:
+            return 0, 0, 0
+        kernel = api.create_kernel(self.handle, name.encode())
+        try:
+            return self.required_block(kernel)
+        finally:
+            api.release_kernel(kernel)
+
+    def binary(self) -> bytes:
+        size = api.query_int(api.program_info, self.handle, cl.program_info.BINARY_SIZES)
+        data = ctypes.create_string_buffer(size)
+        pointer = ctypes.c_void_p(ctypes.addressof(data))
+        api.program_info(self.handle, cl.program_info.BINARIES, 8, ctypes.byref(pointer), None)
+        return data.raw
+
+    def close(self) -> None:
+        if self.handle:
+            api.release_program(self.handle)
+            self.handle = 0
+
+
+def _create(queue: Queue, code: str | bytes) -> int:
+    data = code.encode(errors="replace") if isinstance(code, str) else code
+    pointer, size = ctypes.byref(ctypes.c_char_p(data)), ctypes.byref(ctypes.c_size_t(len(data)))
+    if isinstance(code, str):
+        return api.create_program_with_source(queue.context, 1, pointer, size)
+    device = ctypes.byref(ctypes.c_void_p(queue.device.int_ptr))
+    try:
+        return api.create_program_with_binary(queue.context, 1, device, size, pointer, None)
+    except DeviceError as error:
+        raise CompileError(f"the OpenCL driver refuses the binary: {error}") from None
