@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal
 
 from devgraph.backend import Dims, Param
-from devgraph_cxx.tokens import Token, line_marker
+from devgraph_cxx.macros import predefined
+from devgraph_cxx.tokens import Token, line_marker, untokenize
 
 HOST_OPTIONS = ("-std=c++17", "-fno-strict-aliasing", "-fno-math-errno", "-fno-trapping-math")
 
@@ -23,15 +24,15 @@ class Target(Enum):
     GPU = "gpu"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, slots=True)
 class Variable:
     """A parameter or a variable. No two in one function have the same name.
 
     Attributes:
-        type: C++ such that `type name` declares it, arrays too, with no outer `const`.
+        type: C++ such that `type name` declares it, arrays too, with no `const`.
         init: The initialiser: an expression, or a list in braces.
         prefix: Storage and alignment, such as "DG_LOCAL ".
-        shared: Whether all work-items of a group see one object: `__local` or `__constant`.
+        shared: Whether all work-items of a group see one object: it is `__local`.
         addressed: Whether a pointer to it may exist: it holds an array or `&` is applied to it.
         writes: How many expressions assign to it or to a part of it, besides the initialiser.
     """
@@ -107,12 +108,24 @@ class Translation:
         declarations: Its types, constants and a prototype of each function.
         functions: Its definitions, by C++ name.
         kernels: In source order.
+        entries: On a GPU, the `__global__` function that calls each kernel.
+        contract: False if the compiler must not fuse a product into a sum: `FP_CONTRACT OFF`.
+        tokens: The source after preprocessing.
     """
 
     prelude: str
     declarations: str
     functions: Mapping[str, Function]
     kernels: tuple[Kernel, ...]
+    entries: str
+    contract: bool
+    tokens: Sequence[Token] = field(repr=False)
+
+    @property
+    def expanded(self) -> str:
+        """OpenCL C that translates to the same program with no include and no define."""
+        hidden = sorted({token.text for token in self.tokens} & predefined(()).keys())
+        return "".join(f"#undef {name}\n" for name in hidden) + untokenize(self.tokens)
 
     @property
     def text(self) -> str:
@@ -120,7 +133,8 @@ class Translation:
         bodies = (
             f"{function.head}\n{render(function.body)}" for function in self.functions.values()
         )
-        return "".join((self.prelude, self.declarations, *bodies, '#line 1 "<devgraph>"\n'))
+        end = f'{self.entries}#line 1 "<devgraph>"\n'
+        return "".join((self.prelude, self.declarations, *bodies, end))
 
 
 def render(statement: Statement) -> str:

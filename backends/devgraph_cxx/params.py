@@ -5,8 +5,8 @@ from __future__ import annotations
 from devgraph.backend import Param
 
 # `dg_param<T>::code` is a positive `unsigned long long` that describes a parameter of type T.
-# A vector is a type with members x to w of one scalar, named like CUDA's, and is found by the
-# backend's `DG_VECTORS(float)`, which covers `float1` to `float4`.
+# Under NVRTC and hiprtc it knows their vector types. Elsewhere, `DG_VECTORS(float)` after this text
+# adds `float1` to `float4`.
 PARAM_TRAIT = """
 template <class T> struct dg_lanes { static constexpr unsigned kind = 0, count = 1, size = 0; };
 #define DG_LANES(T, KIND, COUNT, SIZE) \\
@@ -28,7 +28,9 @@ DG_VECTORS(longlong) DG_VECTORS(ulonglong) DG_VECTORS(float) DG_VECTORS(double)
 #endif
 template <class T, bool = __is_enum(T)> struct dg_number : dg_lanes<T> {};
 template <class T> struct dg_number<T, true> : dg_lanes<__underlying_type(T)> {};
-template <class T, class = void> struct dg_object { static constexpr unsigned long long code = 1 << 16; };
+template <class T, class = void> struct dg_object {
+    static constexpr unsigned long long code = 1 << 16;
+};
 template <class T> struct dg_object<T, decltype(void(sizeof(T)))> {
     static constexpr unsigned long long code = 1ull * sizeof(T) << 32 | alignof(T) << 16
         | dg_number<T>::size << 12 | dg_number<T>::count << 5 | dg_number<T>::kind << 2;
@@ -48,11 +50,12 @@ template <class T> struct dg_param<T* __restrict__> : dg_param<T*> {};
 """
 
 _FAMILIES = {2: "int", 3: "uint", 4: "float"}
-_C_NAMES = {
-    "int8": "char", "uint8": "uchar", "int16": "short", "uint16": "ushort", "int32": "int",
-    "uint32": "uint", "int64": "long", "uint64": "ulong", "float16": "half", "float32": "float",
-    "float64": "double", "bool": "bool",
+DTYPES = {
+    "char": "int8", "uchar": "uint8", "short": "int16", "ushort": "uint16", "int": "int32",
+    "uint": "uint32", "long": "int64", "ulong": "uint64", "half": "float16", "float": "float32",
+    "double": "float64", "bool": "bool",
 }  # fmt: skip
+_C_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
 def decode_param(code: int, name: str | None = None, declared: str | None = None) -> Param:
