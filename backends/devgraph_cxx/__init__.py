@@ -30,7 +30,7 @@ from devgraph_cxx.output import (
     render,
 )
 from devgraph_cxx.params import PARAM_TRAIT, decode_param
-from devgraph_cxx.preprocessor import preprocess
+from devgraph_cxx.preprocessor import compiler_options, preprocess
 from devgraph_cxx.tokens import Token, error_at, tokenize, untokenize
 from devgraph_cxx.translator import translate
 
@@ -44,6 +44,7 @@ __all__ = [
     "Token",
     "Translation",
     "Variable",
+    "compiler_options",
     "decode_param",
     "error_at",
     "preprocess",

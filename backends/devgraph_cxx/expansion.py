@@ -91,6 +91,8 @@ class Expander(pcpp.Preprocessor):  # type: ignore[misc]
         self._at = Token("", "", "<defines>", 1)
         self._given, self._folders, self._ignored = macros, folders, ignored
         self._files: list[_File] = []
+        self._refusal = "cannot evaluate #if"
+        self.tested: set[str] = set()
         self._budget, self._includes = _BUDGET, 0
         super().__init__(_Lexer())
         self.t_LINECONT = None
@@ -150,6 +152,7 @@ class Expander(pcpp.Preprocessor):  # type: ignore[misc]
             raise error_at(place, "macros expand to too much text")
 
     def _evaluate(self, tokens: list[_Lexeme], **_: object) -> SimpleNamespace:
+        self.tested.update(lexeme.value for lexeme in tokens if lexeme.type == "name")
         try:
             result = holds([lexeme.token() for lexeme in tokens if lexeme.type != "space"])
         except Refusal as refusal:
@@ -157,9 +160,13 @@ class Expander(pcpp.Preprocessor):  # type: ignore[misc]
             raise
         return SimpleNamespace(value=lambda: result)
 
+    def on_unknown_macro_in_defined_expr(self, name: _Lexeme) -> bool:
+        self.tested.add(name.value)
+        return False
+
     def on_error(self, file: str, line: int, message: str) -> None:
         if message.startswith("Could not evaluate"):
-            raise error_at(self._at, getattr(self, "_refusal", "cannot evaluate #if"))
+            raise error_at(self._at, self._refusal)
         place = self._at._replace(file=file, line=line) if file and line else self._at
         raise error_at(place, message[0].lower() + message[1:].strip())
 

@@ -18,14 +18,19 @@ class _Settings:
 
     macros: dict[str, str]
     folders: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
 
 
 def preprocess(
-    source: Source, predefined: Mapping[str, str] | None = None, ignored: Collection[str] = ()
+    source: Source,
+    predefined: Mapping[str, str] | None = None,
+    ignored: Collection[str] = (),
+    tested: set[str] | None = None,
 ) -> list[Token]:
     """Returns the tokens of a source with its includes, defines and `-D`, `-U` and `-I` options.
 
     `predefined` macros come first. Including a header that `ignored` names does nothing.
+    `tested` gains each name that a conditional asks about and finds no value for.
     """
     settings = _settings(source, predefined or {})
     if not any(mark in source.text for mark in _NEED_EXPANDING):
@@ -34,7 +39,17 @@ def preprocess(
             return tokens
     from devgraph_cxx.expansion import Expander
 
-    return Expander(settings.macros, settings.folders, ignored).run(source.text, source.name)
+    expander = Expander(settings.macros, settings.folders, ignored)
+    try:
+        return expander.run(source.text, source.name)
+    finally:
+        if tested is not None:
+            tested.update(expander.tested)
+
+
+def compiler_options(source: Source) -> list[str]:
+    """Returns the options that `preprocess` does not consume, one word each."""
+    return _settings(source, {}).others
 
 
 def _settings(source: Source, predefined: Mapping[str, str]) -> _Settings:
@@ -52,6 +67,8 @@ def _settings(source: Source, predefined: Mapping[str, str]) -> _Settings:
                 settings.macros[name] = value if equals else "1"
             else:
                 settings.macros.pop(name, None)
+        else:
+            settings.others.append(word)
     return settings
 
 
