@@ -1,0 +1,53 @@
+"""NVRTC."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from devgraph.backend import CompileError
+from devgraph_gpu.compiler import Compiler, with_default
+
+
+class Nvrtc(Compiler):
+    """Makes a cubin, or for a GPU that is newer than NVRTC, PTX for the driver to compile."""
+
+    def __init__(self, bindings: Any, capability: int) -> None:
+        super().__init__(bindings, "nvrtc", f"sm_{capability}")
+        _, major, minor = bindings.nvrtcVersion()
+        self.version = f"NVRTC {major}.{minor}"
+        self._capability = capability
+
+    def _options(self, given: Sequence[str]) -> list[str]:
+        known = [arch for arch in self._call("GetSupportedArchs") if arch <= self._capability]
+        if not known:
+            raise CompileError(
+                f"{self.version} no longer compiles for {self.target}; pip install "
+                "'cuda-bindings==12.9.*' nvidia-cuda-nvrtc-cu12 nvidia-cuda-runtime-cu12"
+            )
+        arch = self.target if self._capability in known else f"compute_{max(known)}"
+        options = with_default(given, "--std=c++17", "--std", "-std")
+        options = with_default(options, f"--gpu-architecture={arch}", "--gpu-architecture", "-arch")
+        return options + _header_options()
+
+    def _image(self, program: Any) -> bytes:
+        return self._output(program, "CUBIN") or self._output(program, "PTX")
+
+    def _text(self, string: Any) -> str:
+        return str(string.decode())
+
+    def _destroy(self, program: Any) -> None:
+        self._call("DestroyProgram", program)
+
+
+@cache
+def _header_options() -> list[str]:
+    """NVRTC has no path of its own to cuda_fp16.h and its kin."""
+    try:
+        from cuda.pathfinder import find_nvidia_header_directory
+
+        folder = find_nvidia_header_directory("cudart")
+    except (ImportError, RuntimeError):
+        return []
+    return [f"-I{folder}"] if folder else []

@@ -1,0 +1,91 @@
+"""NVRTC and hiprtc, whose interfaces differ in little but their prefix."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from devgraph.backend import CompileError
+
+
+class Compiled(NamedTuple):
+    """A binary, and the symbol that each requested name expression has in it."""
+
+    image: bytes
+    symbols: list[str]
+
+
+class Compiler(ABC):
+    """A run-time compiler for one target. It needs no device.
+
+    Attributes:
+        target: The architecture, such as "sm_90" or "gfx942".
+        version: The compiler's name and version.
+    """
+
+    version: str
+
+    def __init__(self, bindings: Any, prefix: str, target: str) -> None:
+        self._bindings = bindings
+        self._prefix = prefix
+        self.target = target
+
+    def compile(
+        self, text: str, options: Sequence[str] = (), names: Sequence[str] = ()
+    ) -> Compiled:
+        """Compiles C++. Each of `names` is a kernel, and is instantiated if it is a template's."""
+        source = text.replace("\0", " ").encode(errors="replace")
+        flags = [flag.encode(errors="surrogateescape") for flag in self._options(options)]
+        expressions = [name.encode(errors="replace") for name in names]
+        program = self._call("CreateProgram", source, b"devgraph.cu", 0, [], [])
+        try:
+            for expression in expressions:
+                self._call("AddNameExpression", program, expression)
+            (status,) = self._function("CompileProgram")(program, len(flags), flags)
+            if status:
+                log = self._output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+                raise CompileError(log.strip() or f"{self.version} failed with {status.name}")
+            lowered = [self._call("GetLoweredName", program, name) for name in expressions]
+            return Compiled(self._image(program), [self._text(name) for name in lowered])
+        finally:
+            self._destroy(program)
+
+    @abstractmethod
+    def _options(self, given: Sequence[str]) -> list[str]:
+        """Returns the whole command line."""
+
+    @abstractmethod
+    def _image(self, program: Any) -> bytes:
+        """Returns a compiled program's binary."""
+
+    @abstractmethod
+    def _text(self, string: Any) -> str:
+        """Returns a C string from the bindings as text."""
+
+    @abstractmethod
+    def _destroy(self, program: Any) -> None:
+        """Releases a program."""
+
+    def _output(self, program: Any, what: str) -> bytes:
+        data = bytearray(self._call(f"Get{what}Size", program))
+        if data:
+            # hiprtc's size of a log leaves out the NUL that some versions write.
+            data.append(0)
+            self._call(f"Get{what}", program, data)
+        return bytes(data[:-1])
+
+    def _function(self, name: str) -> Any:
+        return getattr(self._bindings, self._prefix + name)
+
+    def _call(self, name: str, *args: Any) -> Any:
+        status, *results = self._function(name)(*args)
+        if status:
+            raise CompileError(f"{self._prefix}{name} failed with {status.name}")
+        return results[0] if results else None
+
+
+def with_default(options: Sequence[str], default: str, *spellings: str) -> list[str]:
+    """Returns `options` after `default`, unless one of them starts with one of its `spellings`."""
+    given = any(option.startswith(spellings) for option in options)
+    return [*([] if given else [default]), *options]

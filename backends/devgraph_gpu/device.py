@@ -1,0 +1,207 @@
+"""A CUDA or HIP device."""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import devgraph_cxx
+from devgraph.backend import (
+    Device,
+    DeviceError,
+    DeviceInfo,
+    Exec,
+    Fence,
+    Graphs,
+    Kernel,
+    Memset,
+    Module,
+    Node,
+    Signatures,
+    Source,
+)
+from devgraph_gpu import fills
+from devgraph_gpu.compiler import Compiler
+from devgraph_gpu.context import Context, Script
+from devgraph_gpu.driver import Call, Driver
+from devgraph_gpu.graphs import Builder
+from devgraph_gpu.modules import Loader
+from devgraph_gpu.queue import EventFence, Queue
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class _Session:
+    """All that needs a context. One costs device memory, so listing devices makes none."""
+
+    def __init__(self, context: Context, compiler: Compiler, info: DeviceInfo) -> None:
+        self.context = context
+        self.queue = Queue(context)
+        self.loader = Loader(context, compiler, info.max_local_bytes)
+        self.fills = fills.Fills(context, lambda text: compiler.compile(text).image)
+        self.builder = Builder(self.queue, self.fills)
+        self.launch = Script(context, 1)
+        self.run_launch = self.launch.runner()
+
+
+class _Graphs(Graphs):
+    def __init__(self, device: GpuDevice, supports_zero_size: bool) -> None:
+        self._device = device
+        self.supports_zero_size = supports_zero_size
+
+    def build(self, nodes: Sequence[Node]) -> Exec:
+        return self._device.session().builder.build(nodes)
+
+
+class GpuDevice(Device):
+    def __init__(
+        self, name: str, ordinal: int, driver: Driver, compiler: Compiler, info: DeviceInfo
+    ) -> None:
+        self.info = info
+        self.graphs = _Graphs(self, supports_zero_size=bool(driver.entries.set_enabled))
+        self._name = name
+        self._ordinal = ordinal
+        self._driver = driver
+        self._calls = driver.calls
+        self._compiler = compiler
+        self._session: _Session | None = None
+        self._opening = threading.Lock()
+        self._pinned: set[int] = set()
+        self._peers: set[int] = set()
+
+    def session(self) -> _Session:
+        if self._session is None:
+            with self._opening:
+                if self._session is None:
+                    context = Context(self._driver, self._ordinal, self._name)
+                    self._session = _Session(context, self._compiler, self.info)
+        return self._session
+
+    def allocate(self, nbytes: int) -> int:
+        return int(self.session().context.call(self._calls.allocate, nbytes))
+
+    def allocate_pinned(self, nbytes: int) -> int:
+        address = int(self.session().context.call(self._calls.allocate_pinned, nbytes))
+        self._pinned.add(address)
+        return address
+
+    def free(self, address: int) -> None:
+        call = self._calls.free_pinned if address in self._pinned else self._calls.free
+        self._pinned.discard(address)
+        self.session().context.release(call, address)
+
+    def upload(self, dest: int, host: NDArray[Any]) -> None:
+        self._transfer(self._calls.upload, dest, host.ctypes.data, host.nbytes)
+
+    def download(self, host: NDArray[Any], src: int) -> None:
+        self._transfer(self._calls.download, host.ctypes.data, src, host.nbytes)
+
+    def copy(self, dest: int, src: int, nbytes: int) -> None:
+        self.session().queue.submit(self._calls.copy, dest, src, nbytes)
+
+    def fill(self, dest: int, pattern: bytes, repeats: int) -> None:
+        session, memset = self.session(), Memset(dest, pattern, repeats)
+        if fills.is_native(memset):
+            value = int.from_bytes(pattern, "little")
+            session.queue.submit(self._calls.memsets[len(pattern)], dest, value, repeats)
+            return
+        pinned: list[int] = []
+        try:
+            self.launch(session.fills.kernel(memset, pinned))
+        finally:
+            for address in pinned:
+                session.context.release(self._calls.synchronize, session.queue.stream)
+                session.context.release(self._calls.free_pinned, address)
+
+    def compile(self, source: Source) -> Module:
+        return self.session().loader.compile(source)
+
+    def load(self, image: bytes, signatures: Signatures) -> Module:
+        return self.session().loader.load(image, signatures)
+
+    def launch(self, kernel: Kernel) -> None:
+        session, function, options = self.session(), kernel.handle, kernel.options
+        context, queue = session.context, session.queue
+        if context.lost:
+            raise DeviceError(context.lost)
+        for copy in function.before:
+            self.copy(copy.dest, copy.src, copy.nbytes)
+        stream = queue.begin()
+        shared_bytes, pointers = function.eager.write(kernel), function.eager.address
+        if options.cluster or options.attributes:
+            self._driver.launch_configured(context, kernel, shared_bytes, pointers, stream)
+        else:
+            entry, size = self._driver.entries.launch_kernel, (*kernel.grid, *kernel.block)
+            session.launch.set(
+                Script.FIRST, entry, function.handle, *size, shared_bytes, stream, pointers, 0
+            )
+            if failure := session.run_launch():
+                raise session.launch.error(failure, "launching a kernel")
+        queue.end(stream)
+        for copy in function.after:
+            self.copy(copy.dest, copy.src, copy.nbytes)
+
+    def fence(self) -> Fence:
+        return self.session().queue.fence()
+
+    def compiler_id(self) -> str:
+        return f"{self._compiler.version} {self._compiler.target} {_own_version()}"
+
+    def copy_from_peer(self, dest: int, peer: Device, src: int, nbytes: int) -> bool:
+        if not isinstance(peer, GpuDevice) or peer._driver is not self._driver:
+            return False
+        session, other = self.session(), peer.session().context
+        context = session.context
+        if other.ordinal not in self._peers:
+            self._peers.add(other.ordinal)
+            # Without access, for whatever reason, the driver stages the copy through the host.
+            if context.call(self._calls.can_access_peer, context.ordinal, other.ordinal):
+                context.attempt(self._calls.enable_peer_access, other.handle)
+                self._driver.forget_error()
+        session.queue.submit(self._calls.copy_peer, dest, context.handle, src, other.handle, nbytes)
+        return True
+
+    def wait_for(self, fence: Fence) -> bool:
+        if not isinstance(fence, EventFence) or fence.context.driver is not self._driver:
+            return False
+        queue = self.session().queue
+        queue.wait(queue.stream, fence)
+        return True
+
+    def stream(self) -> int:
+        return self.session().queue.current()
+
+    def hand_over(self, stream: int) -> bool:
+        queue = self.session().queue
+        queue.wait(self._driver.stream_handle(stream), queue.fence())
+        return True
+
+    def on_stream(self, stream: int) -> AbstractContextManager[None]:
+        return self.session().queue.on_stream(self._driver.stream_handle(stream))
+
+    def _transfer(self, call: Call, dest: int, src: int, nbytes: int) -> None:
+        session = self.session()
+        queue, context = session.queue, session.context
+        # A copy of pageable memory blocks inside the driver, where Ctrl-C cannot end it.
+        queue.fence().wait()
+        try:
+            context.call(call, dest, src, nbytes, queue.stream)
+        finally:
+            context.call(self._calls.synchronize, queue.stream)
+
+
+@cache
+def _own_version() -> str:
+    """A digest of the code that decides an image, so an upgrade never reads an older one."""
+    digest = hashlib.sha256()
+    for package in (devgraph_cxx.__file__, __file__):
+        for path in sorted(Path(package).parent.rglob("*")):
+            if path.is_file() and path.suffix != ".pyc":
+                digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]

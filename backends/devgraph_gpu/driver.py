@@ -1,0 +1,168 @@
+"""What a vendor supplies: its driver's calls, structs and quirks."""
+
+from __future__ import annotations
+
+import ctypes
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from devgraph.backend import Copy, Kernel, LaunchOptions, Tape, UnsupportedError
+
+if TYPE_CHECKING:
+    from devgraph_gpu.context import Context
+    from devgraph_gpu.images import Contents
+    from devgraph_gpu.steps import Step
+
+Call = Callable[..., tuple[Any, ...]]
+"""A function of the vendor's bindings. It returns its status, then its results."""
+
+# The vendors agree on these statuses.
+OUT_OF_MEMORY = 2
+NOT_FOUND = 500
+NOT_READY = 600
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Calls:
+    """The calls that go through the bindings. Handles and addresses go in as integers."""
+
+    allocate: Call  # nbytes -> address
+    allocate_pinned: Call  # nbytes -> address
+    free: Call  # address
+    free_pinned: Call  # address
+    copy: Call  # dest, src, nbytes, stream
+    upload: Call  # dest, host, nbytes, stream
+    download: Call  # host, src, nbytes, stream
+    memsets: Mapping[int, Call]  # by element size: dest, unsigned value, count, stream
+    can_access_peer: Call  # ordinal, peer's ordinal -> flag
+    enable_peer_access: Call  # peer's context
+    copy_peer: Call  # dest, context, src, peer's context, nbytes, stream
+    create_stream: Call  # -> stream
+    synchronize: Call  # stream
+    wait_event: Call  # stream, event
+    create_event: Call  # -> event
+    record_event: Call  # event, stream
+    query_event: Call  # event
+    milliseconds: Call  # first event, second event -> float
+    destroy_event: Call  # event
+    get_function: Call  # module, symbol -> function
+    get_variable: Call  # module, symbol -> address, nbytes
+    max_block: Call  # function -> work-items
+    static_shared: Call  # function -> bytes
+    unload: Call  # module
+    create_graph: Call  # -> graph
+    instantiate: Call  # graph, flags -> executable
+    upload_graph: Call  # executable, stream
+    destroy_executable: Call  # executable
+    destroy_graph: Call  # graph
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entries:
+    """The addresses of the C functions that tapes call. `set_enabled` is 0 if it is unfit."""
+
+    launch_kernel: int
+    launch_graph: int
+    add_kernel: int
+    add_copy: int
+    add_memset: int
+    add_empty: int
+    update_kernel: int
+    update_copy: int
+    update_memset: int
+    set_enabled: int
+
+
+def fixing(call: Call, *, first: tuple[Any, ...] = (), last: tuple[Any, ...] = ()) -> Call:
+    """Returns `call` with some arguments fixed, under its own name, which errors quote."""
+
+    def fixed(*args: Any) -> tuple[Any, ...]:
+        return call(*first, *args, *last)
+
+    fixed.__name__ = call.__name__
+    return fixed
+
+
+class Driver(ABC):
+    """One vendor's initialised driver.
+
+    Attributes:
+        kernel_params: The kernel node struct, with `function`, `grid`, `block`, `shared_bytes`
+            and `pointers`.
+        memset_params: The memset node struct, with `dest`, `value`, `element_size`, `width` and
+            `height`.
+        sticky: The statuses after which a device does no more work in this process.
+        max_updates: How many node updates an executable may take, if they leak.
+    """
+
+    calls: Calls
+    entries: Entries
+    kernel_params: type[ctypes.Structure]
+    memset_params: type[ctypes.Structure]
+    sticky: frozenset[int]
+    max_updates: int | None = None
+
+    @abstractmethod
+    def describe(self, status: int) -> str:
+        """Returns the driver's name and words for a status."""
+
+    def forget_error(self) -> None:  # noqa: B027
+        """Keeps a failure of ours from showing up in another library's error check."""
+
+    @abstractmethod
+    def open(self, ordinal: int) -> tuple[int, int]:
+        """Returns a status and the handle by which a device's context is made current."""
+
+    @abstractmethod
+    def enter(self, handle: int) -> tuple[int, int]:
+        """Makes a context current on this thread. Returns a status and what `leave` takes."""
+
+    @abstractmethod
+    def leave(self, previous: int) -> None:
+        """Restores what was current before `enter`."""
+
+    @abstractmethod
+    def frame(self, tape: Tape, handle: int) -> None:
+        """Writes `enter` into a tape's first two rows and `leave` into its last."""
+
+    def stream_handle(self, stream: int) -> int:
+        """Returns the driver's handle for a stream that another library names."""
+        return stream
+
+    @abstractmethod
+    def inspect(self, image: bytes, target: str) -> tuple[bytes, Contents]:
+        """Returns the bytes to load from a vendor's binary, and what they hold.
+
+        The loaders take no length, so this raises `CompileError` for a truncated image.
+        """
+
+    @abstractmethod
+    def load(self, context: Context, image: bytes) -> int:
+        """Returns a module's handle, or raises `CompileError`."""
+
+    def prepare(self, context: Context, function: int, dynamic_bytes: int) -> None:  # noqa: B027
+        """Lets a kernel use this much dynamic shared memory."""
+
+    def param_sizes(self, context: Context, function: int) -> list[int] | None:
+        """Returns the bytes of each parameter of a kernel, if the driver tells."""
+        return None
+
+    @abstractmethod
+    def copy_step(self, context: Context, copy: Copy) -> Step:
+        """Returns the graph node for a copy."""
+
+    def memset_arguments(self, context: Context, params: int) -> tuple[int, ...]:
+        """Returns the last arguments of the calls that add and update a memset node."""
+        return (params,)
+
+    def configure(self, context: Context, node: int, options: LaunchOptions) -> int:
+        """Gives a kernel node its cluster and attributes. Returns flags to instantiate with."""
+        raise UnsupportedError("this driver takes no clusters or launch attributes")
+
+    def launch_configured(
+        self, context: Context, kernel: Kernel, shared_bytes: int, pointers: int, stream: int
+    ) -> None:
+        """Queues a kernel that has a cluster or attributes."""
+        raise UnsupportedError("this driver takes no clusters or launch attributes")

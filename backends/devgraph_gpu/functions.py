@@ -1,0 +1,87 @@
+"""A loaded kernel, and the blocks of memory that hold its arguments."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from devgraph.backend import Copy, Kernel, Param, address_of
+
+_LOCAL_ALIGN = 16
+
+
+class Function:
+    """The `handle` of a kernel.
+
+    Arguments go to the driver as an array of pointers to them, the one form that both vendors read
+    alike. A block holds that array, then the bufs, then the vals.
+
+    Attributes:
+        layout: Packs a block.
+        offsets: Where each parameter is in a block, in declared order.
+        buf_offsets: Where each buf is in a block.
+        val_offsets: Where each val is in a block.
+        local_aligns: For each `__local` pointer, by its position among the vals, its alignment.
+        before: Copies that precede each launch, and `after` those that follow it. They give a
+            template instance that was compiled apart the variables of its program.
+    """
+
+    def __init__(self, handle: int, params: Sequence[Param]) -> None:
+        self.handle = handle
+        self.before: tuple[Copy, ...] = ()
+        self.after: tuple[Copy, ...] = ()
+        vals = [param for param in params if param.kind != "buffer"]
+        self.local_aligns = {
+            position: max(param.align, _LOCAL_ALIGN)
+            for position, param in enumerate(vals)
+            if param.kind == "local"
+        }
+        layout = f"{len(params)}Q"
+        self.buf_offsets: list[int] = []
+        self.val_offsets: list[int] = []
+        for _ in range(len(params) - len(vals)):
+            self.buf_offsets.append(8 * (len(params) + len(self.buf_offsets)))
+        layout += f"{len(self.buf_offsets)}Q"
+        for param in vals:
+            self.val_offsets.append(struct.calcsize(layout))
+            layout += "I0Q" if param.kind == "local" else f"{param.size}s0Q"
+        self.layout = struct.Struct(layout)
+        bufs_left, vals_left = iter(self.buf_offsets), iter(self.val_offsets)
+        self.offsets = [next(bufs_left if p.kind == "buffer" else vals_left) for p in params]
+
+    @cached_property
+    def eager(self) -> Arguments:
+        """The block for eager launches, which the driver copies during the call."""
+        return Arguments(self)
+
+    def place_locals(self, vals: Sequence[Any], shared_bytes: int) -> tuple[Sequence[Any], int]:
+        """Returns vals with offsets for the sizes of `__local` memory, and the dynamic bytes."""
+        if not self.local_aligns:
+            return vals, shared_bytes
+        placed = list(vals)
+        for position, align in self.local_aligns.items():
+            if vals[position]:
+                placed[position] = shared_bytes + -shared_bytes % align
+                shared_bytes = placed[position] + vals[position]
+        return placed, shared_bytes
+
+
+class Arguments:
+    """One set of a kernel's arguments. `address` is what the driver takes as `kernelParams`."""
+
+    __slots__ = ("_block", "address", "function")
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self._block = bytearray(max(function.layout.size, 8))
+        self.address = address_of(self._block)
+
+    def write(self, kernel: Kernel) -> int:
+        """Stores a launch's arguments, and returns its bytes of dynamic shared memory."""
+        function, address = self.function, self.address
+        vals, shared_bytes = function.place_locals(kernel.vals, kernel.options.shared_bytes)
+        pointers = [address + offset for offset in function.offsets]
+        function.layout.pack_into(self._block, 0, *pointers, *kernel.bufs, *vals)
+        return shared_bytes

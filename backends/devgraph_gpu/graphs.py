@@ -1,0 +1,130 @@
+"""Builds the driver's own graphs from lowered nodes."""
+
+from __future__ import annotations
+
+import threading
+from array import array
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cached_property
+
+from devgraph.backend import (
+    Copy,
+    Kernel,
+    Memset,
+    Node,
+    Tape,
+    address_of,
+    is_zero_sized,
+)
+from devgraph_gpu import fills
+from devgraph_gpu.context import Context
+from devgraph_gpu.executable import Executable
+from devgraph_gpu.fills import Fills
+from devgraph_gpu.queue import Queue
+from devgraph_gpu.steps import FillStep, KernelStep, MemsetStep, Step
+
+# HIP before 7.14 drops nodes when two threads build graphs at once, even on different devices.
+_BUILDING = threading.RLock()
+
+
+class Builder:
+    """Builds one device's graphs."""
+
+    def __init__(self, queue: Queue, fill_kernels: Fills) -> None:
+        self._queue = queue
+        self._context = queue.context
+        self._fills = fill_kernels
+        self._native_memsets = True
+
+    def build(self, nodes: Sequence[Node]) -> Executable:
+        context, calls = self._context, self._context.driver.calls
+        nodes, places = _with_transfers(nodes)
+        with ExitStack() as cleanup:
+            pinned: list[int] = []
+            cleanup.callback(_free_pinned, context, pinned)
+            steps = [self._step(node, pinned) for node in nodes]
+            with _BUILDING, context.current():
+                graph = int(context.call(calls.create_graph))
+                cleanup.callback(context.release, calls.destroy_graph, graph)
+                handles, flags = self._add(graph, nodes, steps)
+                handle = int(context.call(calls.instantiate, graph, flags))
+                cleanup.callback(context.release, calls.destroy_executable, handle)
+            executable = Executable(self._queue, handle, handles, steps, places, self._refused)
+            for index, node in enumerate(nodes):
+                if steps[index].size_site and is_zero_sized(node):
+                    executable.start_disabled(index, node)
+            context.call(calls.upload_graph, handle, self._queue.stream)
+            executable.cleanup = cleanup.pop_all()
+        return executable
+
+    def _step(self, node: Node, pinned: list[int]) -> Step:
+        """A graph takes no zero size, so such a node starts with a token one, disabled."""
+        context = self._context
+        if isinstance(node, Kernel):
+            if is_zero_sized(node):
+                node = node._replace(grid=node.options.cluster or (1, 1, 1))
+            return KernelStep(context, node)
+        if isinstance(node, Copy):
+            if is_zero_sized(node):
+                node = Copy(self._spare, self._spare + 128, 1)
+            return context.driver.copy_step(context, node)
+        if isinstance(node, Memset):
+            if self._native_memsets and node.repeats and fills.is_native(node):
+                return MemsetStep(context, node)
+            return FillStep(context, self._fills.kernel(node, pinned), len(node.pattern))
+        return Step(context.driver.entries.add_empty)
+
+    def _add(
+        self, graph: int, nodes: Sequence[Node], steps: Sequence[Step]
+    ) -> tuple[Sequence[int], int]:
+        """Returns the nodes' handles and the flags to instantiate with."""
+        context = self._context
+        handles = array("Q", bytes(8 * len(nodes)))
+        first_handle = address_of(handles)
+        tape = Tape(1)
+        run = tape.runner()
+        flags = 0
+        for index, (node, step) in enumerate(zip(nodes, steps, strict=True)):
+            deps = array("Q", [handles[dep] for dep in node.deps])
+            edges = address_of(deps) if deps else 0, len(deps)
+            tape.set(0, step.add, first_handle + 8 * index, graph, *edges, *step.arguments)
+            if failure := run():
+                raise context.error(failure[1], f"adding a {type(node).__name__} node to a graph")
+            if isinstance(node, Kernel) and (node.options.cluster or node.options.attributes):
+                flags |= context.driver.configure(context, handles[index], node.options)
+        return handles, flags
+
+    def _refused(self, step: Step) -> None:
+        # A driver that refuses to resize one memset node would refuse at every replay.
+        if isinstance(step, MemsetStep):
+            self._native_memsets = False
+
+    @cached_property
+    def _spare(self) -> int:
+        return int(self._context.call(self._context.driver.calls.allocate, 256))
+
+
+def _free_pinned(context: Context, addresses: Sequence[int]) -> None:
+    for address in addresses:
+        context.release(context.driver.calls.free_pinned, address)
+
+
+def _with_transfers(nodes: Sequence[Node]) -> tuple[Sequence[Node], Sequence[int]]:
+    """Adds each kernel's `before` and `after` copies. Also returns where each given node went."""
+    if not any(isinstance(node, Kernel) and node.handle.before for node in nodes):
+        return nodes, range(len(nodes))
+    expanded: list[Node] = []
+    places: list[int] = []
+    ends: list[int] = []
+    for node in nodes:
+        before, after = (), ()
+        if isinstance(node, Kernel):
+            before, after = node.handle.before, node.handle.after
+        places.append(len(expanded) + len(before))
+        deps = tuple(ends[dep] for dep in node.deps)
+        for part in (*before, node, *after):
+            expanded.append(part._replace(deps=deps))
+            deps = (len(expanded) - 1,)
+        ends.append(len(expanded) - 1)
+    return expanded, places

@@ -1,0 +1,188 @@
+"""Programs loaded on a device."""
+
+from __future__ import annotations
+
+import re
+import threading
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from devgraph.backend import (
+    ArgumentError,
+    CompileError,
+    Copy,
+    KernelInfo,
+    Module,
+    Param,
+    Signatures,
+    Source,
+    Variable,
+)
+from devgraph_gpu import foreign
+from devgraph_gpu.compiler import Compiler
+from devgraph_gpu.context import Context
+from devgraph_gpu.driver import NOT_FOUND
+from devgraph_gpu.functions import Function
+from devgraph_gpu.images import Contents, Slot, source_name
+from devgraph_gpu.programs import MAGIC, Program, compile_program, probe, variable_symbols
+
+
+@dataclass(frozen=True, slots=True)
+class Loader:
+    """Makes one device's modules. Any number of threads may use it at once."""
+
+    context: Context
+    compiler: Compiler
+    max_shared_bytes: int
+
+    def compile(self, source: Source) -> GpuModule:
+        return GpuModule(self, *compile_program(self.compiler, source, self.contents))
+
+    def load(self, image: bytes, signatures: Signatures) -> GpuModule:
+        target = self.compiler.target
+        if image.startswith(MAGIC):
+            program = Program.unpack(image)
+            if program.target != target:
+                raise CompileError(
+                    f"the binary is for {program.target}, but {self.context.name} is {target}; "
+                    "compile it again for this device"
+                )
+            return GpuModule(self, program, signatures)
+        binary, contents = self.context.driver.inspect(image, target)
+        symbols = foreign.find_symbols(contents, signatures)
+        program = Program(binary, target, symbols, variables=variable_symbols(contents))
+        return GpuModule(self, program, signatures, contents)
+
+    def contents(self, binary: bytes) -> Contents:
+        return self.context.driver.inspect(binary, self.compiler.target)[1]
+
+
+class GpuModule(Module):
+    """A program's own binary, and one more for each template instance that it lacks."""
+
+    def __init__(
+        self,
+        loader: Loader,
+        program: Program,
+        signatures: Signatures,
+        unchecked: Contents | None = None,
+    ) -> None:
+        self._loader = loader
+        self._context = loader.context
+        self._program = program
+        self._instances: dict[str, KernelInfo] = {}
+        self._lock = threading.Lock()
+        self._cleanup = ExitStack()
+        try:
+            self._handle = self._load(program.binary)
+            self.variables = self._variables(self._handle)
+            self.kernels = {
+                name: self._kernel(self._handle, name, symbol, signatures[name])
+                for name, symbol in program.symbols.items()
+                if name in signatures
+            }
+            if unchecked:
+                self._check(unchecked)
+        except BaseException:
+            self.close()
+            raise
+
+    def image(self) -> bytes:
+        return self._program.pack()
+
+    def specialize(self, name: str) -> KernelInfo | None:
+        with self._lock:
+            if name not in self._instances and (instance := self._instantiate(name)):
+                self._instances[name] = instance
+            return self._instances.get(name)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _load(self, binary: bytes) -> int:
+        context = self._context
+        handle = context.driver.load(context, binary)
+        # HIP reads the binary again when a kernel is first used.
+        self._cleanup.callback(
+            lambda _: context.release(context.driver.calls.unload, handle), binary
+        )
+        return handle
+
+    def _variables(self, module: int) -> dict[str, Variable]:
+        context, call = self._context, self._context.driver.calls.get_variable
+        variables = {}
+        for name, (symbol, const) in self._program.variables.items():
+            status, address, nbytes = context.attempt(call, module, symbol.encode())
+            if status == NOT_FOUND:
+                context.driver.forget_error()
+            elif status:
+                raise context.error(int(status), call.__name__)
+            else:
+                variables[name] = Variable(int(address), int(nbytes), const)
+        return variables
+
+    def _kernel(self, module: int, name: str, symbol: str, params: tuple[Param, ...]) -> KernelInfo:
+        context, calls = self._context, self._context.driver.calls
+        status, found = context.attempt(calls.get_function, module, symbol.encode())
+        if status:
+            error = context.error(int(status), f"finding kernel {name!r}")
+            raise (
+                ArgumentError(f"the binary has no kernel {name!r}")
+                if status == NOT_FOUND
+                else error
+            )
+        handle = int(found)
+        local_bytes = int(context.call(calls.static_shared, handle))
+        context.driver.prepare(context, handle, self._loader.max_shared_bytes - local_bytes)
+        block = self._program.required_blocks.get(name)
+        return KernelInfo(
+            Function(handle, params),
+            params,
+            max_block=int(context.call(calls.max_block, handle)),
+            required_block=(block[0], block[1], block[2]) if block else None,
+            local_bytes=local_bytes,
+        )
+
+    def _check(self, contents: Contents) -> None:
+        context = self._context
+        for name, kernel in self.kernels.items():
+            slots = (contents.kernels or {}).get(self._program.symbols[name])
+            if slots is None:
+                sizes = context.driver.param_sizes(context, kernel.handle.handle)
+                slots = None if sizes is None else tuple(Slot(size) for size in sizes)
+            foreign.check_signature(name, kernel.params, slots)
+
+    def _instantiate(self, name: str) -> KernelInfo | None:
+        loader, program = self._loader, self._program
+        if program.text is None:
+            return None
+        own_kernels = loader.contents(program.binary).kernels or {}
+        template, bracket, _ = name.partition("<")
+        if not bracket:
+            if any(source_name(symbol) == name for symbol in own_kernels):
+                raise CompileError(f"kernel {name!r} is overloaded; give each its own name")
+            return None
+        try:
+            binary, (symbol,) = loader.compiler.compile(program.text, program.options, [name])
+        except CompileError as error:
+            if template in self.kernels or _is_undeclared(template, str(error)):
+                return None
+            raise
+        params = probe(loader.compiler, program, [name])[name]
+        if symbol in own_kernels:
+            return self._kernel(self._handle, name, symbol, params)
+        module = self._load(binary)
+        kernel = self._kernel(module, name, symbol, params)
+        twins = self._variables(module)
+        pairs = [(own, twins[key]) for key, own in self.variables.items() if key in twins]
+        kernel.handle.before = tuple(Copy(b.address, a.address, a.nbytes) for a, b in pairs)
+        kernel.handle.after = tuple(
+            Copy(a.address, b.address, a.nbytes) for a, b in pairs if not a.const
+        )
+        return kernel
+
+
+def _is_undeclared(name: str, log: str) -> bool:
+    last = re.escape(name.rpartition("::")[2].strip())
+    pattern = rf"""identifier ["']{last}["']|no (member|template)( named)? ["']{last}["']"""
+    return re.search(pattern, log) is not None

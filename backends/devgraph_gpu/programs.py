@@ -1,0 +1,170 @@
+"""Turns source into a binary with its table of kernels and variables. No device is needed."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+
+from devgraph.backend import CompileError, Dims, Param, Signatures, Source
+from devgraph_cxx import PARAM_TRAIT, Target, decode_param, translate
+from devgraph_gpu.compiler import Compiler
+from devgraph_gpu.declarations import Declarations
+from devgraph_gpu.images import Contents, source_name
+
+MAGIC = b"devgraph-gpu "
+FORMAT = 1
+
+# The lowered name of a `dg_probe` instance spells out the code of each parameter of a kernel.
+_PROBE = """
+template <unsigned long long...> struct dg_codes {};
+template <class> struct dg_signature;
+template <class... P> struct dg_signature<void (*)(P...)> {
+    typedef dg_codes<dg_param<P>::code...> dg_type;
+};
+template <class... P> struct dg_signature<void (*)(P...) noexcept>
+    : dg_signature<void (*)(P...)> {};
+template <int, class> __global__ void dg_probe() {}
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """A vendor's binary and the names in it.
+
+    Attributes:
+        symbols: The symbol of each kernel, by its name.
+        required_blocks: The only block that a kernel accepts, by its name.
+        variables: The symbol of each variable and whether it is constant, by its name.
+        text: CUDA C++, kept with its `options` for compiling template instances.
+    """
+
+    binary: bytes
+    target: str
+    symbols: dict[str, str]
+    required_blocks: dict[str, Dims] = field(default_factory=dict)
+    variables: dict[str, tuple[str, bool]] = field(default_factory=dict)
+    text: str | None = None
+    options: Sequence[str] = ()
+
+    def pack(self) -> bytes:
+        table = asdict(self)
+        return b"%s%d\n%s\n%s" % (
+            MAGIC,
+            FORMAT,
+            json.dumps(table | {"binary": None}).encode(),
+            self.binary,
+        )
+
+    @classmethod
+    def unpack(cls, image: bytes) -> Program:
+        version, _, rest = image.removeprefix(MAGIC).partition(b"\n")
+        if version != b"%d" % FORMAT:
+            raise CompileError("the binary is from another version of devgraph; compile it again")
+        table, _, binary = rest.partition(b"\n")
+        try:
+            return cls(**json.loads(table) | {"binary": binary})
+        except (ValueError, TypeError):
+            raise CompileError("the binary is damaged") from None
+
+
+def compile_program(
+    compiler: Compiler, source: Source, inspect: Callable[[bytes], Contents]
+) -> tuple[Program, Signatures]:
+    if source.language == "opencl":
+        return _compile_opencl(compiler, source)
+    macros, options = _split_macros(source.options)
+    lines = [f"#define {name} {value}\n" for name, value in source.defines.items()]
+    name = re.sub(r'["\\\x00-\x1f]', "_", source.name)
+    text = "".join((*lines, *macros, f'#line 1 "{name}"\n', source.text))
+    options = [*(f"-I{folder}" for folder in source.include_dirs), *options]
+    binary = compiler.compile(text, options).image
+    contents = inspect(binary)
+    symbols = kernel_symbols(contents)
+    declarations = Declarations(text)
+    variables = {}
+    for variable, (symbol, const) in variable_symbols(contents).items():
+        words = declarations.qualifiers(variable)
+        # A compiler folds a const's value into the code, so a write to it would be lost.
+        if not words & {"const", "constexpr"}:
+            variables[variable] = symbol, const or "__constant__" in words
+    program = Program(binary, compiler.target, symbols, {}, variables, text, options)
+    return program, probe(compiler, program, list(symbols))
+
+
+def probe(compiler: Compiler, program: Program, names: Sequence[str]) -> Signatures:
+    """Asks the compiler for the parameters of kernels in a CUDA C++ program."""
+    if not names:
+        return {}
+    assert program.text is not None
+    expressions = [
+        f"dg_probe<{index}, dg_signature<decltype(&{name})>::dg_type>"
+        for index, name in enumerate(names)
+    ]
+    # The traits come first, out of the reach of the program's macros.
+    text = PARAM_TRAIT + _PROBE + program.text
+    lowered = compiler.compile(text, program.options, expressions).symbols
+    declarations = Declarations(program.text)
+    return {
+        name: declarations.named(name, tuple(_decode(symbol)))
+        for name, symbol in zip(names, lowered, strict=True)
+    }
+
+
+def kernel_symbols(contents: Contents) -> dict[str, str]:
+    """Returns symbols by C++ name. Overloads and template instances have no plain name."""
+    names = {symbol: source_name(symbol) for symbol in contents.kernels or ()}
+    uses = Counter(names.values())
+    return {name: symbol for symbol, name in sorted(names.items()) if name and uses[name] == 1}
+
+
+def variable_symbols(contents: Contents) -> dict[str, tuple[str, bool]]:
+    return {
+        name: (symbol, const)
+        for symbol, const in contents.variables.items()
+        if (name := source_name(symbol))
+    }
+
+
+def _compile_opencl(compiler: Compiler, source: Source) -> tuple[Program, Signatures]:
+    translation = translate(source, Target.GPU)
+    options = [
+        option
+        for option in _joined(source.options)
+        if not option.startswith(("-D", "-U", "-I", "-cl-")) and option not in ("-w", "-Werror")
+    ]
+    kernels = translation.kernels
+    program = Program(
+        compiler.compile(translation.text, options).image,
+        compiler.target,
+        {kernel.name: kernel.cxx_name for kernel in kernels},
+        {kernel.name: kernel.required_block for kernel in kernels if kernel.required_block},
+    )
+    return program, {kernel.name: kernel.params for kernel in kernels}
+
+
+def _joined(options: Sequence[str]) -> Iterator[str]:
+    """Yields options with "-D", "X" as "-DX"."""
+    rest = iter(options)
+    for option in rest:
+        yield option + next(rest, "") if option in ("-D", "-U", "-I") else option
+
+
+def _split_macros(options: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Returns the -D and -U options as directives, and the other options."""
+    macros, others = [], []
+    for option in _joined(options):
+        name, equals, value = option[2:].strip().partition("=")
+        if option.startswith("-D"):
+            macros.append(f"#define {name} {value if equals else 1}\n")
+        elif option.startswith("-U"):
+            macros.append(f"#undef {name}\n")
+        else:
+            others.append(option)
+    return macros, others
+
+
+def _decode(symbol: str) -> Iterator[Param]:
+    return (decode_param(int(code)) for code in re.findall(r"Ly(\d+)E", symbol))

@@ -1,0 +1,123 @@
+"""A device's in-order queue: its own stream, the foreign ones that threads borrow, and events."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from threading import get_ident
+from typing import Any
+
+from devgraph.backend import Fence
+from devgraph_gpu.context import Context
+from devgraph_gpu.driver import NOT_READY, Call
+
+_SPARE_EVENTS = 64
+
+
+class EventFence(Fence):
+    """An event recorded on a stream."""
+
+    def __init__(self, context: Context, event: int, spares: list[int]) -> None:
+        self.context = context
+        self.event = event
+        self._spares = spares
+        self._done = False
+
+    def __del__(self) -> None:
+        # No driver call here: this may run in a forked child, or while the interpreter exits.
+        self._spares.append(self.event)
+
+    def done(self) -> bool:
+        if self._done:
+            return True
+        context = self.context
+        status = int(context.attempt(context.driver.calls.query_event, self.event)[0])
+        if status == NOT_READY:
+            return False
+        if status:
+            raise context.error(status, "a wait")
+        self._done = True
+        return True
+
+    def seconds_since(self, earlier: Fence) -> float | None:
+        context = self.context
+        if not isinstance(earlier, EventFence) or earlier.context is not context:
+            return None
+        call = context.driver.calls.milliseconds
+        return float(context.call(call, earlier.event, self.event)) / 1000
+
+
+class Queue:
+    """All work is ordered by `stream`: work on a foreign stream waits for it, and it for that work.
+
+    Attributes:
+        borrowed: The foreign stream of each thread that is inside `on_stream`.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self._calls = context.driver.calls
+        self.stream = int(context.call(self._calls.create_stream))
+        self.borrowed: dict[int, int] = {}
+        self._spares: list[int] = []
+
+    def current(self) -> int:
+        """Returns the stream that this thread's work goes to."""
+        return self.borrowed.get(get_ident(), self.stream)
+
+    def begin(self) -> int:
+        """Returns the stream for the next piece of work. `end` follows that work."""
+        stream = self.current()
+        self.order(self.stream, stream)
+        return stream
+
+    def end(self, stream: int) -> None:
+        self.order(stream, self.stream)
+
+    def submit(self, call: Call, *args: Any) -> None:
+        """Queues a call whose last argument is the stream."""
+        stream = self.begin()
+        self.context.call(call, *args, stream)
+        self.end(stream)
+
+    def order(self, first: int, then: int) -> None:
+        """Makes later work on one stream follow the work so far on another."""
+        if first != then:
+            self.wait(then, self.record(first))
+
+    def wait(self, stream: int, fence: EventFence) -> None:
+        """Makes later work on a stream follow a fence, which may be dropped at once."""
+        self.context.call(self._calls.wait_event, stream, fence.event)
+
+    def record(self, stream: int) -> EventFence:
+        fence = EventFence(self.context, self._take_event(), self._spares)
+        self.context.call(self._calls.record_event, fence.event, stream)
+        return fence
+
+    def fence(self) -> EventFence:
+        self.end(self.current())
+        return self.record(self.stream)
+
+    @contextmanager
+    def on_stream(self, stream: int) -> Iterator[None]:
+        thread = get_ident()
+        outer = self.borrowed.get(thread)
+        self.end(self.current())
+        self.order(self.stream, stream)
+        self.borrowed[thread] = stream
+        try:
+            yield
+        finally:
+            if outer is None:
+                del self.borrowed[thread]
+            else:
+                self.borrowed[thread] = outer
+            if not self.context.lost:
+                self.end(stream)
+
+    def _take_event(self) -> int:
+        with suppress(IndexError):  # Another thread may take the last one first.
+            while len(self._spares) > _SPARE_EVENTS:
+                self.context.release(self._calls.destroy_event, self._spares.pop())
+            return self._spares.pop()
+        return int(self.context.call(self._calls.create_event))

@@ -1,0 +1,30 @@
+"""hiprtc."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from devgraph_gpu.compiler import Compiler, with_default
+
+
+class Hiprtc(Compiler):
+    """Makes a code object. hiprtc's own version number is the same in every release."""
+
+    def __init__(self, bindings: Any, target: str, runtime_version: str) -> None:
+        super().__init__(bindings, "hiprtc", target)
+        self.version = f"hiprtc {runtime_version}"
+
+    def _options(self, given: Sequence[str]) -> list[str]:
+        options = with_default(given, "-std=c++17", "--std", "-std")
+        options = with_default(options, f"--offload-arch={self.target}", "--offload-arch")
+        return ["-fno-strict-aliasing", *options]
+
+    def _image(self, program: Any) -> bytes:
+        return self._output(program, "Code")
+
+    def _text(self, string: Any) -> str:
+        return str(string)
+
+    def _destroy(self, program: Any) -> None:
+        self._call("DestroyProgram", program.createRef())

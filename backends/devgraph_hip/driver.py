@@ -1,0 +1,142 @@
+"""The HIP runtime, through hip-python 10. A device's ordinal serves as its context's handle."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from rocm.bindings.util.paths import get_library_path
+
+from devgraph.backend import CompileError, Copy, Tape, UnavailableError
+from devgraph_gpu.context import Context
+from devgraph_gpu.driver import OUT_OF_MEMORY, Calls, Driver, fixing
+from devgraph_gpu.images import Contents
+from devgraph_gpu.steps import Step
+from devgraph_hip import images, nodes
+
+_PINNED_FOR_ALL_DEVICES = 1 | 2  # hipHostMallocPortable and hipHostMallocMapped
+_NON_BLOCKING = 1
+_LEGACY_STREAM = 1
+
+
+class HipDriver(Driver):
+    kernel_params = nodes.KernelParams
+    memset_params = nodes.MemsetParams
+    # An ECC error; a reset context; then the ways in which a kernel can fault.
+    sticky = frozenset([214, 709, 700, 702, 710, 719])
+    # Each update holds a few KiB of device memory until its executable is destroyed.
+    max_updates = 32768
+
+    def __init__(self, bindings: Any) -> None:
+        self._hip = hip = bindings
+        # The bindings hand out no function addresses, so this opens the file that they opened.
+        self._library = ctypes.CDLL(os.fsdecode(get_library_path("amdhip64")))
+        self._get_device, self._set_device = self._find("hipGetDevice"), self._find("hipSetDevice")
+        self._pinned_tests: dict[Context, Callable[[int], bool]] = {}
+        self.entries = nodes.find_entries(self._find)
+        kind, attribute = hip.hipMemcpyKind, hip.hipFunction_attribute
+
+        def copier(direction: Any) -> Callable[[int, int, int, int], Any]:
+            def hipMemcpyAsync(dest: int, src: int, nbytes: int, stream: int) -> Any:
+                return hip.hipMemcpyAsync(dest, src, nbytes, direction, stream)
+
+            return hipMemcpyAsync
+
+        def hipMemsetD32Async(dest: int, value: int, count: int, stream: int) -> Any:
+            return hip.hipMemsetD32Async(dest, ctypes.c_int32(value).value, count, stream)
+
+        self.calls = Calls(
+            allocate=hip.hipMalloc,
+            allocate_pinned=fixing(hip.hipHostMalloc, last=(_PINNED_FOR_ALL_DEVICES,)),
+            free=hip.hipFree,
+            free_pinned=hip.hipHostFree,
+            copy=copier(kind.hipMemcpyDefault),
+            upload=copier(kind.hipMemcpyHostToDevice),
+            download=copier(kind.hipMemcpyDeviceToHost),
+            memsets={1: hip.hipMemsetD8Async, 2: hip.hipMemsetD16Async, 4: hipMemsetD32Async},
+            can_access_peer=hip.hipDeviceCanAccessPeer,
+            enable_peer_access=fixing(hip.hipDeviceEnablePeerAccess, last=(0,)),
+            copy_peer=hip.hipMemcpyPeerAsync,
+            create_stream=fixing(hip.hipStreamCreateWithFlags, last=(_NON_BLOCKING,)),
+            synchronize=hip.hipStreamSynchronize,
+            wait_event=fixing(hip.hipStreamWaitEvent, last=(0,)),
+            create_event=fixing(hip.hipEventCreateWithFlags, last=(0,)),
+            record_event=hip.hipEventRecord,
+            query_event=hip.hipEventQuery,
+            milliseconds=hip.hipEventElapsedTime,
+            destroy_event=hip.hipEventDestroy,
+            get_function=hip.hipModuleGetFunction,
+            get_variable=hip.hipModuleGetGlobal,
+            max_block=fixing(
+                hip.hipFuncGetAttribute, first=(attribute.HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,)
+            ),
+            static_shared=fixing(
+                hip.hipFuncGetAttribute, first=(attribute.HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,)
+            ),
+            unload=hip.hipModuleUnload,
+            create_graph=fixing(hip.hipGraphCreate, last=(0,)),
+            instantiate=hip.hipGraphInstantiateWithFlags,
+            upload_graph=hip.hipGraphUpload,
+            destroy_executable=hip.hipGraphExecDestroy,
+            destroy_graph=hip.hipGraphDestroy,
+        )
+
+    def describe(self, status: int) -> str:
+        try:
+            error = self._hip.hipError_t(status)
+        except ValueError:
+            return f"HIP error {status}"
+        return f"{error.name} ({self._hip.hipGetErrorString(error)[1]})"
+
+    def forget_error(self) -> None:
+        self._hip.hipGetLastError()
+
+    def open(self, ordinal: int) -> tuple[int, int]:
+        return 0, ordinal
+
+    def enter(self, handle: int) -> tuple[int, int]:
+        status, previous = self._hip.hipGetDevice()
+        if status or previous == handle:
+            return status, -1
+        return self._hip.hipSetDevice(handle)[0], previous
+
+    def leave(self, previous: int) -> None:
+        if previous >= 0:
+            self._hip.hipSetDevice(previous)
+
+    def frame(self, tape: Tape, handle: int) -> None:
+        last = len(tape) - 1
+        tape.set(0, self._get_device, tape.argument_address(last, 0))
+        tape.set(1, self._set_device, handle)
+        tape.set(last, self._set_device, 0)
+
+    def stream_handle(self, stream: int) -> int:
+        # Libraries that follow CUDA call the null stream 1, which not every runtime takes.
+        return 0 if stream == _LEGACY_STREAM else stream
+
+    def inspect(self, image: bytes, target: str) -> tuple[bytes, Contents]:
+        return images.inspect(image, target)
+
+    def load(self, context: Context, image: bytes) -> int:
+        status, module = context.attempt(self._hip.hipModuleLoadData, image)
+        if not status:
+            return int(module)
+        error = context.error(int(status), "loading the binary")
+        raise error if context.lost or status == OUT_OF_MEMORY else CompileError(str(error))
+
+    def copy_step(self, context: Context, copy: Copy) -> Step:
+        is_pinned = self._pinned_tests.setdefault(context, partial(self._is_pinned, context))
+        return nodes.CopyStep(self.entries, copy, is_pinned)
+
+    def _is_pinned(self, context: Context, address: int) -> bool:
+        attributes = context.call(self._hip.hipPointerGetAttributes, address)
+        return bool(attributes.type == self._hip.hipMemoryType.hipMemoryTypeHost)
+
+    def _find(self, name: str) -> int:
+        try:
+            return ctypes.cast(self._library[name], ctypes.c_void_p).value or 0
+        except AttributeError:
+            raise UnavailableError(f"the HIP runtime lacks {name}; upgrade ROCm") from None
