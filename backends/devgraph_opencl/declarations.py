@@ -77,7 +77,7 @@ class Scanner:
 
     def __init__(self, tokens: Sequence[Token]) -> None:
         self._tokens = tokens
-        self.texts = [token.text for token in tokens] + ["", ""]
+        self.texts = [token.text for token in tokens] + ["", "", ""]
         self._found = Declarations()
         self.closer: dict[int, int] = {}
         opened = []

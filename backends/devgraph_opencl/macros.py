@@ -28,7 +28,7 @@ class DriverMacros:
             tested: set[str] = set()
             predefined = {name: value for name, value in known.items() if value is not None}
             try:
-                tokens = preprocess(source, predefined)
+                tokens = preprocess(source, predefined, tested=tested)
             except CompileError:
                 if not self._learn(tested, known):
                     raise

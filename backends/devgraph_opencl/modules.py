@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import pyopencl as cl
 
 from devgraph.backend import CompileError, Dims, KernelInfo, Module, Param, Signatures, Source
-from devgraph_cxx import error_at, untokenize
+from devgraph_cxx import compiler_options, error_at, untokenize
 from devgraph_opencl import api
 from devgraph_opencl.declarations import Declarations, Header, Scanner
 from devgraph_opencl.functions import Function
@@ -125,7 +125,7 @@ class Compiler:
 
 
 def _driver_options(source: Source) -> tuple[str, ...]:
-    options = [option for option in source.options if not option.startswith(("-D", "-U", "-I"))]
+    options = compiler_options(source)
     # PoCL's compiler prints a count of warnings to the process's stderr.
     return tuple(options) if "-Werror" in options else (*options, "-w")
 

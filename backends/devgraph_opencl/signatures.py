@@ -67,8 +67,9 @@ def describe(
             lanes = 3 if ("ext_vector_type", "(", "3") in _triples(param) else size // element
     if param.is_buffer:
         return Param("buffer", type_name, dtype, size, align, lanes, const, param.name)
-    kind = "local" if param.space else "value"
-    return Param(kind, type_name, dtype, size, align, lanes, False, param.name)
+    return Param(
+        "local" if param.space else "value", type_name, dtype, size, align, lanes, False, param.name
+    )
 
 
 def _triples(param: Declared) -> list[tuple[str, str, str]]:

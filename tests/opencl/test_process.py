@@ -1,0 +1,89 @@
+"""What needs a process of its own: missing pieces, and Ctrl-C."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+import devgraph as dg
+from devgraph_opencl import OpenCLBackend
+
+REASON = """
+from devgraph_opencl import OpenCLBackend
+import devgraph
+try:
+    print(*(device.info.description for device in OpenCLBackend().devices()))
+except devgraph.UnavailableError as error:
+    print("unavailable:", error)
+"""
+
+
+def run(code, **environment):
+    result = subprocess.run(
+        [sys.executable, "-c", code],
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+def test_importing_the_plugin_loads_no_binding():
+    code = "import sys, devgraph_opencl as p; p.devgraph_backends(); print(*sys.modules)"
+    assert "pyopencl" not in run(code).split()
+
+
+def test_without_pyopencl_the_cure_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyopencl", None)
+    with pytest.raises(dg.UnavailableError, match=r"pip install 'devgraph\[opencl\]'"):
+        OpenCLBackend().devices()
+
+
+def test_an_unknown_way_to_replay_lists_the_known_ones(monkeypatch):
+    pytest.importorskip("pyopencl")
+    monkeypatch.setenv("DEVGRAPH_OPENCL_REPLAY", "fast")
+    with pytest.raises(dg.UnavailableError, match=r"auto, loop, .* not 'fast'"):
+        OpenCLBackend().devices()
+
+
+def test_without_a_device_the_cure_is_named(tmp_path):
+    pytest.importorskip("pyopencl")
+    output = run(REASON, OCL_ICD_VENDORS=str(tmp_path), POCL_DEVICES="none")
+    assert "unavailable: no OpenCL driver offers a device" in output
+    assert "pocl-opencl-icd" in output
+
+
+def test_the_wheels_driver_without_a_linker_is_reported_and_kills_nothing(tmp_path):
+    pytest.importorskip("pocl_binary_distribution")
+    output = run(REASON, OCL_ICD_VENDORS=str(tmp_path), PATH=str(tmp_path))
+    assert "unavailable:" in output
+    assert "`ld` on the PATH (apt install binutils)" in output
+
+
+INTERRUPT = """
+import os, signal, threading
+from tests.opencl.rig import Rig
+rig = Rig({index}, "loop")
+y = rig.zeros(4)
+rig.device.launch(rig.spin(y, 1))
+rig.read(y, 1)
+endless = rig.build([rig.spin(y, 2**32 - 1)] * 500)
+waits = lambda: endless.launch(True), lambda: rig.device.fence().wait(), lambda: rig.read(y, 1)
+for wait in waits:
+    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+    try:
+        wait()
+    except KeyboardInterrupt:
+        print("interrupted")
+"""
+
+
+def test_ctrl_c_ends_every_kind_of_long_wait(dev, open_rig, pytestconfig, monkeypatch):
+    if "Oclgrind" in open_rig("loop").device.info.description:
+        pytest.skip("Oclgrind runs kernels inside clFlush")
+    monkeypatch.chdir(pytestconfig.rootpath)
+    code = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    assert run(code + INTERRUPT.format(index=dev.name[7:])) == "interrupted\n" * 3

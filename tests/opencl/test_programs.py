@@ -1,0 +1,169 @@
+import numpy as np
+import pytest
+
+import devgraph as dg
+from devgraph.backend import Source
+
+TYPES = """
+typedef float real, *private_pointer;
+typedef real vec __attribute__((ext_vector_type(3)));
+typedef const real fixed;
+typedef __global fixed *const input;
+typedef struct { char c; long l; } Pair;
+typedef __global struct { short a[3]; } *Anonymous;
+typedef void nothing;
+struct Tagged { int4 v; char c; };
+struct __attribute__((packed)) Packed { char c; int i; };
+struct Opaque;
+union Either { int i; char c[6]; };
+enum Sign { LOW = -1, HIGH = 1 };
+typedef enum { OFF, ON } Switch;
+"""
+# declaration: kind, dtype, size, align, lanes, const
+PARAMS = {
+    "real a": ("value", "float32", 4, 4, 1, False),
+    "const unsigned b": ("value", "uint32", 4, 4, 1, False),
+    "long unsigned int c": ("value", "uint64", 8, 8, 1, False),
+    "signed char d": ("value", "int8", 1, 1, 1, False),
+    "short3 e": ("value", "int16", 8, 8, 3, False),
+    "Pair f": ("value", None, 16, 8, 1, False),
+    "struct Packed g": ("value", None, 5, 1, 1, False),
+    "enum Sign h": ("value", "int32", 4, 4, 1, False),
+    "Switch i": ("value", "uint32", 4, 4, 1, False),
+    "global real *restrict const j": ("buffer", "float32", 4, 4, 1, False),
+    "input k": ("buffer", "float32", 4, 4, 1, True),
+    "float4 const __global *l": ("buffer", "float32", 16, 16, 4, True),
+    "__constant struct Tagged *m": ("buffer", None, 32, 16, 1, True),
+    "__global nothing *n": ("buffer", None, 0, 1, 1, False),
+    "__global struct Opaque *o": ("buffer", None, 0, 1, 1, False),
+    "__global volatile int p[]": ("buffer", "int32", 4, 4, 1, False),
+    "__global real (*q)[4]": ("buffer", "float32", 4, 4, 1, False),
+    "__global half *r": ("buffer", "float16", 2, 2, 1, False),
+    "__global vec *s": ("buffer", "float32", 16, 16, 3, False),
+    "Anonymous t": ("buffer", None, 6, 2, 1, False),
+    "__local union Either *u": ("local", None, 8, 4, 1, False),
+    "__global size_t *v": ("buffer", "uint64", 8, 8, 1, False),
+    "__global int *w __attribute__((unused))": ("buffer", "int32", 4, 4, 1, False),
+}
+
+VIEWS = """
+#include "made by macro.h"
+#define GROUP 4
+__kernel void inner(__global int *const y, const __global int *x);
+
+BEGIN(reverse)
+    __local int tile[GROUP];
+    tile[get_local_id(0)] = x[get_global_id(0)];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    y[get_global_id(0)] = tile[GROUP - 1 - get_local_id(0)];
+END
+
+__kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))
+void outer(__global int *y, __constant int *table, __global int *x, __global int *absent) {
+    if (!absent) inner(y + 1, x);
+    x[2 * GROUP + get_global_id(0)] = table[get_global_id(0)] * SCALE + BIAS;
+}
+__kernel void inner(__global int *const y, const __global int *x) {
+    y[get_global_id(0)] = x[get_global_id(0)] + 100;
+}
+"""
+HEADER = (
+    b"\xef\xbb\xbf// caf\xe9\r\n#pragma once\r\n"
+    b"#define BEGIN(name) kernel void name(global int *y, \\\r\n global const int *x) {\r\n"
+    b"#define END }"
+)
+
+
+@pytest.fixture(scope="session")
+def views(dev, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("headers") / "with spaces"
+    folder.mkdir()
+    (folder / "made by macro.h").write_bytes(HEADER)
+    options = ["-D", "BIAS=1", "-cl-mad-enable", f"-I{folder}"]
+    return dev.compile(VIEWS, defines={"SCALE": 2}, options=options)
+
+
+def test_parameters_are_resolved_to_their_types(dev):
+    kernel = dev.compile(f"{TYPES} kernel void all_kinds({', '.join(PARAMS)}) {{}}")["all_kinds"]
+    found = [(p.kind, p.dtype, p.size, p.align, p.lanes, p.const) for p in kernel.params]
+    assert dict(zip(PARAMS, found, strict=True)) == PARAMS
+    assert "".join(param.name for param in kernel.params) == "abcdefghijklmnopqrstuvw"
+    assert [kernel.params[at].type for at in (0, 11)] == ["real", "float4*"]
+
+
+def check_reverse(dev, program):
+    x, y = dev.asarray(np.arange(4099, dtype=np.int32)), dev.zeros(4098, np.int32)
+    dev.launch(program["reverse"], y[1:], x[3:], grid=1024, block=4)
+    expected = np.arange(3, 4099).reshape(-1, 4)[:, ::-1].ravel()
+    np.testing.assert_array_equal(y.numpy(), [0, *expected, 0])
+
+
+def test_views_work_in_a_kernel_from_macros_with_a_local_array(dev, views):
+    check_reverse(dev, views)
+
+
+def test_overlapping_views_work_in_a_kernel_that_calls_a_kernel(dev, views):
+    data, table = (dev.asarray(np.arange(16, dtype=np.int32)) for _ in range(2))
+    dev.launch(views["outer"], data[4:], table[3:], data[1:], None, grid=1, block=4)
+    expected = [0, 1, 2, 3, 4, 101, 102, 103, 104, 7, 9, 11, 13, 13, 14, 15]
+    assert list(data.numpy()) == expected
+    with pytest.raises(dg.ArgumentError, match="block"):
+        dev.launch(views["outer"], data, table, data, None, grid=1, block=2)
+
+
+def test_a_loaded_binary_keeps_its_signatures_and_takes_views(dev, views):
+    loaded = dev.load(views.binary)
+    assert {name: loaded[name].params for name in loaded} == {n: views[n].params for n in views}
+    check_reverse(dev, loaded)
+
+
+def test_an_image_of_another_version_or_device_is_refused(open_rig):
+    device = open_rig("loop").device
+    image = device.compile(Source("kernel void k(void) {}\n")).image()
+    with pytest.raises(dg.CompileError, match="version"):
+        device.load(image.replace(b"opencl 1", b"opencl 2", 1), {"k": ()})
+    with pytest.raises(dg.CompileError, match="is for Another"):
+        device.load(image.replace(b'["', b'["Another ', 1), {"k": ()})
+
+
+def test_conditions_see_the_drivers_own_macros_and_nothing_is_printed(dev, capfd):
+    program = dev.compile("""
+        #if !defined(M_PI_F) || defined NO_SUCH_MACRO
+        #error wrong branch
+        #endif
+        #if __OPENCL_VERSION__ >= 120 && INT_MIN < -2147483647 && CHAR_BIT == 8
+        kernel void dot(global float *y) { int warned = 1.5f * M_PI_F; warned == 2; *y = 1 / 0; }
+        #endif
+    """)
+    assert list(program) == ["dot"]
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    "param", ["read_only image2d_t it", "sampler_t it", "__write_only image3d_t it"]
+)
+def test_images_and_samplers_are_refused_by_name(dev, param):
+    with pytest.raises(dg.CompileError, match=rf":2: .*'it' of kernel 'k'.*{param.split()[-2]}"):
+        dev.compile(f"kernel void k(global int *y,\n{param}) {{}}")
+
+
+def test_diagnostics_give_the_users_file_and_line(dev, tmp_path):
+    (tmp_path / "a header.h").write_text("\n\nint f(void) { return missing_one; }\n")
+    path = tmp_path / "a kernel.cl"
+    path.write_text(
+        '#include "a header.h"\n/*\n*/ kernel void k(global int *y) {\n *y = missing_two;\n}'
+    )
+    with pytest.raises(dg.CompileError) as caught:
+        dev.compile(path)
+    assert "a header.h:3: error: use of undeclared identifier 'missing_one'" in str(caught.value)
+    assert "a kernel.cl:4: error: use of undeclared identifier 'missing_two'" in str(caught.value)
+    assert "dg_" not in str(caught.value)
+
+
+def test_an_unknown_option_is_named(dev):
+    with pytest.raises(dg.CompileError, match="-cl-no-such-option"):
+        dev.compile("kernel void k(void) {}", options=["-cl-no-such-option"])
+
+
+def test_a_program_may_have_no_kernels(dev):
+    assert list(dev.compile("int f(void) { return 1; }")) == []
