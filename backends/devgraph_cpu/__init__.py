@@ -1,0 +1,23 @@
+"""The `cpu` backend: kernels compiled by the system's C++ compiler and run on threads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from devgraph.backend import Backend, Device, hookimpl
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    api_version = 1
+
+    def devices(self) -> Sequence[Device]:
+        from devgraph_cpu.compiler import Compiler
+        from devgraph_cpu.device import CpuDevice
+
+        return [CpuDevice(Compiler.find())]
+
+
+@hookimpl
+def devgraph_backends() -> Sequence[Backend]:
+    return [CpuBackend()]

@@ -1,0 +1,219 @@
+// The keywords, types and built-ins of the CUDA C++ subset. docs/cpu.md lists them.
+
+#define __global__
+#define __device__
+#define __host__
+#define __constant__
+#define __grid_constant__
+#define __shared__ thread_local
+#define __forceinline__ inline
+#define __noinline__
+#define __launch_bounds__(...)
+#define __align__(bytes) __attribute__((aligned(bytes)))
+
+#define NULL nullptr
+#define INFINITY __builtin_inff()
+#define NAN __builtin_nanf("")
+#define M_PI 3.14159265358979323846
+#define FLT_MAX __FLT_MAX__
+#define FLT_MIN __FLT_MIN__
+#define FLT_EPSILON __FLT_EPSILON__
+#define DBL_MAX __DBL_MAX__
+#define DBL_MIN __DBL_MIN__
+#define DBL_EPSILON __DBL_EPSILON__
+#define INT_MAX __INT_MAX__
+#define INT_MIN (-__INT_MAX__ - 1)
+#define UINT_MAX (~0u)
+
+#define DG_FUNCTION static inline
+#define DG_VECTOR_TYPES(name, T)                                                        \
+    struct name##1 { T x; };                                                            \
+    struct alignas(2 * sizeof(T)) name##2 { T x, y; };                                  \
+    struct name##3 { T x, y, z; };                                                      \
+    struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) name##4 { T x, y, z, w; };       \
+    DG_FUNCTION name##1 make_##name##1(T x) { return {x}; }                             \
+    DG_FUNCTION name##2 make_##name##2(T x, T y) { return {x, y}; }                     \
+    DG_FUNCTION name##3 make_##name##3(T x, T y, T z) { return {x, y, z}; }             \
+    DG_FUNCTION name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
+DG_VECTOR_TYPES(char, signed char) DG_VECTOR_TYPES(uchar, unsigned char)
+DG_VECTOR_TYPES(short, short) DG_VECTOR_TYPES(ushort, unsigned short)
+DG_VECTOR_TYPES(int, int) DG_VECTOR_TYPES(uint, unsigned)
+DG_VECTOR_TYPES(long, long) DG_VECTOR_TYPES(ulong, unsigned long)
+DG_VECTOR_TYPES(longlong, long long) DG_VECTOR_TYPES(ulonglong, unsigned long long)
+DG_VECTOR_TYPES(float, float) DG_VECTOR_TYPES(double, double)
+
+struct dim3 {
+    unsigned x, y, z;
+    constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+    constexpr dim3(uint3 axes) : x(axes.x), y(axes.y), z(axes.z) {}
+    constexpr operator uint3() const { return {x, y, z}; }
+};
+
+namespace dg {
+
+// Nothing takes the address of these, so the compiler keeps them in registers through a loop.
+static thread_local int local_x, local_y, local_z;
+static thread_local Axes group_origin, group_index, block_size, grid_size;
+static thread_local Services *group_services;
+alignas(128) static thread_local char dynamic_shared[DG_SHARED_BYTES];
+
+static DG_FORCE void set_group(const Item &group) {
+    group_origin = group.origin, group_index = group.group;
+    block_size = group.block, grid_size = group.grid, group_services = group.services;
+}
+static DG_FORCE void set_item(Axes local) { local_x = local.x, local_y = local.y, local_z = local.z; }
+static DG_FORCE uint3 as_uint3(Axes axes) { return {u32(axes.x), u32(axes.y), u32(axes.z)}; }
+
+static inline void *opaque(void *pointer) {
+    __asm__ volatile("" : "+r"(pointer));
+    return pointer;
+}
+
+template <class T> struct Same { using Type = T; };
+
+template <class T, class Update> static inline T update_atomically(T *at, Update update) {
+    T old, wanted;
+    __atomic_load(at, &old, __ATOMIC_RELAXED);
+    do wanted = update(old);
+    while (!__atomic_compare_exchange(at, &old, &wanted, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+    return old;
+}
+
+}  // namespace dg
+
+#define threadIdx (dg::as_uint3({dg::local_x, dg::local_y, dg::local_z}))
+#define blockIdx (dg::as_uint3(dg::group_index))
+#define blockDim (dim3(dg::as_uint3(dg::block_size)))
+#define gridDim (dim3(dg::as_uint3(dg::grid_size)))
+
+static DG_FORCE unsigned dg_global_id(int axis) {
+    using namespace dg;
+    return axis == 0 ? group_origin.x + local_x : axis == 1 ? group_origin.y + local_y : group_origin.z + local_z;
+}
+
+DG_FUNCTION void __syncthreads() {
+    const dg::Axes local{dg::local_x, dg::local_y, dg::local_z};
+    dg::group_services->barrier(dg::group_services);
+    dg::set_item(local);
+}
+DG_FUNCTION int __syncthreads_count(int predicate) {
+    static thread_local int count;
+    count = 0;
+    __syncthreads();
+    count += predicate != 0;
+    __syncthreads();
+    const int result = count;
+    __syncthreads();
+    return result;
+}
+DG_FUNCTION int __syncthreads_or(int predicate) { return __syncthreads_count(predicate) != 0; }
+DG_FUNCTION int __syncthreads_and(int predicate) { return __syncthreads_count(!predicate) == 0; }
+DG_FUNCTION void __threadfence_block() {}
+DG_FUNCTION void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+DG_FUNCTION void __threadfence_system() { __threadfence(); }
+
+#define DG_ATOMIC(name, wanted)                                                 \
+    template <class T> DG_FUNCTION T name(T *at, typename dg::Same<T>::Type value) { \
+        return dg::update_atomically(at, [value](T old) -> T { return wanted; }); \
+    }
+#define DG_FETCH(name, operation)                                               \
+    template <class T> DG_FUNCTION T name(T *at, typename dg::Same<T>::Type value) { \
+        return __atomic_fetch_##operation(at, value, __ATOMIC_RELAXED);         \
+    }
+DG_FETCH(atomicAdd, add) DG_FETCH(atomicSub, sub)
+DG_FETCH(atomicAnd, and) DG_FETCH(atomicOr, or) DG_FETCH(atomicXor, xor)
+DG_ATOMIC(atomicExch, value)
+DG_ATOMIC(atomicMin, value < old ? value : old) DG_ATOMIC(atomicMax, value > old ? value : old)
+DG_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
+DG_ATOMIC(atomicDec, old == 0 || old > value ? value : old - 1)
+DG_FUNCTION float atomicAdd(float *at, float value) {
+    return dg::update_atomically(at, [value](float old) { return old + value; });
+}
+DG_FUNCTION double atomicAdd(double *at, double value) {
+    return dg::update_atomically(at, [value](double old) { return old + value; });
+}
+template <class T>
+DG_FUNCTION T atomicCAS(T *at, typename dg::Same<T>::Type expected, typename dg::Same<T>::Type value) {
+    __atomic_compare_exchange_n(at, &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+    return expected;
+}
+
+// As in <cmath>, arguments that are all float give a float, and any others a double.
+#define DG_MATH_1(name)                                                         \
+    DG_FUNCTION float name##f(float x) { return __builtin_##name##f(x); }       \
+    DG_FUNCTION float name(float x) { return name##f(x); }                      \
+    template <class T> DG_FUNCTION auto name(T x) -> decltype(double(x)) { return __builtin_##name(double(x)); }
+#define DG_MATH_2(name, single, twice)                                          \
+    DG_FUNCTION float name##f(float x, float y) { return single; }              \
+    DG_FUNCTION float name(float x, float y) { return single; }                 \
+    template <class T, class U> DG_FUNCTION auto name(T a, U b) -> decltype(double(a) + double(b)) { \
+        const double x = a, y = b;                                              \
+        return twice;                                                           \
+    }
+#define DG_BUILTIN_2(name) DG_MATH_2(name, __builtin_##name##f(x, y), __builtin_##name(x, y))
+DG_MATH_1(sqrt) DG_MATH_1(cbrt) DG_MATH_1(fabs) DG_MATH_1(floor) DG_MATH_1(ceil) DG_MATH_1(trunc)
+DG_MATH_1(round) DG_MATH_1(rint) DG_MATH_1(nearbyint) DG_MATH_1(exp) DG_MATH_1(exp2) DG_MATH_1(expm1)
+DG_MATH_1(log) DG_MATH_1(log2) DG_MATH_1(log10) DG_MATH_1(log1p) DG_MATH_1(sin) DG_MATH_1(cos)
+DG_MATH_1(tan) DG_MATH_1(asin) DG_MATH_1(acos) DG_MATH_1(atan) DG_MATH_1(sinh) DG_MATH_1(cosh)
+DG_MATH_1(tanh) DG_MATH_1(asinh) DG_MATH_1(acosh) DG_MATH_1(atanh) DG_MATH_1(erf) DG_MATH_1(erfc)
+DG_MATH_1(tgamma) DG_MATH_1(lgamma)
+DG_BUILTIN_2(pow) DG_BUILTIN_2(atan2) DG_BUILTIN_2(fmod) DG_BUILTIN_2(remainder) DG_BUILTIN_2(hypot)
+DG_BUILTIN_2(copysign) DG_BUILTIN_2(fdim) DG_BUILTIN_2(nextafter)
+DG_MATH_2(fmin, x < y || y != y ? x : y, x < y || y != y ? x : y)
+DG_MATH_2(fmax, x > y || y != y ? x : y, x > y || y != y ? x : y)
+
+DG_FUNCTION float fmaf(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
+DG_FUNCTION float fma(float x, float y, float z) { return fmaf(x, y, z); }
+DG_FUNCTION double fma(double x, double y, double z) { return __builtin_fma(x, y, z); }
+DG_FUNCTION float ldexpf(float x, int power) { return __builtin_ldexpf(x, power); }
+DG_FUNCTION double ldexp(double x, int power) { return __builtin_ldexp(x, power); }
+DG_FUNCTION float rsqrtf(float x) { return 1 / sqrtf(x); }
+template <class T> DG_FUNCTION auto rsqrt(T x) { return 1 / sqrt(x); }
+DG_FUNCTION void sincosf(float x, float *sine, float *cosine) { *sine = sinf(x), *cosine = cosf(x); }
+template <class T> DG_FUNCTION void sincos(T x, T *sine, T *cosine) { *sine = sin(x), *cosine = cos(x); }
+template <class T> DG_FUNCTION bool isnan(T x) { return x != x; }
+template <class T> DG_FUNCTION bool isinf(T x) { return __builtin_isinf(x); }
+template <class T> DG_FUNCTION bool isfinite(T x) { return __builtin_isfinite(x); }
+template <class T> DG_FUNCTION bool signbit(T x) { return __builtin_signbit(x); }
+
+// Programs often define `min`, `max` and `abs` for themselves. With the trailing pack, theirs win.
+template <class T, class U, class... None> DG_FUNCTION auto min(T a, U b, None...) -> decltype(a < b, a + b) {
+    const decltype(a + b) x = a, y = b;
+    return x < y || y != y ? x : y;
+}
+template <class T, class U, class... None> DG_FUNCTION auto max(T a, U b, None...) -> decltype(a < b, a + b) {
+    const decltype(a + b) x = a, y = b;
+    return x > y || y != y ? x : y;
+}
+template <class T, class... None> DG_FUNCTION auto abs(T x, None...) -> decltype(x <= 0 ? 0 - x : x + 0) {
+    return x <= 0 ? 0 - x : x + 0;
+}
+
+DG_FUNCTION float __expf(float x) { return expf(x); }
+DG_FUNCTION float __logf(float x) { return logf(x); }
+DG_FUNCTION float __sinf(float x) { return sinf(x); }
+DG_FUNCTION float __cosf(float x) { return cosf(x); }
+DG_FUNCTION float __powf(float x, float y) { return powf(x, y); }
+DG_FUNCTION float __fdividef(float x, float y) { return x / y; }
+DG_FUNCTION float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
+DG_FUNCTION int __popc(unsigned x) { return __builtin_popcount(x); }
+DG_FUNCTION int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
+DG_FUNCTION int __clz(int x) { return x ? __builtin_clz(x) : 32; }
+DG_FUNCTION int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
+DG_FUNCTION int __ffs(int x) { return __builtin_ffs(x); }
+DG_FUNCTION int __ffsll(long long x) { return __builtin_ffsll(x); }
+DG_FUNCTION unsigned __umulhi(unsigned x, unsigned y) { return dg::u64(x) * y >> 32; }
+DG_FUNCTION int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
+DG_FUNCTION unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+DG_FUNCTION float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
+DG_FUNCTION float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
+DG_FUNCTION long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
+DG_FUNCTION double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
+template <class T> DG_FUNCTION T __ldg(const T *at) { return *at; }
+
+extern "C" int fflush(void *);
+template <class... Values> DG_FUNCTION int printf(const char *format, Values... values) {
+    const int written = __builtin_printf(format, values...);
+    fflush(nullptr);
+    return written;
+}

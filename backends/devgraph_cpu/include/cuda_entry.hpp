@@ -1,0 +1,81 @@
+// Entry points, signatures and variables of a CUDA C++ program. It follows the parameter trait.
+
+DG_VECTORS(char) DG_VECTORS(uchar) DG_VECTORS(short) DG_VECTORS(ushort)
+DG_VECTORS(int) DG_VECTORS(uint) DG_VECTORS(long) DG_VECTORS(ulong)
+DG_VECTORS(longlong) DG_VECTORS(ulonglong) DG_VECTORS(float) DG_VECTORS(double)
+
+namespace dg {
+
+enum Mode { MERGED, GROUPS, FIBERS };
+
+template <class T> constexpr bool is_buffer = dg_param<T>::code & 1;
+
+template <class T> static DG_FORCE T next_argument(Arguments &in) {
+    if constexpr (is_buffer<T>) return in.buffer<T>();
+    else return in.value<T>();
+}
+
+template <Mode mode, auto kernel, class Function = decltype(kernel)> struct Kernel {
+    static_assert(sizeof(Function) == 0, "a kernel must return void");
+};
+
+template <Mode mode, auto kernel, class... Params> struct Kernel<mode, kernel, void (*)(Params...)> {
+    static constexpr int BUFFERS = (0 + ... + is_buffer<Params>);
+
+    struct Signature {
+        u64 words[1 + sizeof...(Params)] = {sizeof...(Params), dg_param<Params>::code...};
+    };
+
+    // A constructor, because only braces promise to evaluate arguments from left to right.
+    struct Call {
+        DG_FORCE Call(const Launch *launch, u64 first, u64 last, Services *services, Params... args) {
+            each_group<mode == MERGED>(launch, first, last, services, [&](const Item &group) DG_LAMBDA {
+                set_group(group);
+                if constexpr (mode == FIBERS) {
+                    each_fiber(launch, group, [args...](const Item &item) { set_item(item.local), kernel(args...); });
+                } else {
+                    each_item<false>(group, {0, group.width}, [&](const Item &item, int, bool) DG_LAMBDA {
+                        set_item(item.local), kernel(args...);
+                    });
+                }
+            });
+        }
+    };
+
+    static DG_FORCE void run(const Launch *launch, u64 first, u64 last, Services *services) {
+        Arguments in(launch, BUFFERS, services);
+        Call{launch, first, last, services, next_argument<Params>(in)...};
+    }
+};
+
+struct Variable {
+    const volatile void *address;
+    u64 nbytes;  // Zero if it is `const`: the compiler may have put its value into the code.
+};
+
+template <class T> constexpr bool is_const = false;
+template <class T> constexpr bool is_const<const T> = true;
+
+template <class T> constexpr Variable describe(T &object) {
+    return {__builtin_addressof(object), is_const<T> ? 0 : sizeof object};
+}
+
+// Hides a variable's address from the compiler, unless it is `const`.
+template <class T> constexpr T &movable(T &object) {
+    if constexpr (is_const<T>) return object;
+    else return *static_cast<T *>(opaque((void *)__builtin_addressof(object)));
+}
+
+}  // namespace dg
+
+#define DG_TABLE extern "C" __attribute__((visibility("default"))) const
+#define DG_EXPORT_KERNEL(index, mode, ...)                                                          \
+    DG_ENTRY(dg_entry_##index) {                                                             \
+        dg::Kernel<mode, &__VA_ARGS__>::run(dg_launch, dg_first, dg_last, dg_services);      \
+    }                                                                                        \
+    DG_TABLE dg::Kernel<mode, &__VA_ARGS__>::Signature dg_params_##index = {};
+#define DG_REFERENCE(name, symbol)                                                           \
+    __attribute__((visibility("default"), used)) decltype(dg_own_##name) &name __asm__(symbol) = \
+        dg::movable(dg_own_##name);
+#define DG_DYNAMIC_SHARED(name) \
+    dg_type_##name &name = *reinterpret_cast<dg_type_##name *>(dg::dynamic_shared);

@@ -1,0 +1,78 @@
+"""OpenCL C as C++: the shared translation, with an entry point around each kernel."""
+
+from __future__ import annotations
+
+import re
+
+from devgraph.backend import Source
+from devgraph_cpu.compiler import header
+from devgraph_cpu.expressions import walk
+from devgraph_cpu.groups import GroupWriter
+from devgraph_cpu.plan import Plan
+from devgraph_cpu.program import Entry, Program
+from devgraph_cxx import Function, Kernel, Target, Translation, render, translate
+
+_HEADERS = ("include/abi.hpp", "include/kernel.hpp", "include/math.hpp")
+_HOOKS = """
+#define DG_CONTEXT const dg::Item &
+#define DG_KERNEL static inline
+#define DG_HELPER static inline
+#define DG_LOCAL static thread_local
+"""
+_CALL = re.compile(r"(\w+)\(dg_ctx\b")
+_GROUP_QUERY = re.compile(r"dg_ctx\.(?!global_id|global_size|local_size|num_groups|work_dim)")
+
+
+def generate(source: Source) -> Program:
+    translation = translate(source, Target.CPU)
+    text = [*map(header, _HEADERS), _HOOKS, translation.text]
+    entries = []
+    for index, kernel in enumerate(translation.kernels):
+        function = translation.functions[kernel.cxx_name]
+        reached = _reached(translation, function)
+        kinds = {part.kind for callee in reached for part in walk(callee.body)}
+        grouped = any(_GROUP_QUERY.search(render(callee.body)) for callee in reached)
+        local = kernel.local_bytes or any(param.kind == "local" for param in kernel.params)
+        text.append(_entry(index, kernel, function, merged=not (grouped or local)))
+        loops = kernel.barrier or not kinds.isdisjoint(("for", "while", "do", "goto"))
+        entries.append(
+            Entry(kernel.name, kernel.params, loops, kernel.required_block, kernel.local_bytes)
+        )
+    return Program("".join(text), translation.expanded, tuple(entries), (), translation.contract)
+
+
+def _reached(translation: Translation, function: Function) -> list[Function]:
+    """Returns a function and all that it calls."""
+    reached = {function.cxx_name: function}
+    pending = [function]
+    while pending:
+        for name in set(_CALL.findall(render(pending.pop().body))) - reached.keys():
+            reached[name] = translation.functions[name]
+            pending.append(reached[name])
+    return list(reached.values())
+
+
+def _entry(index: int, kernel: Kernel, function: Function, merged: bool) -> str:
+    plan = Plan(function)
+    args = "".join(f", {param.name}" for param in function.params)
+    if plan.possible:
+        name = f"dg_group_{index}"
+        group = function.head.replace(f" {function.cxx_name}(", f" {name}(", 1)
+        group += GroupWriter(plan).body()
+        call = f"{name}(dg_ctx{args})"
+    else:
+        group = ""
+        item = f"[=](const dg::Item &dg_item) {{ {function.cxx_name}(dg_item{args}); }}"
+        call = f"dg::each_fiber(dg_launch, dg_ctx, {item})"
+    buffers = sum(param.kind == "buffer" for param in kernel.params)
+    reads = "".join(
+        f"    auto {variable.name} = dg_in.{param.kind}<{variable.type.removesuffix(' volatile')}>();\n"
+        for param, variable in zip(kernel.params, function.params, strict=True)
+    )
+    return f"""{group}#line 1 "<devgraph>"
+DG_ENTRY(dg_entry_{index}) {{
+    dg::Arguments dg_in(dg_launch, {buffers}, dg_services);
+{reads}    dg::each_group<{str(merged).lower()}>(dg_launch, dg_first, dg_last, dg_services,
+        [&](const dg::Item &dg_ctx) DG_LAMBDA {{ {call}; }});
+}}
+"""

@@ -1,0 +1,41 @@
+"""What a front end hands to the compiler."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from devgraph.backend import Dims, Param
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A kernel. That at index N of a program is exported as `dg_entry_N`.
+
+    Attributes:
+        params: None if only the compiler knows them; `dg_params_N` then holds their codes.
+        loops: Whether a work-item's time can depend much on the arguments.
+    """
+
+    name: str
+    params: tuple[Param, ...] | None
+    loops: bool
+    required_block: Dims | None = None
+    local_bytes: int = 0
+    param_names: tuple[str | None, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """C++ text that needs no other file.
+
+    Attributes:
+        expanded: The source with its includes and defines resolved, from which to build it again.
+        variables: The name of each row of `dg_variables`, and whether kernels only read it.
+        may_fuse: Whether the source lets an option fuse products into sums.
+    """
+
+    text: str
+    expanded: str
+    entries: tuple[Entry, ...]
+    variables: tuple[tuple[str, bool], ...] = ()
+    may_fuse: bool = True
