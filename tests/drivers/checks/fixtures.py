@@ -1,0 +1,52 @@
+"""The pytest plugin of the checks, which run in a process of their own on one stand-in."""
+
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from tests.drivers import control
+from tests.drivers.checks.bindings import Cuda, Hip, Refused
+
+driver = control.active()
+on_cuda = pytest.mark.skipif(driver.vendor != "cuda", reason="a rule of CUDA")
+on_hip = pytest.mark.skipif(driver.vendor != "hip", reason="a rule of HIP")
+
+
+@contextmanager
+def refused(reason, status=None):
+    with pytest.raises(Refused) as caught:
+        yield
+    assert reason in driver.last_refusal()
+    assert status in (None, caught.value.status)
+
+
+@pytest.fixture(scope="session")
+def bindings():
+    return Cuda() if driver.vendor == "cuda" else Hip()
+
+
+@pytest.fixture
+def gpu(bindings):
+    bindings.select(0)
+    yield bindings
+    driver.recover()
+    assert driver.violations() == []
+
+
+@pytest.fixture(scope="session")
+def program(bindings, tmp_path_factory):
+    """Its header is gone by the time that the twin is built."""
+    folder = tmp_path_factory.mktemp("include")
+    (folder / "factor.h").write_text("#define FACTOR 1000\n")
+    source = Path(__file__).with_name("kernels.cu").read_text()
+    image, names = bindings.compile(source, [f"-I{folder}", "-DOFFSET=20000"], ["scale<short, 3>"])
+    (folder / "factor.h").unlink()
+    bindings.select(0)
+    return SimpleNamespace(image=image, scale=names[0], module=bindings.ModuleLoadData(image))
+
+
+@pytest.fixture
+def kernel(gpu, program):
+    return lambda name: gpu.function(program.module, name)

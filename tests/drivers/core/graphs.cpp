@@ -1,0 +1,194 @@
+// Graphs, executables and what an update may change.
+#include <algorithm>
+
+#include "core.h"
+
+namespace standin {
+
+namespace {
+
+constexpr long hip_slot_bytes = 5800;  // Reported: 354 MiB after 2,000 updates of 32 nodes.
+
+shared_ptr<Node> node_in(Address graph, const void* handle) {
+    auto node = find<Node>(handle);
+    require(node->graph == graph, InvalidValue, "the node belongs to another graph");
+    return node;
+}
+
+const void* handle_at(const void* list, size_t index) {
+    require(list, InvalidValue, "a null list of nodes");
+    return static_cast<const void* const*>(list)[index];
+}
+
+void check_node(const Task& task) {
+    bool copy = task.kind == Task::Copy, fill = task.kind == Task::Fill;
+    require(!(copy || fill) || task.count, InvalidValue, "a node of zero bytes");
+    require(!copy || (task.dest_kind != Region::Pageable && task.src_kind != Region::Pageable),
+            InvalidValue, "pageable memory in a graph");
+    if (fill && task.dest_kind == Region::OnDevice)
+        require(task.context->reaches(task.dest_context), InvalidValue,
+                "the memory belongs to another device");
+    if (vendor.hip && task.kind == Task::Kernel)
+        require(task.context == &current(), InvalidValue, "the kernel is not the current device's");
+}
+
+void check_update(const Task& old, const Task& task) {
+    require(task.kind == old.kind, InvalidValue, "the node is of another kind");
+    require(task.context == old.context, InvalidValue, "an update cannot change the context");
+    require(task.dest_kind == old.dest_kind && task.src_kind == old.src_kind &&
+                task.dest_context == old.dest_context && task.src_context == old.src_context,
+            InvalidValue, "an update cannot move to another kind of memory or another device");
+    if (task.kind == Task::Copy) {
+        require(task.count == old.count || settings.copy_resize, InvalidValue, "a new copy length");
+        require(task.direction == old.direction, InvalidValue, "a new kind of copy");
+        require(!vendor.hip || task.dest != task.src, InvalidValue, "equal source and destination");
+    }
+    if (task.kind == Task::Fill)
+        require((task.count == old.count && task.width == old.width) || settings.fill_resize,
+                InvalidValue, "a new memset width or element size");
+}
+
+unsigned index_in(Exec& exec, const void* node) {
+    exec.context->healthy();
+    unsigned index = node_in(exec.graph, node)->index;
+    require(index < exec.tasks.size(), InvalidValue, "the node was added after instantiation");
+    return index;
+}
+
+void mark_changed(Exec& exec, unsigned index) {
+    if (!exec.dirty[index]) exec.dirty[index] = true, exec.changed.push_back(index);
+}
+
+}  // namespace
+
+void destroy_graph(const void* handle) {
+    auto graph = find<Graph>(handle);
+    for (auto& node : graph->nodes) retire(*node);
+    retire(*graph);
+}
+
+Address add_node(const void* handle, const void* deps, size_t count, Task task) {
+    auto graph = find<Graph>(handle);
+    auto node = std::make_shared<Node>();
+    check_node(task);
+    for (size_t i = 0; i < count; i++)
+        node->deps.push_back(node_in(graph->handle, handle_at(deps, i))->index);
+    std::sort(node->deps.begin(), node->deps.end());
+    require(std::adjacent_find(node->deps.begin(), node->deps.end()) == node->deps.end(),
+            InvalidValue, "a dependency is repeated");
+    node->graph = graph->handle, node->index = graph->nodes.size(), node->task = std::move(task);
+    graph->nodes.push_back(node);
+    return give_handle(Node::name, node);
+}
+
+void list_nodes(const void* graph, void* nodes, size_t* count) {
+    size_t found = 0;
+    for (auto& node : find<Graph>(graph)->nodes) {
+        if (nodes && found == *count) break;
+        if (nodes) static_cast<Address*>(nodes)[found] = node->handle;
+        found++;
+    }
+    *count = found;
+}
+
+void list_edges(const void* handle, void* from, void* to, size_t* count) {
+    auto graph = find<Graph>(handle);
+    size_t found = 0;
+    for (auto& node : graph->nodes) {
+        for (unsigned dep : node->deps) {
+            if (from && found == *count) return;
+            if (from) static_cast<Address*>(from)[found] = graph->nodes[dep]->handle;
+            if (to) static_cast<Address*>(to)[found] = node->handle;
+            found++;
+        }
+    }
+    *count = found;
+}
+
+shared_ptr<Exec> instantiate(const void* handle) {
+    auto graph = find<Graph>(handle);
+    auto exec = std::make_shared<Exec>();
+    size_t count = graph->nodes.size();
+    exec->graph = graph->handle, exec->context = &current();
+    exec->dirty.resize(count), exec->stuck.resize(count), exec->tasks.reserve(count);
+    Plan& plan = *(exec->plan = std::make_shared<Plan>());
+    plan.successors.resize(count);
+    for (auto& node : graph->nodes) {
+        if (vendor.hip && node->task.context)
+            require(node->task.context == exec->context, InvalidValue, "a node of another device");
+        exec->tasks.push_back(node->task);
+        plan.indegrees.push_back(node->deps.size());
+        for (unsigned dep : node->deps) plan.successors[dep].push_back(node->index);
+    }
+    plan.tasks = exec->tasks;
+    return exec;
+}
+
+void destroy_exec(const void* handle) {
+    auto exec = find<Exec>(handle);
+    charge(*exec->context->device, -exec->leaked);
+    tally("update_bytes", -exec->leaked);
+    retire(*exec);
+}
+
+void update_kernel(const void* handle, const void* node, Launch launch) {
+    auto exec = find<Exec>(handle);
+    const Task& old = exec->tasks[index_in(*exec, node)];
+    launch.cluster = old.cluster, launch.cooperative = old.cooperative;
+    update_node(handle, node, kernel_task(launch, true));
+}
+
+void update_node(const void* handle, const void* node, Task task) {
+    auto exec = find<Exec>(handle);
+    unsigned index = index_in(*exec, node);
+    Task& old = exec->tasks[index];
+    check_node(task);
+    check_update(old, task);
+    if (vendor.hip) {
+        charge(*exec->context->device, hip_slot_bytes);
+        exec->leaked += hip_slot_bytes;
+        tally("update_bytes", hip_slot_bytes);
+        // ROCm has been seen never to run a node again that was updated while disabled.
+        if (!old.enabled) exec->stuck[index] = true;
+    }
+    exec->has_twins &= task.function == old.function;
+    task.enabled = old.enabled;
+    old = std::move(task);
+    mark_changed(*exec, index);
+}
+
+void enable_node(const void* handle, const void* node, bool enabled) {
+    auto exec = find<Exec>(handle);
+    unsigned index = index_in(*exec, node);
+    Task& task = exec->tasks[index];
+    require(task.kind != Task::Empty && task.kind != Task::Host, InvalidValue,
+            "only kernel, copy and memset nodes can be disabled");
+    task.enabled = enabled && !exec->stuck[index];
+    mark_changed(*exec, index);
+}
+
+void launch_graph(const void* handle, const void* stream_handle) {
+    auto exec = find<Exec>(handle);
+    auto stream = stream_at(stream_handle);
+    require(stream->context == exec->context, InvalidValue,
+            "the stream belongs to another context than the executable");
+    for (size_t index = 0; !exec->has_twins && index < exec->tasks.size(); index++) {
+        const Task& task = exec->tasks[index];
+        if (task.kind != Task::Kernel) continue;
+        load_twin(*shared_ptr<Module>(task.module));
+        require(task.function->twin, NotSupported, "the twin's parameters differ from the image's");
+    }
+    exec->has_twins = true;
+    Operation operation;
+    operation.plan = exec->plan;
+    for (unsigned index : exec->changed) {
+        operation.changes.emplace_back(index, exec->tasks[index]);
+        exec->dirty[index] = false;
+    }
+    exec->changed.clear();
+    // Only CUDA promises that an executable never overlaps itself.
+    if (!vendor.hip) operation.waits.push_back(exec->last);
+    exec->last = submit(*stream, std::move(operation));
+}
+
+}  // namespace standin

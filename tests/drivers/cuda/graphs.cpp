@@ -1,0 +1,143 @@
+// CUDA: graphs and executables.
+#include "api.h"
+
+namespace {
+
+Launch launch_of(const CUDA_KERNEL_NODE_PARAMS* p) {
+    require(p, InvalidValue, "null parameters");
+    return {p->func,           {p->gridDimX, p->gridDimY, p->gridDimZ},
+            {p->blockDimX, p->blockDimY, p->blockDimZ},
+            p->sharedMemBytes, p->kernelParams, p->extra};
+}
+
+Side side_for(CUmemorytype type) {
+    if (type == CU_MEMORYTYPE_HOST) return HostSide;
+    require(type == CU_MEMORYTYPE_DEVICE || type == CU_MEMORYTYPE_UNIFIED, InvalidValue,
+            "the memory type is not host, device or unified");
+    return type == CU_MEMORYTYPE_DEVICE ? DeviceSide : AnySide;
+}
+
+Task in_context(Task task, CUcontext context) {
+    task.context = &find<Context>(context)->healthy();
+    return task;
+}
+
+Task copy_of(const CUDA_MEMCPY3D* p, CUcontext context) {
+    require(p, InvalidValue, "null parameters");
+    require(p->Height == 1 && p->Depth == 1, InvalidValue, "a linear copy has Height and Depth 1");
+    require(!(p->srcY | p->srcZ | p->srcLOD | p->dstY | p->dstZ | p->dstLOD) && !p->reserved0 &&
+                !p->reserved1,
+            InvalidValue, "an unused field is not 0");
+    Side to = side_for(p->dstMemoryType), from = side_for(p->srcMemoryType);
+    Address dest = (to == HostSide ? Address(p->dstHost) : p->dstDevice) + p->dstXInBytes;
+    Address src = (from == HostSide ? Address(p->srcHost) : p->srcDevice) + p->srcXInBytes;
+    return in_context(copy_task(dest, to, src, from, p->WidthInBytes), context);
+}
+
+Task fill_of(const CUDA_MEMSET_NODE_PARAMS* p, CUcontext context) {
+    require(p && p->height == 1, InvalidValue, "a linear memset has height 1");
+    return in_context(fill_task(p->dst, p->value, p->elementSize, p->width), context);
+}
+
+}  // namespace
+
+CUresult cuGraphCreate(CUgraph* out, unsigned flags) {
+    CALL(require(!flags, InvalidValue, "flags must be 0"); publish(out, std::make_shared<Graph>()));
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+    Exclusive exclusive(graph);
+    CALL(destroy_graph(graph));
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* deps, size_t count,
+                              const CUDA_KERNEL_NODE_PARAMS* params) {
+    Exclusive exclusive(graph);
+    CALL(current(); *out = CUgraphNode(add_node(graph, deps, count, kernel_task(launch_of(params)))));
+}
+
+CUresult cuGraphAddMemcpyNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* deps, size_t count,
+                              const CUDA_MEMCPY3D* params, CUcontext context) {
+    Exclusive exclusive(graph);
+    CALL(*out = CUgraphNode(add_node(graph, deps, count, copy_of(params, context))));
+}
+
+CUresult cuGraphAddMemsetNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* deps, size_t count,
+                              const CUDA_MEMSET_NODE_PARAMS* params, CUcontext context) {
+    Exclusive exclusive(graph);
+    CALL(*out = CUgraphNode(add_node(graph, deps, count, fill_of(params, context))));
+}
+
+CUresult cuGraphAddEmptyNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* deps, size_t count) {
+    Exclusive exclusive(graph);
+    CALL(*out = CUgraphNode(add_node(graph, deps, count, {})));
+}
+
+CUresult cuGraphKernelNodeSetAttribute(CUgraphNode handle, CUkernelNodeAttrID id,
+                                       const CUkernelNodeAttrValue* value) {
+    CALL({
+        auto node = find<Node>(handle);
+        require(node->task.kind == Task::Kernel, InvalidValue, "not a kernel node");
+        require(id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, InvalidValue,
+                "this attribute is for direct launches only");
+        Task task = node->task;
+        set_attribute(task.cluster, task.cooperative, id, *value);
+        check_attributes(task);
+        node->task = task;
+    });
+}
+
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
+    CALL(list_nodes(graph, nodes, count));
+}
+
+// A header declares only one of these two.
+#undef cuGraphGetEdges
+EXPORT Result cuGraphGetEdges(CUgraph graph, CUgraphNode* from, CUgraphNode* to, size_t* count) {
+    CALL(list_edges(graph, from, to, count));
+}
+
+EXPORT Result cuGraphGetEdges_v2(CUgraph graph, CUgraphNode* from, CUgraphNode* to,
+                                 CUgraphEdgeData* data, size_t* count) {
+    CALL(list_edges(graph, from, to, count); if (data) memset(data, 0, *count * sizeof *data));
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* out, CUgraph graph, unsigned long long) {
+    Exclusive exclusive(graph);
+    CALL(publish(out, instantiate(graph)));
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec exec) {
+    Exclusive exclusive(exec);
+    CALL(destroy_exec(exec));
+}
+
+CUresult cuGraphUpload(CUgraphExec exec, CUstream stream) { CALL(find<Exec>(exec); stream_at(stream)); }
+
+CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream) {
+    Exclusive exclusive(exec);
+    WORK(launch_graph(exec, stream));
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec exec, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS* params) {
+    Exclusive exclusive(exec);
+    WORK(update_kernel(exec, node, launch_of(params)));
+}
+
+CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec exec, CUgraphNode node,
+                                        const CUDA_MEMCPY3D* params, CUcontext context) {
+    Exclusive exclusive(exec);
+    WORK(update_node(exec, node, copy_of(params, context)));
+}
+
+CUresult cuGraphExecMemsetNodeSetParams(CUgraphExec exec, CUgraphNode node,
+                                        const CUDA_MEMSET_NODE_PARAMS* params, CUcontext context) {
+    Exclusive exclusive(exec);
+    WORK(update_node(exec, node, fill_of(params, context)));
+}
+
+CUresult cuGraphNodeSetEnabled(CUgraphExec exec, CUgraphNode node, unsigned enabled) {
+    Exclusive exclusive(exec);
+    WORK(enable_node(exec, node, enabled));
+}

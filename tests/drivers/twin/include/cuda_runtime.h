@@ -1,0 +1,1 @@
+// Twins get the device language from device.h.
