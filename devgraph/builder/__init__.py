@@ -1,0 +1,8 @@
+"""The public graph, its builder and its cache."""
+
+from devgraph.builder.builder import GraphBuilder
+from devgraph.builder.cache import GraphCache
+from devgraph.builder.expressions import apply
+from devgraph.builder.graph import Graph, build
+
+__all__ = ["Graph", "GraphBuilder", "GraphCache", "apply", "build"]

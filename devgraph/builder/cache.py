@@ -1,0 +1,130 @@
+"""A bounded cache of graphs."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from devgraph.backend import ArgumentError
+from devgraph.builder import keys
+from devgraph.builder.graph import Graph
+from devgraph.builder.keys import GraphKey
+from devgraph.runtime.layout import as_int, describe
+
+_MAX_COMPARED = 32
+
+
+@dataclass(frozen=True)
+class CacheStats:
+    """A cache's counters at one moment. `last_miss` says how the last key that missed differed."""
+
+    hits: int
+    misses: int
+    evictions: int
+    last_miss: str | None
+
+
+class GraphCache:
+    """Graphs by key, for `Graph.create`. The one used longest ago goes first.
+
+    Threads may share it, and eviction never harms a graph that someone holds.
+    """
+
+    def __init__(self, max_entries: int = 128) -> None:
+        self._max_entries = as_int(max_entries, "max_entries")
+        if self._max_entries < 1:
+            raise ArgumentError(f"max_entries must be at least 1, got {max_entries}")
+        self._entries: OrderedDict[Hashable, Any] = OrderedDict()
+        self._lock = threading.RLock()
+        self._hits = self._misses = self._evictions = 0
+        self._last_miss: str | None = None
+
+    @staticmethod
+    def make_key(record: Callable[..., object], /, *inputs: Any) -> Hashable:
+        """Returns a key that is equal exactly when `record` would record the same graph.
+
+        It sees the inputs and `record`'s defaults, closure and globals, but no state inside them.
+        """
+        return GraphKey(keys.make_key(record, inputs)[0])
+
+    def lookup(self, key: Hashable) -> Graph | None:
+        """Returns the graph stored under `key`, or None."""
+        graph: Graph | None = self._find(_checked(key))
+        return graph
+
+    def cache(self, key: Hashable, graph: Graph) -> Graph:
+        """Stores `graph` unless `key` has one already. Returns the one that is stored."""
+        if not isinstance(graph, Graph):
+            raise ArgumentError(f"expected a graph, got {describe(graph)}")
+        graph._open()
+        stored: Graph = self._insert(_checked(key), graph)
+        return stored
+
+    def clear(self) -> None:
+        """Drops every entry. The counters stay."""
+        with self._lock:
+            dropped, self._entries = self._entries, OrderedDict()
+        dropped.clear()
+
+    @property
+    def stats(self) -> CacheStats:
+        with self._lock:
+            return CacheStats(self._hits, self._misses, self._evictions, self._last_miss)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def _find(self, key: Hashable) -> Any:
+        with self._lock:
+            entry = self._live(key)
+            if entry is None:
+                self._misses += 1
+                self._last_miss = self._explain(key)
+            else:
+                self._hits += 1
+            return entry
+
+    def _insert(self, key: Hashable, entry: Any) -> Any:
+        with self._lock:
+            if (first := self._live(key)) is not None:
+                return first
+            self._entries[key] = entry
+            if len(self._entries) > self._max_entries:
+                self._entries.popitem(last=False)
+                self._evictions += 1
+            return entry
+
+    def _live(self, key: Hashable) -> Any:
+        entry = self._entries.get(key)
+        if isinstance(entry, Graph) and entry.closed:
+            del self._entries[key]
+            return None
+        if entry is not None:
+            self._entries.move_to_end(key)
+        return entry
+
+    def _explain(self, key: Hashable) -> str:
+        if not self._entries:
+            return "the cache was empty"
+        if not isinstance(key, GraphKey):
+            return f"no entry had the key {describe(key)}"
+        recent = zip(reversed(self._entries), range(_MAX_COMPARED), strict=False)
+        others = [other for other, _ in recent if isinstance(other, GraphKey)]
+        if not others:
+            return "no entry was for this function"
+        parts = set(key)
+        nearest = min(others, key=lambda old: (old[0] != key[0], len(parts.difference(old))))
+        return "; ".join(key.differences(nearest))
+
+
+def _checked(key: Hashable) -> Hashable:
+    try:
+        hash(key)
+    except TypeError:
+        raise ArgumentError(
+            f"a key must be hashable, as from make_key, got {describe(key)}"
+        ) from None
+    return key

@@ -1,0 +1,72 @@
+"""`Graph.create`: recording through a function, once per key."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from devgraph.backend import ArgumentError
+from devgraph.builder import keys
+from devgraph.builder.builder import GraphBuilder
+from devgraph.builder.cache import GraphCache
+from devgraph.builder.graph import Graph
+from devgraph.engine.executable import Executable
+from devgraph.engine.plan import Key, check_device
+from devgraph.runtime import Buffer, Device
+from devgraph.runtime.layout import describe
+
+
+class _Template(NamedTuple):
+    """A cache entry: the shared executable, and the values of the parameters that `record` made."""
+
+    executable: Executable
+    defaults: dict[Key, Any]
+
+
+def create(
+    device: Device, record: Callable[..., object], inputs: tuple[Any, ...], cache: GraphCache | None
+) -> Graph:
+    check_device(device)
+    if not isinstance(cache, GraphCache | None):
+        raise ArgumentError(f"cache must be a GraphCache, got {describe(cache)}")
+    parts, buffers = keys.make_key(record, inputs)
+    if cache is None:
+        return _record(device, record, inputs)
+    key = keys.GraphKey((*parts, ("device", device.name)))
+    template = cache._find(key)
+    if template is None:
+        graph = _record(device, record, inputs)
+        bindings = graph._open()
+        named = {name: value for name, value in bindings.values.items() if isinstance(name, str)}
+        mine = _Template(bindings.executable, {n: v for n, v in named.items() if n not in buffers})
+        graph._shared = True
+        template = cache._insert(key, mine)
+        if template is mine:
+            return graph
+    return Graph(template.executable, template.defaults | buffers, shared=True)
+
+
+def _record(device: Device, record: Callable[..., object], inputs: tuple[Any, ...]) -> Graph:
+    builder = GraphBuilder(device)
+    try:
+        arguments = []
+        for name, value in zip(keys.input_names(record, len(inputs)), inputs, strict=True):
+            argument, names = _parametrise(builder, name, value)
+            arguments.append(argument)
+            if isinstance(names, list):
+                builder._plan.groups[name] = names
+        record(builder, *arguments)
+        return builder.build()
+    finally:
+        builder._spend()
+
+
+def _parametrise(builder: GraphBuilder, name: str, value: Any) -> tuple[Any, Any]:
+    """Returns an input with parameters in place of its buffers, and their names, nested alike."""
+    if isinstance(value, Buffer):
+        return builder._param(name, value, resizable=False), name
+    if not keys.holds_buffers(value):
+        return value, None
+    pairs = [_parametrise(builder, f"{name}[{place}]", item) for place, item in enumerate(value)]
+    rebuild = getattr(value, "_make", type(value))
+    return rebuild([item for item, _ in pairs]), [names for _, names in pairs]

@@ -1,0 +1,240 @@
+"""Parameters and the expressions made from them: scalars, and buffers with their views."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from devgraph.backend import ArgumentError, StateError
+from devgraph.builder import slicing
+from devgraph.engine.bindings import scalar
+from devgraph.engine.cells import Cell, Table
+from devgraph.engine.ops import elements
+from devgraph.engine.views import View
+from devgraph.runtime import Buffer, Device, Local, layout
+from devgraph.runtime.arguments import ReadOnly
+from devgraph.runtime.layout import DType, Symbolic, describe
+from devgraph.runtime.scalars import plain
+
+
+class Scope:
+    """What one builder's expressions and nodes share. It does not keep the builder alive."""
+
+    def __init__(self, device: Device, table: Table) -> None:
+        self.device = device
+        self.spent = False
+        self._table = table
+
+    @property
+    def table(self) -> Table:
+        self.check()
+        return self._table
+
+    def check(self) -> None:
+        if self.spent:
+            raise StateError("the builder is spent: its graph has been built")
+
+    def unwrap(self, value: Any) -> Any:
+        """Returns an argument with the engine's cells and views in place of expressions."""
+        kind = type(value)
+        if kind is Expr or kind is BufferExpr:
+            if value._scope is not self:
+                raise ArgumentError(f"{value!r} belongs to another builder")
+            return value._inner
+        if kind is ReadOnly:
+            return ReadOnly(self.unwrap(value.buffer))
+        if kind is Local:
+            return Local(self.unwrap(value.nbytes))
+        if kind in (tuple, list) and any(type(item) is Expr for item in value):
+            return self.table.derive(_gather, *(self.unwrap(plain(item)) for item in value))
+        return value
+
+    def wrap(self, item: Any) -> Any:
+        return Expr(self, item) if type(item) is Cell else item
+
+
+def _gather(*items: Any) -> tuple[Any, ...]:
+    return items
+
+
+def _arithmetic(symbol: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def evaluate(*operands: Any) -> Any:
+        try:
+            if type(operands[0]) is not tuple and type(operands[-1]) is not tuple:
+                return function(*operands)
+            problem = "a vector has no arithmetic"
+        except (ArithmeticError, TypeError) as error:
+            problem = str(error)
+        raise ArgumentError(
+            f"cannot compute {f' {symbol} '.join(map(describe, operands))}: {problem}"
+        )
+
+    return evaluate
+
+
+def _operators(symbol: str, function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    """Returns the method for a binary operator, and the reflected one."""
+    evaluate = _arithmetic(symbol, function)
+
+    def combine(scope: Scope, *operands: Any) -> Expr:
+        inputs = [scope.unwrap(x) if type(x) is Expr else plain(x) for x in operands]
+        for item in inputs:
+            if not isinstance(item, Cell | int | float | complex):
+                raise ArgumentError(f"{symbol} takes numbers and parameters, got {describe(item)}")
+        return Expr(scope, scope.table.derive(evaluate, *inputs))
+
+    def forward(self: Expr, other: Any) -> Expr:
+        return combine(self._scope, self, other)
+
+    def reflected(self: Expr, other: Any) -> Expr:
+        return combine(self._scope, other, self)
+
+    return forward, reflected
+
+
+_NEGATE = _arithmetic("-", operator.neg)
+
+
+class Expr(Symbolic):
+    """A scalar parameter, or a value computed from parameters whenever they change."""
+
+    __slots__ = ("_inner", "_name", "_scope")
+    # NumPy scalars then leave `np.float32(2) * n` to the reflected operators.
+    __array_ufunc__ = None
+
+    def __init__(self, scope: Scope, cell: Cell, name: str | None = None) -> None:
+        self._scope = scope
+        self._inner = cell
+        self._name = name
+
+    __add__, __radd__ = _operators("+", operator.add)
+    __sub__, __rsub__ = _operators("-", operator.sub)
+    __mul__, __rmul__ = _operators("*", operator.mul)
+    __truediv__, __rtruediv__ = _operators("/", operator.truediv)
+    __floordiv__, __rfloordiv__ = _operators("//", operator.floordiv)
+    __mod__, __rmod__ = _operators("%", operator.mod)
+
+    def __neg__(self) -> Expr:
+        return Expr(self._scope, self._scope.table.derive(_NEGATE, self._inner))
+
+    def __pos__(self) -> Expr:
+        return self
+
+    def _refuse(self, *others: object) -> NoReturn:
+        raise ArgumentError(
+            f"{self!r} has no value while recording, so it cannot be tested, compared or "
+            "converted. Compute with + - * / // % or devgraph.apply(function, parameter)"
+        )
+
+    __bool__ = __int__ = __float__ = __index__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __hash__ = Symbolic.__hash__
+
+    def _index_into(self, buffer: Buffer, key: Any) -> Any:
+        span = self._scope.table.constant(buffer._span)
+        return BufferExpr(self._scope, View(buffer, span, buffer.dtype, buffer.shape))[key]
+
+    def __repr__(self) -> str:
+        return "<expression>" if self._name is None else f"<parameter {self._name!r}>"
+
+
+class BufferExpr(Symbolic):
+    """A buffer parameter, scratch, or a view whose place depends on parameters.
+
+    It has a buffer's views. Where the first axis can change, `shape[0]`, `size` and `nbytes` are
+    expressions.
+    """
+
+    __slots__ = ("_inner", "_scope")
+
+    def __init__(self, scope: Scope, view: View) -> None:
+        self._scope = scope
+        self._inner = view
+
+    @property
+    def device(self) -> Device:
+        return self._scope.device
+
+    @property
+    def dtype(self) -> DType:
+        return self._inner.dtype
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(self._scope.wrap, self._inner.shape))
+
+    @property
+    def size(self) -> Any:
+        return self._count(self.dtype.itemsize)
+
+    @property
+    def nbytes(self) -> Any:
+        return self._count(1)
+
+    def _count(self, unit: int) -> Any:
+        view = self._inner
+        if slicing.is_fixed(view):
+            return math.prod(view.shape) * view.dtype.itemsize // unit
+        return Expr(self._scope, self._scope.table.derive(elements, unit, view.span))
+
+    def __len__(self) -> int:
+        if not self._inner.shape or not slicing.is_fixed(self._inner):
+            raise ArgumentError(f"{self!r} has no fixed length; use its shape[0]")
+        return int(self._inner.shape[0])
+
+    def __bool__(self) -> NoReturn:
+        raise ArgumentError(f"{self!r} has no truth value")
+
+    def __iter__(self) -> Any:
+        return (self[row] for row in range(len(self)))
+
+    def __getitem__(self, key: Any) -> BufferExpr:
+        scope, view = self._scope, self._inner
+        for step in layout.split_key(key, len(view.shape)):
+            if isinstance(step, slice):
+                ends = scope.unwrap(step.start), scope.unwrap(step.stop)
+                view = slicing.take_rows(scope.table, view, *ends)
+            else:
+                view = slicing.take_row(scope.table, view, scope.unwrap(step))
+        return BufferExpr(scope, view)
+
+    def view(self, dtype: Any) -> BufferExpr:
+        """Returns the same bytes as another dtype."""
+        view = slicing.retype(self._scope.table, self._inner, layout.as_dtype(dtype))
+        return BufferExpr(self._scope, view)
+
+    def reshape(self, *shape: Any) -> BufferExpr:
+        """Returns the same elements in another shape. Only the first axis can vary."""
+        axes = tuple(map(self._scope.unwrap, layout.shape_arguments(shape)))
+        return BufferExpr(self._scope, slicing.reshape(self._scope.table, self._inner, axes))
+
+    def numpy(self) -> NoReturn:
+        raise StateError(f"{self!r} has no contents while recording; copy it out or add_output it")
+
+    def write(self, array: Any) -> NoReturn:
+        raise StateError(f"{self!r} has no contents while recording; add a copy into it")
+
+    def __repr__(self) -> str:
+        return f"<{self._inner!r} of {self.dtype}>"
+
+
+def apply(function: Callable[..., Any], /, *params: Any) -> Any:
+    """Returns the expression `function(*params)`, computed again whenever a parameter changes.
+
+    `function` must depend on its arguments alone. With no parameter among them, it is just called.
+    """
+    if not callable(function):
+        raise ArgumentError(f"apply takes a function first, got {describe(function)}")
+    for param in params:
+        if isinstance(param, BufferExpr):
+            raise ArgumentError(f"apply takes scalars, got {param!r}; pass its size or shape[0]")
+    scope = next((param._scope for param in params if type(param) is Expr), None)
+    if scope is None:
+        return function(*params)
+    return Expr(scope, scope.table.derive(_call, function, *map(scope.unwrap, params)))
+
+
+def _call(function: Callable[..., Any], *args: Any) -> Any:
+    return scalar(function(*args))

@@ -1,0 +1,119 @@
+"""The recording context: a device whose work becomes nodes."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from devgraph.backend import StateError
+from devgraph.engine.accesses import fixed_range
+from devgraph.engine.views import Root, View
+from devgraph.runtime import Buffer, Device, Function
+
+if TYPE_CHECKING:
+    from devgraph.builder.builder import GraphBuilder, Node
+
+
+class _Pending:
+    """The parts of one allocation that recorded work will use, until its builder is done."""
+
+    def __init__(self, builder: GraphBuilder) -> None:
+        self.builder = weakref.ref(builder)
+        self.uses: set[tuple[int, int, bool]] = set()
+
+    @property
+    def active(self) -> bool:
+        builder = self.builder()
+        return builder is not None and not builder._scope.spent
+
+    def __call__(self, address: int, nbytes: int, write: bool) -> None:
+        for low, high, written in self.uses if self.active else ():
+            if (write or written) and max(low, address) < min(high, address + nbytes):
+                call, deed = ("write()", "use") if write else ("numpy()", "write")
+                raise StateError(
+                    f"{call} would run before the recorded work that will {deed} this buffer; "
+                    "build the graph first"
+                )
+
+
+class RecordingContext(Device):
+    """Has `Device`'s interface. Launches, copies and fills are recorded as a chain.
+
+    Allocating and compiling pass through, and whatever would wait raises `StateError`.
+    """
+
+    def __init__(self, builder: GraphBuilder) -> None:
+        vars(self).update(vars(builder.device))
+        self._builder = builder
+        self._last: Node | None = None
+
+    def launch(self, kernel: Function, /, *args: Any, **settings: Any) -> None:
+        self._record(self._builder.add_kernel, kernel, *args, **settings)
+
+    def copy(self, dest: Buffer, src: Buffer) -> None:
+        self._record(self._builder.add_copy, dest, src)
+
+    def memset(self, dest: Buffer, value: Any) -> None:
+        self._record(self._builder.add_memset, dest, value)
+
+    def event(self) -> NoReturn:
+        raise _cannot("event")
+
+    def wait(self, event: object) -> NoReturn:
+        raise _cannot("wait")
+
+    def synchronize(self) -> NoReturn:
+        raise _cannot("synchronize")
+
+    def on_stream(self, stream: object) -> NoReturn:
+        raise _cannot("on_stream")
+
+    def asarray(self, array: Any, dtype: Any = None) -> Any:
+        is_view = isinstance(self._builder._scope.unwrap(array), View)
+        if is_view and (dtype is None or np.dtype(dtype) == array.dtype):
+            return array
+        return super().asarray(array, dtype)
+
+    def _real(self) -> Device:
+        return self._builder.device
+
+    def _initialize(self, buffer: Buffer, host: np.ndarray[Any, Any]) -> None:
+        self.copy(buffer, self._builder._snapshot(host))
+
+    def _record(self, add: Callable[..., Node], /, *args: Any, **settings: Any) -> None:
+        builder = self._builder
+        builder._scope.check()
+        outer = builder._ambient
+        if self._last is not None and builder._has(self._last):
+            builder._ambient = builder._indices([self._last])
+        try:
+            self._last = add(*args, **settings)
+        finally:
+            builder._ambient = outer
+        for _, buffer, write, cap in self._last._op.buffers():
+            self._watch(buffer, write, cap)
+
+    def _watch(self, buffer: Buffer | View, write: bool, cap: int | None) -> None:
+        base = buffer.root if isinstance(buffer, View) else buffer
+        if isinstance(base, Root):
+            if base.name is None:
+                return
+            base = buffer = self._builder._values[base.name]
+        assert isinstance(base, Buffer)
+        memory = base._memory
+        active = [each for each in memory.watchers if isinstance(each, _Pending) and each.active]
+        mine = next((each for each in active if each.builder() is self._builder), None)
+        if mine is None:
+            mine = _Pending(self._builder)
+            memory.watchers = (*active, mine)
+        mine.uses.add((*fixed_range(buffer, cap), write))
+
+    def __repr__(self) -> str:
+        return f"<recording context for {self.name}>"
+
+
+def _cannot(call: str) -> StateError:
+    return StateError(f"{call}() cannot be recorded: the work runs only when the graph is replayed")

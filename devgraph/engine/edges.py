@@ -1,0 +1,115 @@
+"""A graph's edges while they are worked out, and the finished schedule."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+_MAX_SCAN = 8
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The edges of the recorded nodes, followed by those of the engine's own joins.
+
+    Attributes:
+        order: All indices, each after its deps, and the recorded ones in recorded order.
+        floors: For a recorded node, every node below this index is that node or precedes it.
+    """
+
+    deps: list[tuple[int, ...]]
+    order: Sequence[int]
+    floors: list[int]
+
+    def places(self) -> Sequence[int]:
+        """Returns each node's place in `order`."""
+        if isinstance(self.order, range):
+            return self.order
+        places = [0] * len(self.order)
+        for place, index in enumerate(self.order):
+            places[index] = place
+        return places
+
+
+class Edges:
+    """Nodes are numbered from 0 and joins from `count`. Nodes get their edges in order.
+
+    Attributes:
+        floors: As in `Schedule`. It answers most questions of order at once.
+        tops: The highest recorded node that a node or join stands for.
+    """
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.deps: list[tuple[int, ...]] = [()] * count
+        self.floors = [0] * count
+        self.tops = list(range(count))
+        self.order: list[int] = []
+
+    def join(self, members: list[int]) -> int:
+        deps = tuple(dict.fromkeys(members))
+        self.order.append(len(self.deps))
+        self.deps.append(deps)
+        self.floors.append(self._floor(deps))
+        self.tops.append(max([self.tops[member] for member in deps]))
+        return self.order[-1]
+
+    def connect(self, node: int, named: tuple[int, ...], inferred: set[int]) -> None:
+        """Gives a node its named edges, and those inferred ones that are not plainly implied."""
+        deps = named
+        if inferred:
+            inferred.update(named)
+            if len(inferred) > 1:
+                inferred -= self._implied(inferred).difference(named)
+            deps = tuple(sorted(inferred))
+        floor = self._floor(deps)
+        self.deps[node] = deps
+        self.floors[node] = floor + 1 if floor == node else floor
+        self.order.append(node)
+
+    def _implied(self, deps: set[int]) -> set[int]:
+        best = max(deps, key=self.floors.__getitem__)
+        floor = self.floors[best]
+        implied = {dep for dep in deps if self.tops[dep] < floor and dep != best}
+        latest = max(deps - implied, key=self.tops.__getitem__)
+        if len(self.deps[latest]) <= _MAX_SCAN:
+            implied.update(self.deps[latest])
+        return implied
+
+    def _floor(self, deps: Collection[int]) -> int:
+        floor = max(map(self.floors.__getitem__, deps), default=0)
+        direct = set(deps) if len(deps) > _MAX_SCAN else deps
+        while floor < self.count and floor in direct:
+            floor += 1
+        return floor
+
+    def schedule(self) -> Schedule:
+        """Keeps only the joins that several nodes share."""
+        count = self.count
+        if len(self.deps) == count:
+            return Schedule(self.deps, range(count), self.floors)
+        users = Counter(dep for deps in self.deps[:count] for dep in deps if dep >= count)
+        for join in reversed(range(count, len(self.deps))):
+            if users[join]:
+                users.update(dep for dep in self.deps[join] if dep >= count)
+        shared = [join for join in range(count, len(self.deps)) if users[join] > 1]
+        number = {join: count + place for place, join in enumerate(shared)}
+        deps = [self._flatten(index, number) for index in (*range(count), *shared)]
+        order = [
+            number.get(index, index) for index in self.order if index < count or index in number
+        ]
+        return Schedule(deps, order if shared else range(count), self.floors[:count])
+
+    def _flatten(self, index: int, number: dict[int, int]) -> tuple[int, ...]:
+        if max(self.deps[index], default=0) < self.count:
+            return self.deps[index]
+        found = set()
+        todo = list(self.deps[index])
+        while todo:
+            dep = todo.pop()
+            if dep < self.count or dep in number:
+                found.add(number.get(dep, dep))
+            else:
+                todo.extend(self.deps[dep])
+        return tuple(sorted(found))

@@ -1,0 +1,223 @@
+"""A plan with its present values, edges, scratch and instantiation, kept in step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from devgraph.backend import Error, Site, StateError, UpdateRefused
+from devgraph.engine.aliasing import AliasTable, Pattern, aliased_cells
+from devgraph.engine.cells import Cell
+from devgraph.engine.dependencies import analyse
+from devgraph.engine.edges import Schedule
+from devgraph.engine.loaded import Loaded
+from devgraph.engine.ops import Op
+from devgraph.engine.plan import Plan
+from devgraph.engine.scratch import place_scratch
+from devgraph.engine.slots import Slots
+from devgraph.engine.views import Root, View
+from devgraph.runtime import Buffer
+from devgraph.runtime.arguments import within
+
+_MAX_PATTERNS = 256
+_MAX_SCHEDULES = 8
+
+
+class Executable:
+    """What several `Graph`s may share. The caller holds the device's lock throughout.
+
+    Attributes:
+        loaded: None until `patch` has made it, and again after a change that it could not take.
+        owner: The token of the graph whose bindings are in place and ready to launch, if any.
+        scratch: The buffers of the scratch that is not an output.
+        private: The serials of their allocations.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.values = plan.table.values
+        self.loaded: Loaded | None = None
+        self.owner: object = None
+        self.schedule = Schedule([], (), [])
+        self.scratch: dict[Root, Buffer] = {}
+        self.scratch_bytes = 0
+        self.private: set[int] = set()
+        self.instantiations = 0
+        self.mode = "native"
+        self.reason: str | None = None
+        self._slots = Slots(plan)
+        self._edited: set[tuple[int, int]] = set()
+        self._aliases: AliasTable | None = None
+        self._pattern: Pattern | None = None
+        self._schedules: dict[Pattern, Schedule] = {}
+        self._fixed: list[Buffer] | None = None
+        self._open_at: int | None = None
+
+    def patch(self, sources: dict[int, Any]) -> int:
+        """Sets source cells and makes `loaded` ready to launch, or raises and changes no value.
+
+        Returns the number of nodes updated in place.
+        """
+        if not sources:
+            return self._apply([], moved=False)
+        values = self.values
+        key = tuple(sources)
+        cells, snapshot, steps, slots, moves = self._slots.updates.get(key) or self._slots.update(
+            key
+        )
+        before = snapshot(values)
+        try:
+            for cell, value in sources.items():
+                values[cell] = value
+            try:
+                for cell, function, fetch in steps:
+                    values[cell] = function(*fetch(values))
+            except Error as error:
+                raise within(self._slots.blame(cell), error) from error.__cause__
+            changes = []
+            for cell, place, always in slots:
+                if always or values[cell] != before[place]:
+                    changes.append((cell, before[place]))
+            return self._apply(changes, moves)
+        except BaseException:
+            for cell, value in zip(cells, before, strict=False):
+                values[cell] = value
+            raise
+
+    def _apply(self, changes: list[tuple[int, Any]], moved: bool) -> int:
+        pattern, schedule = self._pattern, self.schedule
+        if moved or pattern is None:
+            if self._aliases is None:
+                self._aliases = AliasTable(self.plan, self._edited)
+            pattern = self._aliases.pattern(self.values)
+            if pattern != self._pattern:
+                schedule = self._schedule_for(pattern)
+        loaded = self.loaded
+        if loaded is not None and schedule is self.schedule:
+            if not changes:
+                self._pattern = pattern
+                return 0
+            # Until the write is whole, the exec matches neither the old values nor the new.
+            self.loaded, owner, self.owner = None, self.owner, None
+            try:
+                loaded.write(changes, self.values)
+            except UpdateRefused:
+                pass
+            else:
+                count = self._slots.count_nodes(next(zip(*changes, strict=True)))
+                self.loaded, self.owner, self._pattern = loaded, owner, pattern
+                return count
+        self._instantiate(schedule)
+        self._pattern = pattern
+        return 0
+
+    def _schedule_for(self, pattern: Pattern) -> Schedule:
+        """Returns edges for a pattern of overlap: the present ones, wherever they will do."""
+        known = self._schedules.get(pattern)
+        if known is not None:
+            # Every pattern's conflicts include the empty one's.
+            enough = not pattern and self._pattern is not None
+            return self.schedule if enough or known.deps == self.schedule.deps else known
+        schedule = analyse(self.plan, aliased_cells(pattern))
+        for earlier in (self.schedule, *self._schedules.values()):
+            if self.instantiations and earlier.deps == schedule.deps:
+                schedule = earlier
+                break
+        distinct = {id(each) for each in self._schedules.values()}
+        if len(self._schedules) >= _MAX_PATTERNS or len(distinct) >= _MAX_SCHEDULES:
+            self._schedules.clear()
+        self._schedules[pattern] = schedule
+        return schedule
+
+    def _instantiate(self, schedule: Schedule) -> None:
+        values = self.values
+        scratch, nbytes = self.scratch, self.scratch_bytes
+        if schedule is not self.schedule:
+            scratch, nbytes = place_scratch(self.plan, schedule)
+            values = values[:]
+            for root, buffer in scratch.items():
+                values[root.cell.index] = buffer._span
+            moved = self._slots.downstream(root.cell.index for root in scratch)
+            for cell, function, fetch in self._slots.steps(moved):
+                values[cell] = function(*fetch(values))
+        loaded = Loaded(self.plan, self._slots, schedule, values)
+        self.discard()
+        self.values[:] = values
+        self.schedule, self.scratch, self.scratch_bytes = schedule, scratch, nbytes
+        self.private = {buffer._span[2] for buffer in scratch.values()}
+        self.mode, self.reason = loaded.mode, loaded.reason
+        self.instantiations += 1
+        self.loaded = loaded
+
+    def discard(self) -> None:
+        """Drops the instantiation; the next `patch` makes another."""
+        self.loaded = self.owner = None
+
+    def replace(self, index: int, op: Op) -> int:
+        """Swaps a node for an edited clone. Races are left to the next `patch`.
+
+        Returns the number of nodes updated in place.
+        """
+        old = self.plan.ops[index]
+        moved = [
+            position
+            for position, (was, now) in enumerate(zip(old.bufs, op.bufs, strict=True))
+            if was is not now and (was is None or now is None or was._span != now._span)
+        ]
+        sites = [
+            (Site(index, field, position), now)
+            for (field, position, now), (_, _, was) in zip(op.lowered(), old.lowered(), strict=True)
+            if now != was or (field == "buf" and position in moved)
+        ]
+        rewired = any(type(now) is Cell for _, now in sites) or (
+            type(op.guard) is Cell and op.guard is not old.guard
+        )
+        loaded, updated = self.loaded, 0
+        self.discard()
+        if loaded is not None and not rewired:
+            try:
+                if sites:
+                    loaded.replace(index, op, sites, self.values)
+                    updated = 1
+                self.loaded = loaded
+            except UpdateRefused:
+                pass
+        self.plan.ops[index] = op
+        if rewired:
+            self._slots = Slots(self.plan)
+        if any(was is not now for was, now in zip(old.bufs, op.bufs, strict=True)):
+            self._fixed = None
+        if op.kind == "copy" and op.vals != old.vals:
+            moved = [0, 1]
+        if moved or op.writes != old.writes:
+            self._note_moves({(index, position) for position in moved}, op.writes != old.writes)
+        return updated
+
+    def _note_moves(self, positions: set[tuple[int, int]], narrowed: bool) -> None:
+        self._pattern = None
+        if narrowed or not positions <= self._edited:
+            self._edited |= positions
+            self._aliases = None
+            self._schedules.clear()
+
+    def check_open(self) -> None:
+        """Raises if a buffer that is not a parameter has been closed."""
+        epoch = self.plan.device._queue.epoch
+        if epoch == self._open_at:
+            return
+        if self._fixed is None:
+            self._fixed = list({id(buffer): buffer for _, _, buffer in self._uses()}.values())
+        if any(buffer._memory.lease is None for buffer in self._fixed):
+            node, position, buffer = next(use for use in self._uses() if use[2].closed)
+            op = self.plan.ops[node]
+            raise StateError(
+                f"{op.label(node)}: {op.argument('buf', position)}: {buffer!r} is closed"
+            )
+        self._open_at = epoch
+
+    def _uses(self) -> Iterator[tuple[int, int, Buffer]]:
+        for node, op in enumerate(self.plan.ops):
+            for position, buffer in enumerate(op.bufs):
+                root = buffer.root if type(buffer) is View else buffer
+                if isinstance(root, Buffer):
+                    yield node, position, root
