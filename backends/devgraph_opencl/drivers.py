@@ -13,6 +13,10 @@ def pocl_version(device: Any) -> tuple[int, int] | None:
     return (int(match[1]), int(match[2])) if match else None
 
 
+def is_oclgrind(device: Any) -> bool:
+    return bool(device.platform.name == "Oclgrind")
+
+
 def is_cpu(device: Any) -> bool:
     return bool(device.type & cl.device_type.CPU)
 
@@ -31,4 +35,4 @@ def has_worker_threads(device: Any) -> bool:
 def rank(device: Any) -> tuple[bool, bool, bool, tuple[int, ...]]:
     """A key that sorts better devices first."""
     version = tuple(-part for part in pocl_version(device) or (1000, 0))
-    return not is_gpu(device), device.platform.name == "Oclgrind", is_cpu(device), version
+    return not is_gpu(device), is_oclgrind(device), is_cpu(device), version

@@ -26,6 +26,8 @@ _MAX_LANES = 8
 _MAX_RECORDED = 1024
 _MAX_GATED = 4096
 _MIN_TUNED = 2
+# From here on a gate usually wins, so it is the plan that the others must beat.
+_GATE_PAYS = 32
 
 
 class OpenCLGraphs(Graphs):
@@ -44,6 +46,8 @@ class OpenCLGraphs(Graphs):
             makers = {name: makers[name]}
         elif len(commands) < _MIN_TUNED:
             makers = {"loop": makers["loop"]}
+        elif len(commands) >= _GATE_PAYS and "gated" in makers:
+            makers = {"gated": makers["gated"], **makers}
         return OpenCLExec(queue, commands, makers)
 
     def _makers(
@@ -83,7 +87,7 @@ class OpenCLExec(Exec):
         self._setters: dict[Site, Setter] = {}
         self._patched = False
         self._trial = Trial(list(makers)) if len(makers) > 1 else None
-        self.plan_name = next(iter(makers))
+        self.plan_name = self._default = next(iter(makers))
         try:
             self._plan = makers[self.plan_name]()
         except BaseException:
@@ -145,7 +149,7 @@ class OpenCLExec(Exec):
 
     def _withdraw(self, name: str) -> None:
         if self.plan_name == name:
-            self._switch("loop")
+            self._switch(self._default)
         if self._trial:
             self._trial.withdraw(name)
         del self._makers[name]
@@ -169,10 +173,10 @@ class OpenCLExec(Exec):
             else:
                 return name
         winner = trial.winner()
-        self._switch(winner or "loop")
+        self._switch(winner or self._default)
         if winner:
             self._trial = None
-            for loser in set(self._makers) - {winner, "loop"}:
+            for loser in set(self._makers) - {winner, self._default}:
                 self._withdraw(loser)
         return None
 

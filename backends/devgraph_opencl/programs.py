@@ -11,6 +11,7 @@ import pyopencl as cl
 
 from devgraph.backend import CompileError, DeviceError, Dims
 from devgraph_opencl import api
+from devgraph_opencl.drivers import is_oclgrind
 from devgraph_opencl.queues import Queue
 
 _REFUSALS = (
@@ -18,6 +19,7 @@ _REFUSALS = (
     cl.status_code.INVALID_BUILD_OPTIONS,
     cl.status_code.INVALID_BINARY,
 )
+_OCLGRIND_NO_WARNINGS = '#pragma clang diagnostic ignored "-Weverything"\n'
 
 
 def question_kernel(index: int, question: str) -> str:
@@ -36,9 +38,12 @@ class Program:
     def __init__(self, queue: Queue, code: str | bytes, options: Sequence[str]) -> None:
         """Builds source text or a driver's binary."""
         self._device = queue.device.int_ptr
+        self._is_oclgrind = is_oclgrind(queue.device)
+        if isinstance(code, str) and self._is_oclgrind and "-w" in options:
+            code = _OCLGRIND_NO_WARNINGS + code
         self.handle = _create(queue, code)
         try:
-            self._build(" ".join(options))
+            self._build(code, " ".join(options))
             names = api.query_text(api.program_info, self.handle, cl.program_info.KERNEL_NAMES)
         except BaseException:
             self.close()
@@ -47,15 +52,17 @@ class Program:
         self.symbols = {name.removeprefix("_cl_"): name for name in names.split(";") if name}
         self.symbols.update({name: name for name in self.symbols.values()})
 
-    def _build(self, options: str) -> None:
+    def _build(self, code: str | bytes, options: str) -> None:
         status = api.build_program(self.handle, 0, None, options.encode(), None, None)
         if status in _REFUSALS:
-            raise CompileError(self._diagnostics(status, options))
+            raise CompileError(self._diagnostics(status, code, options))
         if status:
             raise api.failure(status, "clBuildProgram")
 
-    def _diagnostics(self, status: int, options: str) -> str:
+    def _diagnostics(self, status: int, code: str | bytes, options: str) -> str:
         log = api.query_text(api.build_info, self.handle, self._device, cl.program_build_info.LOG)
+        if isinstance(code, str) and self._is_oclgrind:
+            log = re.sub(r"input\.cl:(\d+)", lambda match: _place(code, int(match[1])), log)
         # Columns and spellings refer to the rewritten text, which the user never sees.
         log = re.sub(r" <Spelling=[^>]*>", "", log)
         log = re.sub(r"(?m)^(error|warning|note): (.+?:\d+):\d+: ", r"\2: \1: ", log)
@@ -94,6 +101,14 @@ class Program:
         if self.handle:
             api.release_program(self.handle)
             self.handle = 0
+
+
+def _place(code: str, line: int) -> str:
+    """Oclgrind ignores `#line`, and calls every program input.cl."""
+    for back, text in enumerate(reversed(code.split("\n")[: line - 1])):
+        if marker := re.fullmatch(r'#line (\d+) "(.*)"', text):
+            return f"{marker[2]}:{int(marker[1]) + back}"
+    return f"input.cl:{line}"
 
 
 def _create(queue: Queue, code: str | bytes) -> int:

@@ -67,20 +67,20 @@ def peers(dev):
     context = cl.Context([device])
     queue, program = cl.CommandQueue(context), cl.Program(context, SOURCE).build()
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-    x = cl.Buffer(context, flags, hostbuf=np.ones(SIZE, np.float32))
     size, loader, loop = (SIZE,), ctypes.CDLL(cl._cl.__file__), native_loop()
 
     def prepare(count):
-        y = cl.Buffer(context, flags, hostbuf=np.zeros(SIZE, np.float32))
+        y, x = (cl.Buffer(context, flags, hostbuf=np.full(SIZE, v, np.float32)) for v in (0, 1))
+        buffers = y, x  # A kernel object does not keep its arguments alive.
         kernels = [cl.Kernel(program, "saxpy") for _ in range(count)]
         for kernel in kernels:
             kernel.set_args(y, x, np.float32(1), np.int32(SIZE))
 
         def read():
-            cl.enqueue_copy(queue, result := np.empty(SIZE, np.float32), y)
+            cl.enqueue_copy(queue, result := np.empty(SIZE, np.float32), buffers[0])
             return result
 
-        return y, kernels, read
+        return buffers, kernels, read
 
     _, (c_kernel,), read = prepare(1)
 
@@ -97,7 +97,7 @@ def peers(dev):
         queue.finish()
 
     yield "PyOpenCL, pre-bound", pre_bound, read
-    y, (saxpy,), read = prepare(1)
+    (y, x), (saxpy,), read = prepare(1)
 
     def plain():
         for _ in range(NODES):
