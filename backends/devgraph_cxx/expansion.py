@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from types import SimpleNamespace
 from typing import Any
 
@@ -135,6 +136,23 @@ class Expander(pcpp.Preprocessor):  # type: ignore[misc]
             if lexeme.value == "\n":
                 yield line
                 line = []
+
+    def define(self, tokens: str | list[_Lexeme]) -> None:
+        lexemes = self.tokenize(tokens) if isinstance(tokens, str) else tokens
+        if lexemes[0].type != "name":
+            raise Refusal(f"'{lexemes[0].value}' cannot name a macro")
+        super().define(lexemes)
+        macro = self.macros[lexemes[0].value]
+        if macro.arglist is None and any(lexeme.type == "##" for lexeme in macro.value):
+            # pcpp pastes only in macros that take arguments.
+            pieces = groupby(macro.value, lambda lexeme: lexeme.type == "##")
+            text = "".join(_text(list(piece)) for pastes, piece in pieces if not pastes)
+            macro.value = self.tokenize(text)
+
+    def evalexpr(self, tokens: list[_Lexeme]) -> Any:
+        if not tokens:
+            raise Refusal("expected a value in #if")
+        return super().evalexpr(tokens)
 
     def expand_macros(self, tokens: list[_Lexeme], expanding_from: Sequence[str] = ()) -> Any:
         expanded = super().expand_macros(tokens, list(expanding_from))

@@ -13,7 +13,7 @@ template <class T> struct dg_lanes { static constexpr unsigned kind = 0, count =
     template <> struct dg_lanes<T> { \\
         static constexpr unsigned kind = KIND, count = COUNT, size = SIZE; \\
     };
-#define DG_SCALAR(T) DG_LANES(T, (T(0.5) != T(0) ? 4 : T(-1) < T(0) ? 2 : 3), 1, sizeof(T))
+#define DG_SCALAR(T) DG_LANES(T, ((T)0.5 != 0 ? 4 : (T)-1 < (T)1 ? 2 : 3), 1, sizeof(T))
 #define DG_VECTOR(V, COUNT) DG_LANES(V, dg_lanes<decltype(V::x)>::kind, COUNT, sizeof(V::x))
 #define DG_VECTORS(T) DG_VECTOR(T##1, 1) DG_VECTOR(T##2, 2) DG_VECTOR(T##3, 3) DG_VECTOR(T##4, 4)
 DG_LANES(bool, 1, 1, 1)
