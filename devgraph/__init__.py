@@ -84,7 +84,7 @@ if not TYPE_CHECKING:
         if name in __all__:
             for layer in _LAYERS:
                 module = import_module(f"devgraph.{layer}")
-                # The contract has its own Device, Kernel and so on; only its errors are public here.
+                # The contract has a Device and a Kernel of its own; only its errors count here.
                 if name in module.__all__ and (
                     layer != "backend" or name.endswith(("Error", "Warning"))
                 ):

@@ -35,7 +35,7 @@ class Inliner:
         scratch: Callable[[Shape, DType], View],
     ) -> None:
         """Decides what each of the child's parameters and temporaries becomes."""
-        values = {**self._values, **flatten(self._child, given)}
+        values = self._values | flatten(self._child, given)
         for key, (cell, root) in self._child.params.items():
             try:
                 value = unwrap(values[key])

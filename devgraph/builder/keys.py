@@ -77,7 +77,8 @@ class _Input(NamedTuple):
 
 def _show(part: Any) -> str:
     if isinstance(part, _Input):
-        return f"{part.dtype} of shape {part.shape} {'pinned for' if part.pinned else 'on'} {part.device}"
+        place = "pinned for" if part.pinned else "on"
+        return f"{part.dtype} of shape {part.shape} {place} {part.device}"
     if isinstance(part, CodeType):
         return f"{part.co_qualname} (line {part.co_firstlineno})"
     if isinstance(part, _Value):
@@ -90,7 +91,7 @@ def _show(part: Any) -> str:
 
 def _key(value: Any, contents: bool) -> Hashable:
     """With `contents`, mutable containers and arrays count by what they hold now."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in (int, bool, str, bytes) or value is None:
         return _Value(kind, value)
     if hasattr(kind, "__graph_key__"):

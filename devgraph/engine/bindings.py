@@ -108,6 +108,7 @@ class Bindings:
             self._check_open(changed)
         if executable.owner is not self.token:
             self._take_over(changed, sources)
+        executable.owner = None
         self.node_updates += executable.patch(sources)
         held.update(changed)
         executable.owner, self.epoch = self.token, epoch

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from operator import itemgetter
 from typing import Any
 
@@ -40,7 +40,7 @@ class Table:
     def __init__(self) -> None:
         self.cells: list[Cell] = []
         self.values: list[Any] = []
-        self._known: dict[Hashable, Cell] = {}
+        self._known: dict[object, Cell] = {}
 
     def source(self, value: Any) -> Cell:
         """Returns a new cell whose value is set from outside."""
@@ -93,7 +93,7 @@ class Table:
         return cell
 
 
-def _identity(value: Any) -> Hashable:
+def _identity(value: Any) -> object:
     """Equality is too loose for constants: 1 == 1.0 == True, and 0.0 == -0.0."""
     if isinstance(value, int) or type(value) is DimLimits:
         return value

@@ -20,7 +20,7 @@ def analyse(plan: Plan, aliased: Collection[int]) -> Schedule:
     uses = _uses(ops, plan.table.values, aliased)
     edges = Edges(len(ops))
     races = RaceCheck(edges)
-    # Nodes with a waived check are kept apart: inferred edges must follow them, named ones need not.
+    # Waived nodes are kept apart: inferred edges must follow them, and named ones need not.
     checked, waived = History(edges.join), History(edges.join)
 
     def conflicts(node: int) -> set[int]:

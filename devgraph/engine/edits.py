@@ -109,7 +109,7 @@ class Edits:
         for key, param in self._plan.params.items():
             if isinstance(key, str) and param.cell.index in behind:
                 return ArgumentError(
-                    f"{argument} is driven by the parameter {key!r}; patch it with replay({key}=...)"
+                    f"{argument} is driven by parameter {key!r}; patch it with replay({key}=...)"
                 )
         return ArgumentError(f"{argument} is the graph's own scratch and cannot be patched")
 

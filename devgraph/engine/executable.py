@@ -98,14 +98,14 @@ class Executable:
                 self._pattern = pattern
                 return 0
             # Until the write is whole, the exec matches neither the old values nor the new.
-            self.loaded, owner, self.owner = None, self.owner, None
+            self.loaded = None
             try:
                 loaded.write(changes, self.values)
             except UpdateRefused:
                 pass
             else:
                 count = self._slots.count_nodes(next(zip(*changes, strict=True)))
-                self.loaded, self.owner, self._pattern = loaded, owner, pattern
+                self.loaded, self._pattern = loaded, pattern
                 return count
         self._instantiate(schedule)
         self._pattern = pattern
@@ -116,7 +116,7 @@ class Executable:
         known = self._schedules.get(pattern)
         if known is not None:
             # Every pattern's conflicts include the empty one's.
-            enough = not pattern and self._pattern is not None
+            enough = not pattern and any(s is self.schedule for s in self._schedules.values())
             return self.schedule if enough or known.deps == self.schedule.deps else known
         schedule = analyse(self.plan, aliased_cells(pattern))
         for earlier in (self.schedule, *self._schedules.values()):
@@ -141,7 +141,7 @@ class Executable:
             for cell, function, fetch in self._slots.steps(moved):
                 values[cell] = function(*fetch(values))
         loaded = Loaded(self.plan, self._slots, schedule, values)
-        self.discard()
+        self.loaded = None
         self.values[:] = values
         self.schedule, self.scratch, self.scratch_bytes = schedule, scratch, nbytes
         self.private = {buffer._span[2] for buffer in scratch.values()}

@@ -76,18 +76,16 @@ class Loaded:
             for cell, old in changes:
                 if self._slots[cell].sizing and _is_zero(old) != _is_zero(values[cell]):
                     raise UpdateRefused("a size changed to or from zero")
-        looped = None
+        looped: dict[int, None] = {}
         for cell, _ in changes:
             if (setter := self._setters.get(cell)) is not None:
                 setter(values[cell])
                 continue
-            looped = looped or {}
             for site in self._sites(cell):
                 stage(self._exec, site, values[cell])
                 looped[site.node] = None
-        if looped:
-            for node in looped:
-                self._exec.set_params(node)
+        for node in looped:
+            self._exec.set_params(node)
         if self._setters:
             self._exec.commit()
 

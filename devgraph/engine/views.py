@@ -1,4 +1,4 @@
-"""Buffers whose place is known only at replay: parameters, scratch, and views with moving bounds."""
+"""Buffers whose place is known only at replay: parameters, scratch and moving views."""
 
 from __future__ import annotations
 

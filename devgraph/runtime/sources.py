@@ -136,7 +136,7 @@ def cache_key(compiler: str, source: Source) -> str | None:
 
 
 def _headers(text: str, folders: list[str]) -> dict[str, str] | None:
-    """Returns every file that an `#include` could mean, whatever the conditions and search order."""
+    """Returns each file an `#include` could mean, under any conditions and search order."""
     found: dict[str, str] = {}
     budget = MAX_SOURCE_BYTES
     todo = [(text, os.curdir)]

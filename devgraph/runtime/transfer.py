@@ -13,7 +13,7 @@ _STAGE_BYTES = 32 << 20
 
 
 def copy(queue: Queue, dest: Buffer, src: Buffer) -> None:
-    """Copies after the earlier work of `queue` and both buffers' devices, and before their later."""
+    """Copies in order with the work of `queue` and of both buffers' devices."""
     check_copy_dtypes(dest._dtype, src._dtype)
     to, source = dest._memory.queue, src._memory.queue
     if to is source is queue:
