@@ -13,6 +13,8 @@ from devgraph_gpu.compiler import Compiler, with_default
 class Nvrtc(Compiler):
     """Makes a cubin, or for a GPU that is newer than NVRTC, PTX for the driver to compile."""
 
+    no_contraction = "--fmad=false"
+
     def __init__(self, bindings: Any, capability: int) -> None:
         super().__init__(bindings, "nvrtc", f"sm_{capability}")
         _, major, minor = bindings.nvrtcVersion()

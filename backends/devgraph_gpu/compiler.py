@@ -22,9 +22,11 @@ class Compiler(ABC):
     Attributes:
         target: The architecture, such as "sm_90" or "gfx942".
         version: The compiler's name and version.
+        no_contraction: The option that keeps a product and a sum from becoming one operation.
     """
 
     version: str
+    no_contraction: str
 
     def __init__(self, bindings: Any, prefix: str, target: str) -> None:
         self._bindings = bindings

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 
 from devgraph.backend import CompileError, Dims, Param, Signatures, Source
-from devgraph_cxx import PARAM_TRAIT, Target, decode_param, translate
+from devgraph_cxx import PARAM_TRAIT, Target, compiler_options, decode_param, translate
 from devgraph_gpu.compiler import Compiler
 from devgraph_gpu.declarations import Declarations
 from devgraph_gpu.images import Contents, source_name
@@ -132,9 +132,11 @@ def _compile_opencl(compiler: Compiler, source: Source) -> tuple[Program, Signat
     translation = translate(source, Target.GPU)
     options = [
         option
-        for option in _joined(source.options)
-        if not option.startswith(("-D", "-U", "-I", "-cl-")) and option not in ("-w", "-Werror")
+        for option in compiler_options(source)
+        if not option.startswith("-cl-") and option not in ("-w", "-Werror")
     ]
+    if not translation.contract:
+        options.append(compiler.no_contraction)
     kernels = translation.kernels
     program = Program(
         compiler.compile(translation.text, options).image,

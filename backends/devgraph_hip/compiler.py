@@ -11,6 +11,8 @@ from devgraph_gpu.compiler import Compiler, with_default
 class Hiprtc(Compiler):
     """Makes a code object. hiprtc's own version number is the same in every release."""
 
+    no_contraction = "-ffp-contract=off"
+
     def __init__(self, bindings: Any, target: str, runtime_version: str) -> None:
         super().__init__(bindings, "hiprtc", target)
         self.version = f"hiprtc {runtime_version}"

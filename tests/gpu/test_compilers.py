@@ -1,0 +1,161 @@
+"""The real compilers, for each supported target, and the readers of their output. No device."""
+
+import ctypes
+from functools import cache
+from importlib.resources import files
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import devgraph as dg
+from devgraph.backend import Source
+from devgraph_cuda import images as cuda_images
+from devgraph_cuda import nodes as cuda_nodes
+from devgraph_gpu.images import source_name
+from devgraph_gpu.programs import Program, compile_program
+from devgraph_hip import images as hip_images
+from devgraph_hip import nodes as hip_nodes
+from tests.gpu.compilers import make_compiler
+
+TARGETS = ["sm_80", "sm_90", "gfx942", "gfx1100"]
+PORTABLE = """
+__kernel __attribute__((reqd_work_group_size(64, 1, 1)))
+void norms(__global float *out, __global const float4 *in, __local float *tile, long n) {
+    tile[get_local_id(0)] = get_global_id(0) < n ? length(in[get_global_id(0)]) : 0.0f;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    out[get_group_id(0)] = exp(tile[63 - get_local_id(0)]);
+}"""
+
+
+def inspect(target, image):
+    if target.startswith("sm_"):
+        return cuda_images.inspect(image)[1]
+    return hip_images.inspect(image, target)[1]
+
+
+def build(target, source):
+    return compile_program(make_compiler(target), source, lambda image: inspect(target, image))
+
+
+@cache
+def fills(target):
+    return build(target, Source((files("devgraph_gpu") / "fill.cu").read_text(), "cuda"))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_cuda_cxx_compiles_with_the_same_signatures(target):
+    program, signatures = fills(target)
+    assert list(program.symbols) == ["fill_long", "fill_short"]
+    assert [(p.kind, p.dtype, p.size, p.const) for p in signatures["fill_short"]] == [
+        ("buffer", "uint8", 1, False),
+        ("value", None, 64, False),
+        ("value", "uint64", 8, False),
+        ("value", "uint64", 8, False),
+    ]
+    assert signatures["fill_long"][1].const
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_opencl_c_compiles(target):
+    source = Source(PORTABLE, options=("-cl-std=CL1.2", "-D", "UNUSED"))
+    program, signatures = build(target, source)
+    assert list(inspect(target, program.binary).kernels) == [program.symbols["norms"]]
+    assert [p.kind for p in signatures["norms"]] == ["buffer", "buffer", "local", "value"]
+    assert program.required_blocks == {"norms": (64, 1, 1)}
+
+
+def test_a_gpu_newer_than_nvrtc_gets_ptx():
+    image = make_compiler("sm_990").compile('extern "C" __global__ void k(float *p) {}').image
+    assert b".entry k(" in image
+    assert [slot.size for slot in inspect("sm_990", image).kernels["k"]] == [8]
+
+
+def test_a_gpu_older_than_nvrtc_is_told_the_cure():
+    with pytest.raises(dg.CompileError, match=r"sm_35.*nvidia-cuda-nvrtc-cu12"):
+        make_compiler("sm_35").compile("")
+
+
+def test_the_half_precision_header_is_found():
+    pytest.importorskip("nvidia", reason="the CUDA headers are not installed")
+    text = "#include <cuda_fp16.h>\n__global__ void k(__half *p) { *p = __float2half(1); }"
+    assert make_compiler("sm_80").compile(text).image.startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("target", ["sm_90", "gfx942"])
+def test_a_damaged_image_is_read_or_refused(target):
+    image = fills(target)[0].binary
+    headers = st.integers(0, 63) | st.integers(64, 3000) | st.integers(-1500, -1)
+
+    @settings(max_examples=150)
+    @given(st.dictionaries(headers, st.sampled_from([0, 1, 0x7F, 0xDD, 0xFF]), min_size=1))
+    def check(damage):
+        data = bytearray(image)
+        for at, byte in damage.items():
+            data[at] = byte
+        try:
+            contents = inspect(target, bytes(data))
+        except dg.CompileError:
+            return
+        assert all(isinstance(name, str) for name in contents.kernels)
+
+    check()
+
+
+def test_a_stored_image_names_its_version():
+    program = Program(b"\x7fELF\n\0", "sm_90", {"k": "_Z1kv"}, options=[])
+    assert Program.unpack(program.pack()) == program
+    with pytest.raises(dg.CompileError, match="another version"):
+        Program.unpack(program.pack().replace(b" 1\n", b" 2\n", 1))
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    [
+        ("plain", "plain"),
+        ("_Z5scalePf", "scale"),
+        ("_ZL6hiddenPf", "hidden"),
+        ("_ZN1a2bc1kEPi", "a::bc::k"),
+        ("_ZN12_GLOBAL__N_11kEv", "k"),
+        ("_Z1k4Pair", "k"),
+        ("_Z1sIiEvPT_", None),
+        ("_ZN1a1sIiEEvPT_", None),
+        ("_ZZ6helperiE1z", None),
+        ("$str", None),
+        ("__hip_cuid_7dac", None),
+    ],
+)
+def test_symbols_give_their_source_names(symbol, name):
+    assert source_name(symbol) == name
+
+
+def test_cuda_structs_match_the_bindings():
+    cu = pytest.importorskip("cuda.bindings.driver")
+
+    def read(kind, ours, names):
+        theirs = kind(_ptr=ctypes.addressof(ours))
+        return [int(getattr(theirs, name)) for name in names.split()]
+
+    kernel = cuda_nodes.KernelParams(1, (2, 3, 4), (5, 6, 7), 8, 9, 10, 11, 12)
+    names = "func gridDimX gridDimZ blockDimX blockDimZ sharedMemBytes kernelParams extra kern ctx"
+    assert read(cu.CUDA_KERNEL_NODE_PARAMS, kernel, names) == [1, 2, 4, 5, 7, 8, 9, 10, 11, 12]
+    memset = cuda_nodes.MemsetParams(dest=1, value=2, element_size=3, width=4, height=5)
+    names = "dst value elementSize width height"
+    assert read(cu.CUDA_MEMSET_NODE_PARAMS, memset, names) == [1, 2, 3, 4, 5]
+    copy = cuda_nodes.CopyParams(src_type=1, dest_type=2, src=3, dest=4, nbytes=5, height=6, depth=7)
+    names = "srcMemoryType dstMemoryType srcDevice dstDevice WidthInBytes Height Depth"
+    assert read(cu.CUDA_MEMCPY3D, copy, names) == [1, 2, 3, 4, 5, 6, 7]
+
+
+def test_hip_structs_match_the_bindings():
+    hip = pytest.importorskip("rocm.bindings.hip")
+    ours = hip_nodes.KernelParams(function=1, grid=(2, 3, 4), block=(5, 6, 7), shared_bytes=8)
+    ours.pointers = 9
+    kernel = hip.hipKernelNodeParams.fromObj(ctypes.addressof(ours))
+    assert kernel.c_sizeof() == ctypes.sizeof(ours)
+    assert (int(kernel.func), kernel.gridDim.z, kernel.blockDim.x) == (1, 4, 5)
+    assert (kernel.sharedMemBytes, int(kernel.kernelParams)) == (8, 9)
+    ours = hip_nodes.MemsetParams(dest=1, value=2, element_size=3, width=4, height=5)
+    memset = hip.hipMemsetParams.fromObj(ctypes.addressof(ours))
+    found = int(memset.dst), memset.value, memset.elementSize, memset.width, memset.height
+    assert found == (1, 2, 3, 4, 5)

@@ -1,0 +1,123 @@
+"""What takes a process of its own: a broken installation, a lost device, Ctrl-C."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.drivers import launch
+from tests.gpu.conftest import KERNELS
+
+REASON = "import devgraph as dg; s = dg.backends()[{!r}]; assert not s.available; print(s.reason)"
+SETUP = f"""
+import numpy as np, devgraph as dg
+from tests.drivers import control
+gpu, driver = dg.device(VENDOR), control.active()
+bump = gpu.compile({KERNELS!r}, language="cuda")["bump"]
+counter = gpu.zeros(1, np.int32)
+graph = dg.build(gpu, [dg.Kernel(handle=bump, grid=1, block=1, bufs=(counter,), vals=(1,))])
+"""
+
+
+def run(code, env=None):
+    done = subprocess.run(
+        [sys.executable, "-W", "error", "-c", code],
+        env=env,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def test_a_sticky_error_marks_the_device_lost(standin, vendor):
+    code = """
+gpu.launch(bump, None, 1, grid=1, block=1)
+attempts = gpu.synchronize, graph.launch, counter.numpy, lambda: gpu.zeros(1, np.int32)
+for attempt in attempts:
+    try:
+        attempt()
+    except dg.DeviceError as error:
+        print(error)
+graph.close()
+del counter, bump
+"""
+    lines = run(f"VENDOR = {vendor!r}{SETUP}{code}").splitlines()
+    assert len(lines) == 4
+    for line in lines:
+        assert "is lost" in line and "new process" in line
+        assert "illegaladdress" in line.lower().replace("_", "")
+
+
+def test_ctrl_c_ends_every_kind_of_wait(standin, vendor):
+    code = """
+import signal
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+waits = lambda: graph.launch(wait=True), gpu.synchronize, counter.numpy, lambda: gpu.event().wait()
+with driver.setting(held=1):
+    for wait in waits:
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
+            wait()
+        except KeyboardInterrupt:
+            print("interrupted")
+print(counter.numpy()[0])
+"""
+    assert run(f"VENDOR = {vendor!r}{SETUP}{code}").split() == ["interrupted"] * 4 + ["1"]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "words"),
+    [
+        ("cuda", {"version": 11080}, ["driver"]),
+        ("cuda", {"devices": 0}, ["no GPU", "CUDA_VISIBLE_DEVICES"]),
+        ("hip", {"version": 60100000}, ["6.1 is too old", "ROCm 6.2"]),
+        ("hip", {"devices": 0}, ["no AMD GPU", "rocminfo"]),
+    ],
+)
+def test_an_unusable_driver_is_explained(standin, vendor, name, settings, words):
+    if name != vendor:
+        pytest.skip(f"this is about {name}")
+    reason = run(REASON.format(name), launch.environment(name, **settings))
+    assert all(word in reason for word in words), reason
+
+
+def test_a_driver_too_old_for_nvrtc_is_explained(standin, cuda):
+    from cuda.bindings import nvrtc
+
+    if nvrtc.nvrtcVersion()[1] < 13:
+        pytest.skip("every driver of CUDA 12 loads this NVRTC's output")
+    reason = run(REASON.format("cuda"), launch.environment("cuda", version=12080))
+    assert "too old for NVRTC 13" in reason and "12.8" in reason
+    assert "nvidia-cuda-nvrtc-cu12" in reason
+
+
+@pytest.mark.parametrize(("name", "package"), [("cuda", "cuda"), ("hip", "rocm")])
+def test_missing_bindings_are_explained(name, package):
+    hide = f"import sys; sys.modules[{package!r}] = None; "
+    assert f"pip install 'devgraph[{name}]'" in run(hide + REASON.format(name))
+
+
+def test_hip_python_interop_is_noticed(tmp_path):
+    info = tmp_path / "hip_python_interop-10.0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: hip-python-interop\nVersion: 10.0\n")
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    reason = run(REASON.format("cuda"), os.environ | {"PYTHONPATH": path})
+    assert "pip uninstall hip-python-interop" in reason
+
+
+@pytest.mark.parametrize(
+    ("name", "bindings", "cure"),
+    [("cuda", "cuda.bindings", "install the NVIDIA driver"), ("hip", "rocm.bindings", "ROC")],
+)
+def test_a_missing_driver_is_explained(name, bindings, cure):
+    import devgraph as dg
+
+    pytest.importorskip(bindings)
+    status = dg.backends()[name]
+    if status.available:
+        pytest.skip("there is a driver")
+    assert cure.lower() in status.reason.lower() or "nvidia-smi" in status.reason
