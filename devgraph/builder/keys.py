@@ -113,8 +113,8 @@ def _key(value: Any, contents: bool) -> Hashable:
     if contents and isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return _Value(kind, (value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest()))
     if kind.__eq__ is not object.__eq__:
-        if dataclasses.is_dataclass(kind) and (contents or kind.__hash__ is not None):
-            fields = tuple(getattr(value, field.name) for field in dataclasses.fields(kind))
+        if dataclasses.is_dataclass(type(value)) and (contents or kind.__hash__ is not None):
+            fields = tuple(getattr(value, field.name) for field in dataclasses.fields(value))
             return _Value(kind, _key(fields, contents))
         with suppress(TypeError):
             hash(value)

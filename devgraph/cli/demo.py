@@ -1,0 +1,111 @@
+"""`devgraph demo`: a 2-D wave, launched kernel by kernel and then replayed as a graph."""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from devgraph.builder import GraphBuilder
+from devgraph.cli import options
+from devgraph.runtime import Buffer, Device, Program, device
+
+SIDE = 34
+ROWS = 8  # A group of 32 x 8 work-items fits every device.
+STEPS = 151  # Odd, so the two fields trade places from one frame to the next.
+C2 = 0.25
+DT = 0.25
+CELL = SIDE // 3 * SIDE + SIDE // 2
+TOLERANCE = 1e-3
+
+Field = np.ndarray[Any, Any]
+Frame = Callable[[Buffer, Buffer, float], object]
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser("demo", help="simulate a wave, eagerly and as a replayed graph")
+    options.add_device(parser)
+    parser.add_argument("--frames", type=options.positive, default=20, help="(default: 20)")
+    parser.set_defaults(run=run)
+
+
+def frame(dev: Device, program: Program, before: Buffer, now: Buffer, start: Any) -> None:
+    """Launches one frame. On a recording context, the same code records it."""
+    inner = SIDE - 2
+    for step in range(STEPS):
+        dev.launch(
+            program["advance"], before, now, C2, SIDE, grid=(1, inner // ROWS), block=(inner, ROWS)
+        )
+        dev.launch(program["shake"], before, CELL, start, step * DT, grid=1, block=1)
+        before, now = now, before
+
+
+def simulate(dev: Device, run_frame: Frame, frames: int) -> tuple[Field, float]:
+    """Returns the last field and the median seconds a frame. The first frame warms up."""
+    before, now = dev.zeros((SIDE, SIDE), np.float32), dev.zeros((SIDE, SIDE), np.float32)
+    seconds = []
+    for number in range(frames + 1):
+        began = time.perf_counter()
+        run_frame(before, now, number * STEPS * DT)
+        dev.synchronize()
+        seconds.append(time.perf_counter() - began)
+        before, now = now, before
+    return now.numpy(), statistics.median(seconds[1:])
+
+
+def reference(frames: int) -> Field:
+    before, now = np.zeros((2, SIDE, SIDE), np.float32)
+    for step in range((frames + 1) * STEPS):
+        centre = now[1:-1, 1:-1]
+        around = now[1:-1, :-2] + now[1:-1, 2:] + now[:-2, 1:-1] + now[2:, 1:-1]
+        before[1:-1, 1:-1] = 2 * centre - before[1:-1, 1:-1] + C2 * (around - 4 * centre)
+        before.flat[CELL] += np.sin(np.float32(step * DT))
+        before, now = now, before
+    field: Field = now
+    return field
+
+
+def picture(field: Field) -> str:
+    shades = " .:-=+*#%@"
+    levels = np.abs(field[1:-1:2, 1:-1]) / np.abs(field).max() * (len(shades) - 1)
+    return "\n".join("  " + "".join(shades[round(level)] for level in row) for row in levels)
+
+
+def run(args: argparse.Namespace) -> int:
+    dev = device(args.device)
+    print(f"{dev.name}: {dev.description}")
+    print(f"A wave on {SIDE} x {SIDE} cells: {args.frames} frames of {2 * STEPS} kernels.\n")
+    program = dev.compile(Path(__file__).with_name("wave.cl"))
+
+    builder = GraphBuilder(dev)
+    fields = [
+        builder.param(name, dev.empty((SIDE, SIDE), np.float32)) for name in ("before", "now")
+    ]
+    frame(builder.recording_context(), program, fields[0], fields[1], builder.param("time", 0.0))
+    graph = builder.build()
+
+    eager, eager_seconds = simulate(dev, lambda *state: frame(dev, program, *state), args.frames)
+    replayed, replay_seconds = simulate(
+        dev, lambda before, now, t: graph.replay(before=before, now=now, time=t), args.frames
+    )
+    expected = reference(args.frames)
+    error = np.abs(np.stack([eager, replayed]) - expected).max() / np.abs(expected).max()
+    if not error <= TOLERANCE:
+        print(f"WRONG: the result differs from NumPy's by {error:.1e} of its peak")
+        return 1
+    print(picture(replayed), end="\n\n")
+    for name, seconds in (("eager", eager_seconds), ("replay", replay_seconds)):
+        each = seconds / (2 * STEPS) * 1e6
+        print(f"{name:<7}{seconds * 1e3:8.3f} ms a frame {each:8.2f} us a kernel")
+    stats = graph.stats
+    print(
+        f"Replay is {eager_seconds / replay_seconds:.1f} times as fast "
+        f"(mode: {stats.mode}, instantiations: {stats.instantiations})."
+    )
+    print(f"OK: both match NumPy (largest difference: {error:.1e} of the peak).")
+    return 0
