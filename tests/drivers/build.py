@@ -74,7 +74,8 @@ def _build(tools: Toolchain, core: Path, folder: Path) -> None:
     jobs = [_compile([*cxx, "-isystem", str(tools.headers), *flags], tools.vendor, folder)]
     if not (core / "done").exists():
         jobs.append(_compile(cxx, "core", core))
-    if any([job.wait() for job in jobs]):
+    statuses = [job.wait() for job in jobs]
+    if any(statuses):
         raise RuntimeError("the stand-in driver does not compile")
     (core / "done").touch()
 

@@ -10,7 +10,8 @@ using Function = long (*)(long, long, long, long, long, long, long, long);
 static Function resolve(const char* name) {
     void* driver = dlopen(DRIVER, RTLD_NOW);
     if (!driver) fprintf(stderr, "stand-in driver: %s\n", dlerror()), abort();
-    return reinterpret_cast<Function (*)(const char*)>(dlsym(driver, "standin_compiler_symbol"))(name);
+    return reinterpret_cast<Function (*)(const char*)>(dlsym(driver, "standin_compiler_symbol"))(
+        name);
 }
 
 #define FORWARD(name)                                                                      \

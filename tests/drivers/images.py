@@ -13,6 +13,7 @@ SHT_SYMTAB, SHT_NOTE = 2, 7
 STT_OBJECT, STT_FUNC, STT_CUDA_OBJECT = 1, 2, 13
 STO_CUDA_ENTRY = 0x10
 MAX_THREADS, PARAM_INFO, WIDE_PARAM_INFO = 0x05, 0x17, 0x45
+VARIABLE_SECTIONS = (".nv.global", ".nv.global.init", ".nv.constant3")
 NT_AMDGPU_METADATA = 32
 
 
@@ -77,9 +78,8 @@ def _read_cubin(elf):
             shared_bytes = max(shared.size - 1024 * (sm >= 90), 0) if shared else 0
             info = elf.contents(sections[f".nv.info.{name}"])
             kernels.append(Kernel(name, shared_bytes, *_read_kernel_info(info)))
-        elif kind in (STT_OBJECT, STT_CUDA_OBJECT) and size:
-            if section in (".nv.global", ".nv.global.init", ".nv.constant3"):
-                variables.append((name, size))
+        elif kind in (STT_OBJECT, STT_CUDA_OBJECT) and size and section in VARIABLE_SECTIONS:
+            variables.append((name, size))
     return Image("cubin", f"sm_{sm}", 13000 if new_abi and sm < 100 else 12000, kernels, variables)
 
 

@@ -17,7 +17,7 @@ FLAGS = (
     " -fno-rtti -fno-threadsafe-statics -fno-strict-aliasing -fwrapv -ffp-contract=off"
     " -fno-math-errno -fno-delete-null-pointer-checks -fno-char8_t -fsanitize=alignment"
     " -fno-asynchronous-unwind-tables -fno-stack-protector -pipe -fmax-errors=5"
-).split()
+)
 
 
 def save(path, data):
@@ -183,7 +183,7 @@ def build(source, stem, cxx, vendor):
     text = record.all("source")[0]
     program = f'#include "{HEADERS}/device.h"\n#line 1 "<program>"\n{on_host(text)}\n'
     program += tables(record, load(f"{stem}.info").decode(), text)
-    flags = [*FLAGS, *record.preprocessor_flags(vendor), f"-I{HEADERS}/include"]
+    flags = [*FLAGS.split(), *record.preprocessor_flags(vendor), f"-I{HEADERS}/include"]
     flags.append(f"-DTWIN_WARP_SIZE={64 if record.arch().startswith('gfx9') else 32}")
     flags += ["-DTWIN_HIP"] * (vendor == "hip")
     draft = f"{stem}.draft.{os.getpid()}"

@@ -69,7 +69,8 @@ from tests.drivers.checks.bindings import {driver.vendor.title()} as Bindings
 gpu = Bindings()
 gpu.select(0)
 x = gpu.allocate(4)
-gpu.launch(gpu.function(gpu.ModuleLoadData(open({str(tmp_path / "image")!r}, "rb").read()), "put"), x, 0, 42)
+module = gpu.ModuleLoadData(open({str(tmp_path / "image")!r}, "rb").read())
+gpu.launch(gpu.function(module, "put"), x, 0, 42)
 print(gpu.read(x, 1))"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[42]\n"
 

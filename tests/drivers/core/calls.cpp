@@ -72,7 +72,8 @@ void inject(Call& call) {
     }
     injected++;
     if (call.sticky)
-        (context_stack().empty() ? primary_context(0) : *context_stack().back()).fault = call.status;
+        (context_stack().empty() ? primary_context(0) : *context_stack().back()).fault =
+            call.status;
     refuse(call.status, "injected error");
 }
 

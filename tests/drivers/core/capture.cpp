@@ -45,7 +45,8 @@ int create(void** out, const char* source, const char* name, int count, const ch
     if (int status = real("CreateProgram", out, source, name, count, headers, names)) return status;
     string& record = program_at(*out).record;
     note(record, "source", source);
-    for (int i = 0; i < count; i++) note(record, "path", names[i]), note(record, "text", headers[i]);
+    for (int i = 0; i < count; i++)
+        note(record, "path", names[i]), note(record, "text", headers[i]);
     return 0;
 }
 

@@ -158,7 +158,8 @@ void open_barrier() {
         running.votes += waiter->value != 0;
         if (!warp) continue;
         running.values[waiter->thread] = waiter->value;
-        running.lanes[waiter->thread / running.warp_size] |= 1ull << waiter->thread % running.warp_size;
+        running.lanes[waiter->thread / running.warp_size] |= 1ull
+                                                             << waiter->thread % running.warp_size;
     }
     running.waiting = 0;
     for (unsigned i = 0; i < count; i++) {
@@ -199,8 +200,10 @@ void run_kernel(const Task& task, bool backwards) {
 
 void run_fill(const Task& task) {
     if (task.width == 1) memset(reinterpret_cast<void*>(task.dest), task.value, task.count);
-    if (task.width == 2) std::fill_n(reinterpret_cast<uint16_t*>(task.dest), task.count, task.value);
-    if (task.width == 4) std::fill_n(reinterpret_cast<uint32_t*>(task.dest), task.count, task.value);
+    if (task.width == 2)
+        std::fill_n(reinterpret_cast<uint16_t*>(task.dest), task.count, task.value);
+    if (task.width == 4)
+        std::fill_n(reinterpret_cast<uint32_t*>(task.dest), task.count, task.value);
 }
 
 }  // namespace

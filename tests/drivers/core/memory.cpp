@@ -32,12 +32,15 @@ const Region* region_around(Address address) {
     return address - region.start < region.size ? &region : nullptr;
 }
 
-const char* kind_name(Region::Kind kind) { return kind == Region::Pinned ? "pinned" : "allocation"; }
+const char* kind_name(Region::Kind kind) {
+    return kind == Region::Pinned ? "pinned" : "allocation";
+}
 
 }  // namespace
 
 void charge(Device& device, long bytes) {
-    require(bytes <= 0 || bytes <= settings.memory - device.used, OutOfMemory, "the device is full");
+    require(bytes <= 0 || bytes <= settings.memory - device.used, OutOfMemory,
+            "the device is full");
     device.used += bytes;
     tally("device_bytes", bytes);
 }

@@ -65,16 +65,19 @@ string read_file(const string& path) {
 
 void run_tool(const char* verb, const string& key) {
     string source = store_path(key + ".source"), stem = store_path(key);
-    const char* command[] = {python.c_str(), "-ES",        tool.c_str(), verb,
-                             source.c_str(), stem.c_str(), cxx.c_str(),  vendor.hip ? "hip" : "cuda",
-                             nullptr};
+    const char* command[] = {
+        python.c_str(), "-ES",        tool.c_str(), verb,
+        source.c_str(), stem.c_str(), cxx.c_str(),  vendor.hip ? "hip" : "cuda",
+        nullptr};
     // Its own process group keeps a Ctrl-C that is meant for the program away from it.
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
     pid_t child;
-    if (!posix_spawn(&child, command[0], nullptr, &attributes, const_cast<char**>(command), environ))
-        while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) {}
+    if (!posix_spawn(&child, command[0], nullptr, &attributes, const_cast<char**>(command),
+                     environ))
+        while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
+        }
     posix_spawnattr_destroy(&attributes);
 }
 

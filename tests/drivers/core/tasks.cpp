@@ -50,7 +50,8 @@ void check_items(unsigned& grid, unsigned block, bool updating) {
 void check_dims(Task& task, bool updating) {
     Dims &grid = task.grid, &block = task.block;
     int status = vendor.hip ? InvalidConfiguration : InvalidValue;
-    require(grid.x && grid.y && grid.z && block.x && block.y && block.z, status, "a zero dimension");
+    require(grid.x && grid.y && grid.z && block.x && block.y && block.z, status,
+            "a zero dimension");
     require(block.x <= 1024 && block.y <= 1024 && block.z <= (vendor.hip ? 1024u : 64u) &&
                 block.volume() <= 1024,
             status, "the block is too large for the device");

@@ -66,7 +66,9 @@ CUcontext handle_of(const Context* context) {
     return context ? reinterpret_cast<CUcontext>(context->handle) : nullptr;
 }
 
-Context& context_at(CUcontext handle) { return *static_cast<Context*>(find_object(Context::name, handle).get()); }
+Context& context_at(CUcontext handle) {
+    return *static_cast<Context*>(find_object(Context::name, handle).get());
+}
 
 void* own_symbol(const char* symbol) {
     static void* self = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
@@ -83,7 +85,8 @@ CUresult cuGetProcAddress(const char* name, void** function, int version, cuuint
     for (auto& abi : abis)
         if (!strcmp(abi.name, name) && abi.since <= version) chosen = &abi;
     *function = chosen && chosen->since <= settings.version ? own_symbol(chosen->symbol) : nullptr;
-    if (found) *found = *function ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+    if (found)
+        *found = *function ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
     return CUDA_SUCCESS;
 }
 
@@ -105,7 +108,9 @@ CUresult cuInit(unsigned flags) { CALL(require(!flags, InvalidValue, "flags must
 CUresult cuDriverGetVersion(int* version) { CALL(*version = settings.version); }
 CUresult cuDeviceGetCount(int* count) { CALL(*count = settings.devices); }
 CUresult cuDeviceGet(CUdevice* device, int index) { CALL(*device = device_at(index).index); }
-CUresult cuDeviceTotalMem(size_t* size, CUdevice device) { CALL(device_at(device); *size = settings.memory); }
+CUresult cuDeviceTotalMem(size_t* size, CUdevice device) {
+    CALL(device_at(device); *size = settings.memory);
+}
 
 CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
     CALL(snprintf(name, size, "Stand-in %s (not a GPU)", device_at(device).arch.c_str()));
@@ -169,7 +174,9 @@ CUresult cuCtxDestroy(CUcontext handle) {
     });
 }
 
-CUresult cuCtxPushCurrent(CUcontext context) { CALL(context_stack().push_back(&context_at(context))); }
+CUresult cuCtxPushCurrent(CUcontext context) {
+    CALL(context_stack().push_back(&context_at(context)));
+}
 
 CUresult cuCtxPopCurrent(CUcontext* out) {
     CALL({

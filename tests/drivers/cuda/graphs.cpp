@@ -5,9 +5,12 @@ namespace {
 
 Launch launch_of(const CUDA_KERNEL_NODE_PARAMS* p) {
     require(p, InvalidValue, "null parameters");
-    return {p->func,           {p->gridDimX, p->gridDimY, p->gridDimZ},
+    return {p->func,
+            {p->gridDimX, p->gridDimY, p->gridDimZ},
             {p->blockDimX, p->blockDimY, p->blockDimZ},
-            p->sharedMemBytes, p->kernelParams, p->extra};
+            p->sharedMemBytes,
+            p->kernelParams,
+            p->extra};
 }
 
 Side side_for(CUmemorytype type) {
@@ -50,25 +53,28 @@ CUresult cuGraphDestroy(CUgraph graph) {
     CALL(destroy_graph(graph));
 }
 
-CUresult cuGraphAddKernelNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* deps, size_t count,
-                              const CUDA_KERNEL_NODE_PARAMS* params) {
+CUresult cuGraphAddKernelNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* deps,
+                              size_t count, const CUDA_KERNEL_NODE_PARAMS* params) {
     Exclusive exclusive(graph);
-    CALL(current(); *out = CUgraphNode(add_node(graph, deps, count, kernel_task(launch_of(params)))));
+    CALL(current();
+         *out = CUgraphNode(add_node(graph, deps, count, kernel_task(launch_of(params)))));
 }
 
-CUresult cuGraphAddMemcpyNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* deps, size_t count,
-                              const CUDA_MEMCPY3D* params, CUcontext context) {
+CUresult cuGraphAddMemcpyNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* deps,
+                              size_t count, const CUDA_MEMCPY3D* params, CUcontext context) {
     Exclusive exclusive(graph);
     CALL(*out = CUgraphNode(add_node(graph, deps, count, copy_of(params, context))));
 }
 
-CUresult cuGraphAddMemsetNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* deps, size_t count,
-                              const CUDA_MEMSET_NODE_PARAMS* params, CUcontext context) {
+CUresult cuGraphAddMemsetNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* deps,
+                              size_t count, const CUDA_MEMSET_NODE_PARAMS* params,
+                              CUcontext context) {
     Exclusive exclusive(graph);
     CALL(*out = CUgraphNode(add_node(graph, deps, count, fill_of(params, context))));
 }
 
-CUresult cuGraphAddEmptyNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* deps, size_t count) {
+CUresult cuGraphAddEmptyNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* deps,
+                             size_t count) {
     Exclusive exclusive(graph);
     CALL(*out = CUgraphNode(add_node(graph, deps, count, {})));
 }
@@ -112,7 +118,9 @@ CUresult cuGraphExecDestroy(CUgraphExec exec) {
     CALL(destroy_exec(exec));
 }
 
-CUresult cuGraphUpload(CUgraphExec exec, CUstream stream) { CALL(find<Exec>(exec); stream_at(stream)); }
+CUresult cuGraphUpload(CUgraphExec exec, CUstream stream) {
+    CALL(find<Exec>(exec); stream_at(stream));
+}
 
 CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream) {
     Exclusive exclusive(exec);

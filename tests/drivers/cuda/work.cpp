@@ -8,9 +8,13 @@ void set_attribute(Dims& cluster, bool& cooperative, CUlaunchAttributeID id,
     if (id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) cooperative = value.cooperative;
 }
 
-CUresult cuMemAlloc(CUdeviceptr* out, size_t size) { CALL(*out = allocate(Region::OnDevice, size)); }
+CUresult cuMemAlloc(CUdeviceptr* out, size_t size) {
+    CALL(*out = allocate(Region::OnDevice, size));
+}
 CUresult cuMemFree(CUdeviceptr address) { CALL(release(Region::OnDevice, address)); }
-CUresult cuMemAllocHost(void** out, size_t size) { CALL(*out = (void*)allocate(Region::Pinned, size)); }
+CUresult cuMemAllocHost(void** out, size_t size) {
+    CALL(*out = (void*)allocate(Region::Pinned, size));
+}
 CUresult cuMemFreeHost(void* address) { CALL(release(Region::Pinned, Address(address))); }
 CUresult cuMemAllocAsync(CUdeviceptr*, size_t, CUstream) { CALL(refuse(NotSupported, "no pools")); }
 
@@ -119,8 +123,12 @@ CUresult cuStreamCreateWithPriority(CUstream* out, unsigned flags, int) {
 }
 
 CUresult cuStreamDestroy(CUstream stream) { CALL(retire(*find<Stream>(stream))); }
-CUresult cuStreamQuery(CUstream handle) { WORK(auto stream = stream_at(handle); query(stream->end(), *stream->context)); }
-CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) { WORK(wait_event(stream, event)); }
+CUresult cuStreamQuery(CUstream handle) {
+    WORK(auto stream = stream_at(handle); query(stream->end(), *stream->context));
+}
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+    WORK(wait_event(stream, event));
+}
 
 CUresult cuStreamSynchronize(CUstream handle) {
     WORK(auto stream = stream_at(handle); wait_for(stream->end(), *stream->context));
@@ -144,17 +152,25 @@ CUresult cuEventCreate(CUevent* out, unsigned flags) {
 
 CUresult cuEventDestroy(CUevent event) { CALL(retire(*event_at(event))); }
 CUresult cuEventRecord(CUevent event, CUstream stream) { WORK(record(event, stream)); }
-CUresult cuEventQuery(CUevent handle) { WORK(auto event = event_at(handle); query(event->mark, *event->context)); }
+CUresult cuEventQuery(CUevent handle) {
+    WORK(auto event = event_at(handle); query(event->mark, *event->context));
+}
 
 CUresult cuEventSynchronize(CUevent handle) {
     WORK(auto event = event_at(handle); wait_for(event->mark, *event->context));
 }
 
 #undef cuEventElapsedTime
-EXPORT Result cuEventElapsedTime(float* out, CUevent start, CUevent end) { CALL(elapsed(out, start, end)); }
-EXPORT Result cuEventElapsedTime_v2(float* out, CUevent start, CUevent end) { CALL(elapsed(out, start, end)); }
+EXPORT Result cuEventElapsedTime(float* out, CUevent start, CUevent end) {
+    CALL(elapsed(out, start, end));
+}
+EXPORT Result cuEventElapsedTime_v2(float* out, CUevent start, CUevent end) {
+    CALL(elapsed(out, start, end));
+}
 
-CUresult cuModuleLoadData(CUmodule* out, const void* image) { CALL(publish(out, load_module(image))); }
+CUresult cuModuleLoadData(CUmodule* out, const void* image) {
+    CALL(publish(out, load_module(image)));
+}
 CUresult cuModuleUnload(CUmodule module) { CALL(unload_module(module)); }
 
 CUresult cuModuleLoadDataEx(CUmodule* out, const void* image, unsigned, CUjit_option*, void**) {
@@ -191,7 +207,8 @@ CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, i
             function->large_clusters = value;
         if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return;
         unsigned room = function->module->context->device->max_shared() - function->static_shared;
-        require(unsigned(value) <= room, InvalidValue, "static plus dynamic exceed the device's limit");
+        require(unsigned(value) <= room, InvalidValue,
+                "static plus dynamic exceed the device's limit");
         function->max_dynamic_shared = value;
     });
 }
@@ -208,15 +225,19 @@ CUresult cuFuncGetParamInfo(CUfunction handle, size_t index, size_t* offset, siz
 CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
                         unsigned by, unsigned bz, unsigned shared, CUstream stream, void** params,
                         void** extra) {
-    WORK(enqueue(stream, kernel_task({function, {gx, gy, gz}, {bx, by, bz}, shared, params, extra})));
+    WORK(enqueue(stream,
+                 kernel_task({function, {gx, gy, gz}, {bx, by, bz}, shared, params, extra})));
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** params,
                           void** extra) {
     WORK({
-        Launch launch = {function, {config->gridDimX, config->gridDimY, config->gridDimZ},
+        Launch launch = {function,
+                         {config->gridDimX, config->gridDimY, config->gridDimZ},
                          {config->blockDimX, config->blockDimY, config->blockDimZ},
-                         config->sharedMemBytes, params, extra};
+                         config->sharedMemBytes,
+                         params,
+                         extra};
         for (auto* each = config->attrs; each < config->attrs + config->numAttrs; each++)
             set_attribute(launch.cluster, launch.cooperative, each->id, each->value);
         enqueue(config->hStream, kernel_task(launch));

@@ -59,7 +59,8 @@ Properties properties_of(const Device& device) {
 
 }  // namespace
 
-const Vendor standin::vendor = {true, "hiprtc", "gfx942", 70100000, [](const string&) { return false; }};
+const Vendor standin::vendor = {true, "hiprtc", "gfx942", 70100000,
+                                [](const string&) { return false; }};
 
 hipError_t Result(int status) {
     if (status && status != NotReady) last_error = hipError_t(status);
@@ -105,7 +106,10 @@ hipError_t hipDeviceCanAccessPeer(int* can, int device, int peer) {
 }
 
 hipError_t hipDeviceEnablePeerAccess(int peer, unsigned flags) {
-    CALL(require(!flags, InvalidValue, "flags must be 0"); set_peer_access(primary_context(peer), true));
+    CALL(require(!flags, InvalidValue, "flags must be 0");
+         set_peer_access(primary_context(peer), true));
 }
 
-hipError_t hipDeviceDisablePeerAccess(int peer) { CALL(set_peer_access(primary_context(peer), false)); }
+hipError_t hipDeviceDisablePeerAccess(int peer) {
+    CALL(set_peer_access(primary_context(peer), false));
+}

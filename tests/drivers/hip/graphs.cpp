@@ -8,9 +8,12 @@ const char any_graph = 0;
 
 Launch launch_of(const hipKernelNodeParams* p) {
     require(p, InvalidValue, "null parameters");
-    return {p->func,           {p->gridDim.x, p->gridDim.y, p->gridDim.z},
+    return {p->func,
+            {p->gridDim.x, p->gridDim.y, p->gridDim.z},
             {p->blockDim.x, p->blockDim.y, p->blockDim.z},
-            p->sharedMemBytes, p->kernelParams, p->extra};
+            p->sharedMemBytes,
+            p->kernelParams,
+            p->extra};
 }
 
 Task fill_of(const hipMemsetParams* p) {
@@ -34,9 +37,9 @@ hipError_t hipGraphAddKernelNode(hipGraphNode_t* out, hipGraph_t graph, const hi
     CALL(*out = hipGraphNode_t(add_node(graph, deps, count, kernel_task(launch_of(params)))));
 }
 
-hipError_t hipGraphAddMemcpyNode1D(hipGraphNode_t* out, hipGraph_t graph, const hipGraphNode_t* deps,
-                                   size_t count, void* dest, const void* src, size_t size,
-                                   hipMemcpyKind kind) {
+hipError_t hipGraphAddMemcpyNode1D(hipGraphNode_t* out, hipGraph_t graph,
+                                   const hipGraphNode_t* deps, size_t count, void* dest,
+                                   const void* src, size_t size, hipMemcpyKind kind) {
     Exclusive exclusive(&any_graph);
     CALL(*out = hipGraphNode_t(add_node(graph, deps, count, copy_of(dest, src, size, kind))));
 }
@@ -57,7 +60,8 @@ hipError_t hipGraphGetNodes(hipGraph_t graph, hipGraphNode_t* nodes, size_t* cou
     CALL(list_nodes(graph, nodes, count));
 }
 
-hipError_t hipGraphGetEdges(hipGraph_t graph, hipGraphNode_t* from, hipGraphNode_t* to, size_t* count) {
+hipError_t hipGraphGetEdges(hipGraph_t graph, hipGraphNode_t* from, hipGraphNode_t* to,
+                            size_t* count) {
     CALL(list_edges(graph, from, to, count));
 }
 
@@ -98,7 +102,8 @@ hipError_t hipGraphExecMemsetNodeSetParams(hipGraphExec_t exec, hipGraphNode_t n
     WORK(update_node(exec, node, fill_of(params)));
 }
 
-EXPORT hipError_t hipGraphNodeSetEnabled(hipGraphExec_t exec, hipGraphNode_t node, unsigned enabled) {
+EXPORT hipError_t hipGraphNodeSetEnabled(hipGraphExec_t exec, hipGraphNode_t node,
+                                         unsigned enabled) {
     Exclusive exclusive(exec);
     WORK(enable_node(exec, node, enabled));
 }

@@ -26,12 +26,35 @@ static void free_allocation(Region::Kind kind, void* address) {
 }
 
 hipError_t hipMalloc(void** out, size_t size) { CALL(*out = allocation(Region::OnDevice, size)); }
-hipError_t hipHostMalloc(void** out, size_t size, unsigned) { CALL(*out = allocation(Region::Pinned, size)); }
+hipError_t hipHostMalloc(void** out, size_t size, unsigned) {
+    CALL(*out = allocation(Region::Pinned, size));
+}
 hipError_t hipFree(void* address) { CALL(free_allocation(Region::OnDevice, address)); }
 hipError_t hipHostFree(void* address) { CALL(free_allocation(Region::Pinned, address)); }
 
 hipError_t hipMemGetInfo(size_t* free, size_t* total) {
     CALL(*total = settings.memory; *free = *total - current().device->used);
+}
+
+// hipPointerAttribute_t as of HIP 6, which renumbered the memory types.
+struct PointerAttributes {
+    enum { Unregistered, Host, Device } type;
+    int device;
+    const void *on_device, *on_host;
+    int managed;
+    unsigned flags;
+};
+
+static PointerAttributes attributes_of(const void* address) {
+    Region region = region_of(Address(address), 1);
+    if (!region.context) return {PointerAttributes::Unregistered, -2};
+    int device = region.context->device->index;
+    if (region.kind == Region::Pinned) return {PointerAttributes::Host, device, address, address};
+    return {PointerAttributes::Device, device, address};
+}
+
+hipError_t hipPointerGetAttributes(hipPointerAttribute_t* out, const void* address) {
+    CALL(*reinterpret_cast<PointerAttributes*>(out) = attributes_of(address));
 }
 
 hipError_t hipMemcpy(void* dest, const void* src, size_t size, hipMemcpyKind kind) {
@@ -53,7 +76,8 @@ hipError_t hipMemsetAsync(void* dest, int value, size_t count, hipStream_t strea
     CALL(enqueue(stream, fill_task(Address(dest), value & 255, 1, count)));
 }
 
-hipError_t hipMemsetD8Async(hipDeviceptr_t dest, unsigned char value, size_t count, hipStream_t stream) {
+hipError_t hipMemsetD8Async(hipDeviceptr_t dest, unsigned char value, size_t count,
+                            hipStream_t stream) {
     CALL(enqueue(stream, fill_task(Address(dest), value, 1, count)));
 }
 
@@ -109,7 +133,9 @@ hipError_t hipEventElapsedTime(float* out, hipEvent_t start, hipEvent_t end) {
     CALL(elapsed(out, start, end));
 }
 
-hipError_t hipModuleLoadData(hipModule_t* out, const void* image) { CALL(publish(out, load_module(image))); }
+hipError_t hipModuleLoadData(hipModule_t* out, const void* image) {
+    CALL(publish(out, load_module(image)));
+}
 hipError_t hipModuleUnload(hipModule_t module) { CALL(unload_module(module)); }
 
 hipError_t hipModuleGetFunction(hipFunction_t* out, hipModule_t module, const char* name) {
@@ -143,5 +169,6 @@ hipError_t hipFuncSetAttribute(const void*, hipFuncAttribute, int) {
 hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned gx, unsigned gy, unsigned gz,
                                  unsigned bx, unsigned by, unsigned bz, unsigned shared,
                                  hipStream_t stream, void** params, void** extra) {
-    WORK(enqueue(stream, kernel_task({function, {gx, gy, gz}, {bx, by, bz}, shared, params, extra})));
+    WORK(enqueue(stream,
+                 kernel_task({function, {gx, gy, gz}, {bx, by, bz}, shared, params, extra})));
 }
