@@ -199,7 +199,7 @@ class GraphBuilder:
     def region(self, work: Callable[[GraphBuilder], object], *, deps: Deps = None) -> Node:
         """Calls `work(self)` and adds `deps` to each new node's own. Returns a node after them all.
 
-        If `work` raises, its nodes are taken back.
+        If `work` raises, its nodes and parameters are taken back.
         """
         if not callable(work):
             raise ArgumentError(f"region takes a function of the builder, got {describe(work)}")
@@ -305,9 +305,12 @@ class GraphBuilder:
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
         plan = self._plan
-        nodes, outputs = len(plan.ops), len(plan.outputs)
+        nodes, outputs, params = len(plan.ops), len(plan.outputs), len(plan.params)
         try:
             yield
         except BaseException:
             del plan.ops[nodes:], plan.outputs[outputs:]
+            for name in list(plan.params)[params:]:
+                self._scope.withdrawn.add(plan.params.pop(name).cell.index)
+                self._values.pop(name, None)
             raise

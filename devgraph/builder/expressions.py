@@ -20,11 +20,16 @@ from devgraph.runtime.scalars import plain
 
 
 class Scope:
-    """What one builder's expressions and nodes share. It does not keep the builder alive."""
+    """What one builder's expressions and nodes share. It does not keep the builder alive.
+
+    Attributes:
+        withdrawn: The cells of parameters that a failed region took back.
+    """
 
     def __init__(self, device: Device, table: Table) -> None:
         self.device = device
         self.spent = False
+        self.withdrawn: set[int] = set()
         self._table = table
 
     @property
@@ -42,6 +47,10 @@ class Scope:
         if kind is Expr or kind is BufferExpr:
             if value._scope is not self:
                 raise ArgumentError(f"{value!r} belongs to another builder")
+            if self.withdrawn:
+                cell = value._inner if kind is Expr else value._inner.span
+                if not self.withdrawn.isdisjoint(self._table.upstream([cell.index])):
+                    raise ArgumentError(f"{value!r} uses a parameter of a failed region")
             return value._inner
         if kind is ReadOnly:
             return ReadOnly(self.unwrap(value.buffer))

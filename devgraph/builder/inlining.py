@@ -37,6 +37,8 @@ class Inliner:
         """Decides what each of the child's parameters and temporaries becomes."""
         values = self._values | flatten(self._child, given)
         for key, (cell, root) in self._child.params.items():
+            if isinstance(key, int):
+                continue
             try:
                 value = unwrap(values[key])
                 if root is None:

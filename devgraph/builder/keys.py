@@ -205,31 +205,32 @@ def make_key(
     if not callable(record):
         raise ArgumentError(f"record must be a function of a builder, got {describe(record)}")
     buffers: dict[str, Buffer] = {}
-
-    def add(name: str, value: Any) -> None:
-        if isinstance(value, Buffer):
-            try:
-                memory = check_buffer(value, None)._memory
-            except Error as error:
-                raise within(f"input {name}", error) from None
-            buffers[name] = value
-            part: Hashable = _Input(memory.queue.name, value._dtype, value._shape, memory.pinned)
-        elif holds_buffers(value):
-            part = _Value(type(value), len(value))
-            for place, item in enumerate(value):
-                add(f"{name}[{place}]", item)
-        else:
-            part = _key(value, contents=True)
-        parts.append((f"input {name}", part))
-
     try:
         parts = list(_function_parts(record))
         for name, value in zip(input_names(record, len(inputs)), inputs, strict=True):
-            add(name, value)
+            parts += _input_parts(name, value, buffers)
     except RecursionError:
         raise ArgumentError("an input of record contains itself, so it has no key") from None
     parts.append(("overlap of the buffers", _overlaps(buffers)))
     return parts, buffers
+
+
+def _input_parts(name: str, value: Any, buffers: dict[str, Buffer]) -> Iterator[Part]:
+    """Yields one input's parts, and adds its buffers to `buffers`."""
+    label = f"input {name}"
+    if isinstance(value, Buffer):
+        try:
+            memory = check_buffer(value, None)._memory
+        except Error as error:
+            raise within(label, error) from None
+        buffers[name] = value
+        yield label, _Input(memory.queue.name, value._dtype, value._shape, memory.pinned)
+    elif holds_buffers(value):
+        yield label, _Value(type(value), len(value))
+        for place, item in enumerate(value):
+            yield from _input_parts(f"{name}[{place}]", item, buffers)
+    else:
+        yield label, _key(value, contents=True)
 
 
 def _overlaps(buffers: dict[str, Buffer]) -> tuple[tuple[str, str, int], ...]:

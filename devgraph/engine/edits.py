@@ -36,6 +36,8 @@ class Edits:
             if isinstance(given, Buffer) and given._span[2] in self._executable.private:
                 raise ArgumentError("the graph's own scratch cannot be bound to it")
             op.set_buf(self._plan.table, self._bindings.queue, position, buffer)
+            if isinstance(op, KernelOp) and given is buffer:
+                op.writes |= (not op.function._pointers[position].const) << position
         except Error as error:
             raise within(op.label(node), error) from None
         self.staged[node] = op
@@ -75,8 +77,9 @@ class Edits:
             return
         try:
             op.finish(self._plan.table)
-            if self._bindings.epoch != self._bindings.queue.epoch and self._uses_closed(op):
-                self._executable.discard()
+            if self._uses_closed(op):
+                self._executable.doubt()
+                self._bindings.epoch = -1
             self._bindings.node_updates += self._executable.replace(node, op)
         except Error as error:
             raise within(op.label(node), error) from error.__cause__
@@ -87,10 +90,13 @@ class Edits:
 
     def _uses_closed(self, op: Op) -> bool:
         """Whether the backend would be shown a freed address. The next launch reports it."""
-        bound = self._bindings.roots()
-        roots = (buffer.root if type(buffer) is View else buffer for buffer in op.bufs)
-        buffers = (bound.get(root) if isinstance(root, Root) else root for root in roots)
-        return any(buffer is not None and buffer.closed for buffer in buffers)
+        for buffer in op.bufs:
+            root = buffer.root if type(buffer) is View else buffer
+            if isinstance(root, Root):
+                root = self._bindings.roots().get(root)
+            if root is not None and root.closed:
+                return True
+        return False
 
     def _draft(self, node: Any) -> tuple[int, Op]:
         self._bindings.queue.check()

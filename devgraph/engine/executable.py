@@ -153,6 +153,11 @@ class Executable:
         """Drops the instantiation; the next `patch` makes another."""
         self.loaded = self.owner = None
 
+    def doubt(self) -> None:
+        """Drops the instantiation, and makes the next `check_open` look at every buffer."""
+        self.discard()
+        self._open_at = None
+
     def replace(self, index: int, op: Op) -> int:
         """Swaps a node for an edited clone. Races are left to the next `patch`.
 
@@ -172,6 +177,8 @@ class Executable:
         rewired = any(type(now) is Cell for _, now in sites) or (
             type(op.guard) is Cell and op.guard is not old.guard
         )
+        if rewired:
+            self._refresh([op.guard, *(now for _, now in sites)])
         loaded, updated = self.loaded, 0
         self.discard()
         if loaded is not None and not rewired:
@@ -193,9 +200,15 @@ class Executable:
             self._note_moves({(index, position) for position in moved}, op.writes != old.writes)
         return updated
 
-    def _note_moves(self, positions: set[tuple[int, int]], narrowed: bool) -> None:
+    def _refresh(self, items: list[Any]) -> None:
+        """Evaluates cells that may have missed patches while no node used them."""
+        cells = self.plan.table.upstream(item.index for item in items if type(item) is Cell)
+        for cell, function, fetch in self._slots.steps(cells):
+            self.values[cell] = function(*fetch(self.values))
+
+    def _note_moves(self, positions: set[tuple[int, int]], reflagged: bool) -> None:
         self._pattern = None
-        if narrowed or not positions <= self._edited:
+        if reflagged or not positions <= self._edited:
             self._edited |= positions
             self._aliases = None
             self._schedules.clear()
