@@ -1,0 +1,413 @@
+"""The array, and how operations on it are recorded."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, TypeAlias, Union
+
+import numpy as np
+from numpy.typing import NDArray
+
+from devgraph.backend import ArgumentError
+from devgraph.lazy import dtypes
+from devgraph.lazy import primitives as prim
+from devgraph.lazy.dtypes import DType
+from devgraph.lazy.kinds import BinaryOp, UnaryOp
+from devgraph.lazy.layout import Layout, Shape
+from devgraph.lazy.primitives import Primitive, Type
+from devgraph.lazy.storage import Storage
+from devgraph.lazy.tracing import Number, Trace, clock
+from devgraph.runtime import Buffer, Device
+from devgraph.runtime import device as default_device
+
+Operand: TypeAlias = Union["Array", Number, float, np.generic, NDArray[Any], Buffer]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Spec:
+    """An array apart from its values. Shared, so that a compiled call can key on identity."""
+
+    type: Type
+    layout: Layout
+    device: Device | None
+    pinned: bool
+    """False when no device was named: the array then follows those that it is combined with."""
+
+
+def spec(
+    type: Type, device: Device | None, pinned: bool = True, strides: Shape | None = None
+) -> Spec:
+    if strides is not None and strides == Layout.dense(type.shape).strides:
+        strides = None
+    return _shared_spec(type, device, pinned and device is not None, strides)
+
+
+@functools.lru_cache(maxsize=4096)
+def _shared_spec(type: Type, device: Device | None, pinned: bool, strides: Shape | None) -> Spec:
+    shape = type.shape
+    layout = Layout.dense(shape) if strides is None else Layout.lowest_first(shape, strides)
+    return Spec(type, layout, device, pinned)
+
+
+class Op:
+    """A primitive applied to arrays. Evaluation swaps the two for the results."""
+
+    __slots__ = ("inputs", "outputs", "primitive", "results", "specs", "time")
+
+    def __init__(self, primitive: Primitive, inputs: Sequence[Array], specs: list[Spec]) -> None:
+        self.primitive: Primitive | None = primitive
+        self.inputs = inputs
+        self.specs = specs
+        self.time = next(clock)
+        # With several outputs, these let `graph.siblings` remake one that was dropped.
+        self.outputs: list[weakref.ref[Array]] = []
+        self.results: list[tuple[Spec, Storage]] = []
+
+
+def _operator(op: BinaryOp, flip: bool = False) -> Callable[[Array, Any], Array]:
+    def method(self: Array, other: Any) -> Any:
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
+        return binary(op, other, self) if flip else binary(op, self, other)
+
+    return method
+
+
+def _operators(op: BinaryOp) -> tuple[Callable[[Array, Any], Array], Callable[[Array, Any], Array]]:
+    return _operator(op), _operator(op, flip=True)
+
+
+def _lazy() -> Any:
+    """The package itself, whose functions are built on this module."""
+    from devgraph import lazy
+
+    return lazy
+
+
+class Array:
+    """An immutable array that is computed when its value is needed. See `lazy.asarray`."""
+
+    # Defaults on the class keep the result of a compiled call down to two assignments.
+    _spec: Spec
+    _storage: Storage | None = None
+    _op: Op | None = None
+    _index = 0
+    _host: NDArray[Any] | None = None
+    _scalar: np.generic | Number | None = None
+    _trace: Trace | None = None
+    _error: Exception | None = None
+
+    __array_ufunc__ = None
+
+    def __init__(self) -> None:
+        raise ArgumentError("lazy.Array cannot be called: make an array with lazy.asarray")
+
+    @property
+    def shape(self) -> Shape:
+        return self._spec.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._spec.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def device(self) -> Device:
+        return self._spec.device or default_device()
+
+    @property
+    def T(self) -> Array:
+        """A view with the axes reversed."""
+        return record(prim.Transpose(tuple(reversed(range(self.ndim)))), self)
+
+    @property
+    def mT(self) -> Array:
+        """A view with the last two axes swapped."""
+        result: Array = _lazy().matrix_transpose(self)
+        return result
+
+    @property
+    def buffer(self) -> Buffer:
+        """The elements on the device, in C order. A view in another order gives a copy."""
+        array = self if self._spec.layout.in_order else record(prim.Full(self.shape), self)
+        storage: Storage = _lazy().evaluation.storage_of(array)
+        return storage.expose().reshape(self.shape)
+
+    def numpy(self) -> NDArray[Any]:
+        """Evaluate, wait, and return a copy on the host."""
+        result: NDArray[Any] = _lazy().evaluation.download(self)
+        return result
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self.size != 1:
+            raise ArgumentError(f"lazy: expected an array of one element, got shape {self.shape}")
+        return self.numpy().item()
+
+    def astype(self, dtype: Any) -> Array:
+        return record(prim.AsType(dtype), self)
+
+    def reshape(self, *shape: Any) -> Array:
+        result: Array = _lazy().reshape(self, shape[0] if len(shape) == 1 else shape)
+        return result
+
+    def to_device(self, device: Device, /) -> Array:
+        result: Array = _lazy().asarray(self, device=device)
+        return result
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        module: ModuleType = _lazy()
+        return module
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ArgumentError("lazy: an array reaches NumPy only as a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.buffer.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self.buffer.__dlpack_device__()
+
+    def __deepcopy__(self, memo: object = None) -> Array:
+        return self
+
+    __copy__ = __deepcopy__
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __index__(self) -> int:
+        return operator.index(self.item())
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ArgumentError("lazy: a 0-d array has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Array:
+        result: Array = _lazy().indexing.getitem(self, key)
+        return result
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise ArgumentError("lazy: arrays are immutable; use lazy.where or lazy.scatter")
+
+    def __repr__(self) -> str:
+        place = f", device={self._spec.device.name!r}" if self._spec.device else ""
+        return f"lazy.Array(shape={self.shape}, dtype={self.dtype}{place})"
+
+    __add__, __radd__ = _operators(BinaryOp.ADD)
+    __sub__, __rsub__ = _operators(BinaryOp.SUBTRACT)
+    __mul__, __rmul__ = _operators(BinaryOp.MULTIPLY)
+    __truediv__, __rtruediv__ = _operators(BinaryOp.DIVIDE)
+    __floordiv__, __rfloordiv__ = _operators(BinaryOp.FLOOR_DIVIDE)
+    __mod__, __rmod__ = _operators(BinaryOp.REMAINDER)
+    __pow__, __rpow__ = _operators(BinaryOp.POW)
+    __and__, __rand__ = _operators(BinaryOp.BITWISE_AND)
+    __or__, __ror__ = _operators(BinaryOp.BITWISE_OR)
+    __xor__, __rxor__ = _operators(BinaryOp.BITWISE_XOR)
+    __lshift__, __rlshift__ = _operators(BinaryOp.BITWISE_LEFT_SHIFT)
+    __rshift__, __rrshift__ = _operators(BinaryOp.BITWISE_RIGHT_SHIFT)
+    __lt__ = _operator(BinaryOp.LESS)
+    __le__ = _operator(BinaryOp.LESS_EQUAL)
+    __gt__ = _operator(BinaryOp.GREATER)
+    __ge__ = _operator(BinaryOp.GREATER_EQUAL)
+    __eq__ = _operator(BinaryOp.EQUAL)  # type: ignore[assignment]
+    __ne__ = _operator(BinaryOp.NOT_EQUAL)  # type: ignore[assignment]
+
+    def __neg__(self) -> Array:
+        return record(prim.Unary(UnaryOp.NEGATIVE), self)
+
+    def __pos__(self) -> Array:
+        return record(prim.Unary(UnaryOp.POSITIVE), self)
+
+    def __abs__(self) -> Array:
+        return record(prim.Unary(UnaryOp.ABS), self)
+
+    def __invert__(self) -> Array:
+        return record(prim.Unary(UnaryOp.BITWISE_INVERT), self)
+
+    def __matmul__(self, other: Operand) -> Array:
+        return record(prim.Matmul(), self, operand(other, "matmul"))
+
+    def __rmatmul__(self, other: Operand) -> Array:
+        return record(prim.Matmul(), operand(other, "matmul"), self)
+
+
+_OPERANDS = (Array, Number, int, float, np.generic, np.ndarray, Buffer, list, tuple)
+
+
+def new(spec: Spec, storage: Storage | None = None) -> Array:
+    array = object.__new__(Array)
+    array._spec = spec
+    array._storage = storage
+    return array
+
+
+def placeholder(spec: Spec, trace: Trace) -> Array:
+    array = new(spec)
+    array._trace = trace
+    return array
+
+
+def from_buffer(buffer: Buffer) -> Array:
+    type = Type(buffer.shape, dtypes.as_dtype(buffer.dtype))
+    return new(spec(type, buffer.device), Storage(buffer.reshape(buffer.size)))
+
+
+def from_host(data: NDArray[Any]) -> Array:
+    """An array that owns `data`, and uploads it to the first device that needs it."""
+    array = new(spec(Type(data.shape, dtypes.as_dtype(data.dtype)), None))
+    array._host = data
+    return array
+
+
+def scalar(value: Any, dtype: DType, device: Device | None = None) -> Array:
+    """A 0-d array that reaches kernels as an argument or a literal, not through memory."""
+    array = new(spec(Type((), dtype), device))
+    if not isinstance(value, Number):
+        array._scalar = dtypes.convert(value, dtype)
+        return array
+    if dtype.kind != "f":
+        return scalar(value, dtypes.FLOAT64, device).astype(dtype)
+    array._scalar, array._trace = value, value.trace
+    return array
+
+
+def python_kind(value: object) -> type | None:
+    """bool, int or float for a number without a dtype of its own, else None."""
+    if isinstance(value, Array | np.generic):
+        return None
+    if isinstance(value, float | Number):
+        return float
+    if isinstance(value, int):
+        return bool if isinstance(value, bool) else int
+    return None
+
+
+def operand(value: object, name: str, beside: DType | None = None) -> Array:
+    """`value` as an array. A Python number adapts to the dtype `beside`."""
+    if isinstance(value, Array):
+        return value
+    if kind := python_kind(value):
+        return scalar(value, dtypes.with_python(beside, kind))
+    if isinstance(value, np.generic):
+        return scalar(value, dtypes.as_dtype(value.dtype))
+    if isinstance(value, np.ndarray | Buffer | list | tuple):
+        result: Array = _lazy().asarray(value)
+        return result
+    raise ArgumentError(f"{name}: expected an array or a number, got {type(value).__name__}")
+
+
+def operands(name: str, x1: object, x2: object) -> tuple[Array, Array]:
+    """Two operands, of which either may be a Python number that adapts to the other."""
+    if python_kind(x1) and not python_kind(x2):
+        second = operand(x2, name)
+        return operand(x1, name, second.dtype), second
+    first = operand(x1, name)
+    return first, operand(x2, name, first.dtype)
+
+
+_BINARY = {op: prim.Binary(op) for op in BinaryOp}
+_ON_FLOATS = {BinaryOp[name] for name in ("ATAN2", "COPYSIGN", "DIVIDE", "HYPOT", "LOGADDEXP")}
+_COMPARISONS = {op for op in BinaryOp if op.name.endswith(("EQUAL", "LESS", "GREATER"))}
+_POWERS = {2: UnaryOp.SQUARE, 0.5: UnaryOp.SQRT, -1: UnaryOp.RECIPROCAL}
+
+
+def binary(op: BinaryOp, x1: object, x2: object) -> Array:
+    if op is BinaryOp.POW and isinstance(x1, Array) and type(x2) in (int, float):
+        if x1.dtype.kind == "f" and (cheaper := _power(x1, x2)) is not None:
+            return cheaper
+        if x1.dtype.kind != "f" and isinstance(x2, int) and x2 < 0:
+            raise ArgumentError(f"pow: {x1.dtype} cannot be raised to the negative power {x2}")
+    if type(x1) is int or type(x2) is int:
+        x1, x2 = _widened(op, x1, x2), _widened(op, x2, x1)
+    return record(_BINARY[op], *operands(op.value, x1, x2))
+
+
+def _power(base: Array, exponent: Any) -> Array | None:
+    """The small powers that need no call of `pow`."""
+    if exponent in _POWERS:
+        return record(prim.Unary(_POWERS[exponent]), base)
+    if type(exponent) is int and exponent in (3, 4):
+        square = record(prim.Unary(UnaryOp.SQUARE), base)
+        return square * (base if exponent == 3 else square)
+    return None
+
+
+def _widened(op: BinaryOp, value: object, other: object) -> object:
+    """As in NumPy, a Python int need not fit an integer array that it is compared or divided by."""
+    if type(value) is not int or not isinstance(other, Array) or other.dtype.kind not in "iu":
+        return value
+    if op in _ON_FLOATS:
+        return scalar(value, _BINARY[op].signature((other.dtype, other.dtype))[0])
+    limits = np.iinfo(other.dtype)
+    if op in _COMPARISONS and not limits.min <= value <= limits.max:
+        return scalar(value, dtypes.INT64 if value < 0 else dtypes.UINT64)
+    return value
+
+
+def common_device(name: str, arrays: Sequence[Array]) -> Device | None:
+    """The one device that any of `arrays` was put on."""
+    device = None
+    for array in arrays:
+        if array._spec.pinned and array._spec.device is not device:
+            if device is not None:
+                raise ArgumentError(
+                    f"{name}: the arrays are on {device.name} and {array.device.name}; "
+                    "move one with to_device"
+                )
+            device = array._spec.device
+    return device
+
+
+def record_all(
+    primitive: Primitive, inputs: Sequence[Array], device: Device | None = None
+) -> list[Array]:
+    """Validate `primitive` on `inputs`, and return an array for each of its outputs."""
+    types = primitive.infer([array._spec.type for array in inputs])
+    device = device or common_device(primitive.name, inputs)
+    layout = primitive.view(inputs[0]._spec.layout) if isinstance(primitive, prim.View) else None
+    strides = layout.strides if layout else None
+    op = Op(primitive, inputs, [spec(type, device, True, strides) for type in types])
+    trace = None
+    for array in inputs:
+        if array._trace is not None and (trace is None or not trace.active):
+            trace = array._trace
+    outputs = [output(op, index, trace) for index in range(len(types))]
+    if len(outputs) > 1:
+        op.outputs = [weakref.ref(array) for array in outputs]
+    return outputs
+
+
+def output(op: Op, index: int, trace: Trace | None) -> Array:
+    array = new(*op.results[index]) if op.results else new(op.specs[index])
+    array._op, array._index, array._trace = op, index, trace
+    return array
+
+
+def record(primitive: Primitive, *inputs: Array) -> Array:
+    return record_all(primitive, inputs)[0]

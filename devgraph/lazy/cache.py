@@ -1,0 +1,39 @@
+"""A bounded cache that threads may share."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Cache(Generic[T]):
+    """Drops the least recently used while there are too many entries, or they weigh too much."""
+
+    def __init__(self, max_entries: int, max_weight: int) -> None:
+        self._max_entries = max_entries
+        self._max_weight = max_weight
+        self._weight = 0
+        self._entries: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> T | None:
+        with self._lock:
+            entry = self._entries.get(key)
+            if entry is None:
+                return None
+            self._entries.move_to_end(key)
+            return entry[0]
+
+    def put(self, key: Hashable, value: T, weight: int) -> None:
+        """Keeps `value` unless the key is taken or the value alone is too heavy."""
+        with self._lock:
+            if key in self._entries or weight > self._max_weight:
+                return
+            self._entries[key] = value, weight
+            self._weight += weight
+            while len(self._entries) > self._max_entries or self._weight > self._max_weight:
+                self._weight -= self._entries.popitem(last=False)[1][1]

@@ -1,0 +1,118 @@
+"""Writing a fused element-wise formula into the loop of any kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from devgraph.lazy import primitives as prim
+from devgraph.lazy.codegen import scalars
+from devgraph.lazy.codegen.kernel import Index, Kernel
+from devgraph.lazy.dtypes import DType
+from devgraph.lazy.fused import Fused, FusedRef
+from devgraph.lazy.layout import Layout
+from devgraph.lazy.tape import Use
+
+STAGE_WIDTH = 128
+_STAGE_COST = 12
+
+
+class Formula:
+    """`fused` on `inputs`, which share one shape. Its first outputs go to the values `stored`."""
+
+    def __init__(self, fused: Fused, inputs: Sequence[Use], stored: Sequence[int] = ()) -> None:
+        self.fused = fused
+        self.inputs = inputs
+        self.stored = dict(zip(fused.outputs, stored, strict=False))
+        self.shape = inputs[0].shape
+        self.signatures = fused.signatures([use.dtype for use in inputs])
+        self.layouts = [use.layout for use in inputs]
+        if stored:
+            self.layouts.append(Layout.dense(self.shape))
+        steps = zip(fused.steps, self.signatures, strict=True)
+        self._costs = [scalars.cost(step[0], signature[0]) for step, signature in steps]
+
+    @staticmethod
+    def reading(use: Use) -> Formula:
+        return Formula(Fused(1, [(prim.AsType(use.dtype), [FusedRef.Input(0)])], [0]), [use])
+
+    @property
+    def cost(self) -> int:
+        """A rough count of the instructions per element."""
+        return sum(self._costs) + len(self.layouts)
+
+    def emit(self, kernel: Kernel, index: Index, dtype: DType, store: bool = True) -> str:
+        """Compute the element at `index`. Returns the last output, converted to `dtype`."""
+        self.emit_steps(kernel, index, store=store)
+        last = self.fused.outputs[-1]
+        value = scalars.cast(f"t{last}", self.signatures[last][-1], dtype)
+        return kernel.let("value", value, scalars.ctype(dtype))
+
+    def emit_steps(
+        self,
+        kernel: Kernel,
+        index: Index,
+        numbers: range | None = None,
+        held: Mapping[int, str] = {},
+        store: bool = True,
+    ) -> None:
+        """Compute the steps `numbers`, by default all. Earlier results come from `held`."""
+        loaded = set()
+        for number in numbers or range(len(self.fused.steps)):
+            (primitive, refs), signature = self.fused.steps[number], self.signatures[number]
+            args = []
+            for ref, wanted in zip(refs, signature, strict=False):
+                if ref.kind == "step":
+                    name = held.get(ref.index, f"t{ref.index}")
+                    dtype = self.signatures[ref.index][-1]
+                else:
+                    use = self.inputs[ref.index]
+                    name, dtype = f"x{ref.index}", use.dtype
+                    if name not in loaded:
+                        loaded.add(name)
+                        kernel.let(name, kernel.reads(use).at(index), scalars.ctype(dtype))
+                args.append(scalars.cast(name, dtype, wanted))
+            text = scalars.expression(primitive, args, signature, kernel.plan.helpers)
+            kernel.let(f"t{number}", text, scalars.ctype(signature[-1]))
+            if store and number in self.stored:
+                out = kernel.writes(kernel.plan.dense(self.stored[number]))
+                kernel.line(f"{out.at(index)} = t{number};")
+
+    def stages(self) -> list[range]:
+        """The steps, cut into runs short enough for a CPU to overlap many elements of one."""
+        stages, start, cost = [], 0, 0
+        for number, each in enumerate(self._costs):
+            if cost >= _STAGE_COST and sum(self._costs[number:]) > _STAGE_COST // 2:
+                stages.append(range(start, number))
+                start, cost = number, 0
+            cost += each
+        return [*stages, range(start, len(self._costs))]
+
+    def emit_stages(self, kernel: Kernel, at: Callable[[str], Index], count: str) -> None:
+        """Compute `count` elements, up to `STAGE_WIDTH`, with one loop for each stage.
+
+        One loop over a long formula mostly waits for its own results. What a later stage needs
+        passes through small private arrays, which stay in the first-level cache.
+        """
+        last_use = {
+            ref.index: number
+            for number, (_, refs) in enumerate(self.fused.steps)
+            for ref in refs
+            if ref.kind == "step"
+        }
+        held: dict[int, str] = {}
+        arrays: dict[str, str] = {}
+        for stage in self.stages():
+            kept = {number: held[number] for number in held if last_use[number] >= stage.stop}
+            passed = [number for number in stage if last_use.get(number, 0) >= stage.stop]
+            for number in passed:
+                ctype = scalars.ctype(self.signatures[number][-1])
+                free = (a for a in arrays if arrays[a] == ctype and a not in kept.values())
+                kept[number] = next(free, f"held{len(arrays)}[j]")
+                if kept[number] not in arrays:
+                    kernel.line(f"{ctype} held{len(arrays)}[{STAGE_WIDTH}];")
+                    arrays[kept[number]] = ctype
+            with kernel.loop("j", 0, count):
+                self.emit_steps(kernel, at("j"), stage, held)
+                for number in passed:
+                    kernel.line(f"{kept[number]} = t{number};")
+            held = kept

@@ -1,0 +1,155 @@
+"""Writing the text of one kernel."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from devgraph.lazy import primitives as prim
+from devgraph.lazy.codegen.plan import Launch, Plan
+from devgraph.lazy.codegen.scalars import ctype, literal
+from devgraph.lazy.layout import Layout, Shape
+from devgraph.lazy.tape import Literal, Parameter, Use
+
+Index: TypeAlias = Mapping[str, Shape]
+"""A place in an array: C expressions, each counting through some axes in C order."""
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def extent(shape: Shape, axes: Sequence[int]) -> int:
+    return math.prod(shape[axis] for axis in axes)
+
+
+def split(axes: Sequence[int], layouts: Sequence[Layout]) -> tuple[Shape, Shape]:
+    """Outer and inner axes, such that every layout crosses the inner ones with one stride."""
+    cut = len(axes)
+    while cut and all(len(layout.runs(axes[cut - 1 :])) <= 1 for layout in layouts):
+        cut -= 1
+    return tuple(axes[:cut]), tuple(axes[cut:])
+
+
+def position(layout: Layout, index: Index) -> str:
+    """The expression for where an element lies in its buffer."""
+    terms = [str(layout.offset)] if layout.offset else []
+    for counter, axes in index.items():
+        runs = layout.runs(axes)
+        below = math.prod(size for size, _ in runs)
+        for place, (size, stride) in enumerate(runs):
+            below //= size
+            if stride:
+                term = counter + (f" / {below}" if below > 1 else "")
+                term += f" % {size}" if place else ""
+                terms.append(term if stride == 1 else f"{term} * {stride}")
+    return " + ".join(terms) or "0"
+
+
+class Operand(NamedTuple):
+    """A value inside a kernel. `form` makes an element's expression from its position."""
+
+    form: str
+    layout: Layout
+
+    def at(self, index: Index, plus: str = "") -> str:
+        return self.form.format(position(self.layout, index) + (plus and f" + {plus}"))
+
+
+class Kernel:
+    """Collects parameters and lines. `launch` adds them to the plan."""
+
+    def __init__(self, plan: Plan, stem: str) -> None:
+        self.plan = plan
+        self.stem = stem
+        self._params: dict[int, tuple[str, str]] = {}
+        self._constants: list[int] = []
+        self._lines: list[str] = []
+        self._depth = 1
+        self._dims = (1, 1)
+
+    def reads(self, use: Use) -> Operand:
+        steps = self.plan.tape.steps
+        match steps[use.value].primitive if use.value < len(steps) else None:
+            case Literal(bits):
+                form = literal(np.frombuffer(bits, use.dtype)[0])
+            case prim.Arange():
+                form = "((long)({}))"
+            case Parameter():
+                form = self._param(use, ctype(use.dtype))
+            case _:
+                form = self._param(use, f"__global const {ctype(use.dtype)} *restrict") + "[{}]"
+        return Operand(form, use.layout)
+
+    def writes(self, use: Use) -> Operand:
+        name = self._param(use, f"__global {ctype(use.dtype)} *restrict")
+        return Operand(name + "[{}]", use.layout)
+
+    def constant(self, value: int) -> str:
+        """An index passed at launch, so that kernels which differ only in it are one kernel."""
+        self._constants.append(value)
+        return f"c{len(self._constants) - 1}"
+
+    def _param(self, use: Use, declaration: str) -> str:
+        return self._params.setdefault(use.value, (declaration, f"a{len(self._params)}"))[1]
+
+    def line(self, text: str) -> None:
+        self._lines.append("    " * self._depth + text)
+
+    def let(self, name: str, value: str, type: str | None = None) -> str:
+        self.line(f"const {type or self.plan.index} {name} = {value};")
+        return name
+
+    @contextlib.contextmanager
+    def block(self, head: str = "") -> Iterator[None]:
+        self.line(f"{head} {{".lstrip())
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.line("}")
+
+    def loop(
+        self, name: str, start: int | str, stop: int | str, step: int = 1
+    ) -> contextlib.AbstractContextManager[None]:
+        head = f"for ({self.plan.index} {name} = {start}; {name} < {stop}; {name} += {step})"
+        return self.block(head)
+
+    def piece(self, name: str, number: str, size: int, total: int) -> tuple[str, str]:
+        """The start and the length of piece `number`, when `total` is cut into pieces of `size`."""
+        if size >= total:
+            return "0", str(total)
+        start = self.let(f"{name}_start", f"{number} * {size}")
+        if total % size == 0:
+            return start, str(size)
+        left = f"{total} - {start}"
+        return start, self.let(f"{name}_count", f"{left} < {size} ? {left} : {size}")
+
+    def items(self, count: int) -> None:
+        """Run what follows `count` times independently, with the number in `item`."""
+        target = self.plan.target
+        block = 1 if target.loops else min(target.group, 32 * ceil_div(count, 32))
+        self._dims = ceil_div(count, block), block
+        self.let("item", "get_group_id(0)" if block == 1 else "get_global_id(0)")
+        if count % block:
+            self.line(f"if (item >= {count}) return;")
+
+    def groups(self, count: int, block: int) -> None:
+        """Run what follows in `count` work-groups, numbered `item`, of work-items `lane`."""
+        self._dims = count, block
+        self.let("item", "get_group_id(0)")
+        self.let("lane", "get_local_id(0)", "int")
+
+    def barrier(self) -> None:
+        self.line("barrier(CLK_LOCAL_MEM_FENCE);")
+
+    def launch(self) -> None:
+        params = [" ".join(param) for param in self._params.values()]
+        params += [f"{self.plan.index} c{number}" for number in range(len(self._constants))]
+        text = "(\n    {})\n{{\n{}\n}}\n".format(",\n    ".join(params), "\n".join(self._lines))
+        name = self.plan.define(self.stem, text)
+        launch = Launch(name, tuple(self._params), tuple(self._constants), *self._dims)
+        self.plan.work.append(launch)

@@ -1,0 +1,151 @@
+"""Kernels that compute each element on its own: formulas, joins, gathers and scatters."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from devgraph.lazy import primitives as prim
+from devgraph.lazy.codegen import scalars
+from devgraph.lazy.codegen.formula import STAGE_WIDTH, Formula
+from devgraph.lazy.codegen.kernel import Index, Kernel, ceil_div, extent, split
+from devgraph.lazy.codegen.plan import Plan
+from devgraph.lazy.kinds import ScatterReduce
+from devgraph.lazy.layout import Layout, Shape, replaced
+from devgraph.lazy.tape import Use
+
+ITEM_WORK = 1 << 17
+"""Operations for one work-item on a CPU: some microseconds, which hides the cost of sharing out."""
+
+
+@contextlib.contextmanager
+def _each_run(
+    kernel: Kernel, layouts: Sequence[Layout], cost: int
+) -> Iterator[tuple[Callable[[str], Index], str]]:
+    """For a CPU: what is inside runs for each run of evenly spaced elements.
+
+    Gives the index of a place in the run, and the run's length.
+    """
+    shape = layouts[0].shape
+    outer, inner = split(range(len(shape)), layouts)
+    rows, cols = extent(shape, outer), extent(shape, inner)
+    width = 1024 * ceil_div(ITEM_WORK, 1024 * cost)
+    height, across = max(1, width // cols), ceil_div(cols, width)
+    kernel.items(ceil_div(rows, height) * across)
+    top, row_count = kernel.piece("row", f"item / {across}", height, rows)
+    left, col_count = kernel.piece("col", f"item % {across}", width, cols)
+    with kernel.loop("i", 0, row_count):
+        yield lambda place: {f"({top} + i)": outer, f"({left} + {place})": inner}, col_count
+
+
+def each_element(
+    kernel: Kernel, layouts: Sequence[Layout], cost: int, body: Callable[[Index], None]
+) -> None:
+    """Write `body` so that it runs once for each element of the layouts' shape, and launch."""
+    if kernel.plan.target.loops:
+        with _each_run(kernel, layouts, cost) as (at, count), kernel.loop("j", 0, count):
+            body(at("j"))
+    else:
+        kernel.items(layouts[0].size)
+        body({"item": tuple(range(len(layouts[0].shape)))})
+    kernel.launch()
+
+
+def elementwise(plan: Plan, formula: Formula) -> None:
+    kernel = Kernel(plan, "fused")
+    if not plan.target.loops or len(formula.stages()) == 1:
+        each_element(kernel, formula.layouts, formula.cost, partial(formula.emit_steps, kernel))
+        return
+    with (
+        _each_run(kernel, formula.layouts, formula.cost) as (at, total),
+        kernel.loop("first", 0, total, STAGE_WIDTH),
+    ):
+        count, left = str(STAGE_WIDTH), f"{total} - first"
+        if not total.isdigit() or int(total) % STAGE_WIDTH:
+            count = kernel.let("count", f"{left} < {count} ? {left} : {count}")
+        formula.emit_stages(kernel, lambda place: at(f"first + {place}"), count)
+    kernel.launch()
+
+
+def _copy(plan: Plan, stem: str, source: Use, dest: Use, offset: int = 0) -> None:
+    kernel = Kernel(plan, stem)
+    reader, writer, shift = kernel.reads(source), kernel.writes(dest), kernel.constant(offset)
+
+    def body(index: Index) -> None:
+        value = scalars.cast(reader.at(index), source.dtype, dest.dtype)
+        kernel.line(f"{writer.at(index, shift)} = {value};")
+
+    each_element(kernel, [source.layout, dest.layout], 2, body)
+
+
+def concat(plan: Plan, primitive: prim.Concat, inputs: Sequence[Use], out: int) -> None:
+    whole = plan.dense(out)
+    axis, strides, start = primitive.axis_of(whole.shape), whole.layout.strides, 0
+    for use in inputs:
+        if use.layout.size:
+            part = whole.seen(Layout(use.shape, strides))
+            _copy(plan, "concat", use, part, start * strides[axis])
+        start += use.shape[axis]
+
+
+def _lines(use: Use, axis: int, shape: Shape) -> Use:
+    """For each element of `shape`, the start of the line of `use` that it indexes."""
+    layout = use.layout
+    return use.seen(layout._replace(shape=replaced(layout.shape, axis, 1)).broadcast(shape))
+
+
+def _place(kernel: Kernel, indices: Use, index: Index, size: int) -> str:
+    """Read an index, and count a negative one from the end. The result may be out of range."""
+    value = kernel.reads(indices).at(index)
+    if indices.dtype.kind == "u":
+        given = kernel.let("given", value, "ulong")
+        return kernel.let("place", f"{given} < {size} ? (long){given} : {size}L", "long")
+    given = kernel.let("given", value, "long")
+    return kernel.let("place", f"{given} < 0 ? {given} + {size} : {given}", "long")
+
+
+def gather(plan: Plan, primitive: prim.Gather, inputs: Sequence[Use], out: int) -> None:
+    array, result = inputs[0], plan.dense(out)
+    axis = primitive.axis_of(array.shape)
+    size, stride = array.shape[axis], array.layout.strides[axis]
+    lines, indices = _lines(array, axis, result.shape), inputs[1].broadcast(result.shape)
+    kernel = Kernel(plan, "gather")
+
+    def body(index: Index) -> None:
+        place = _place(kernel, indices, index, size)
+        safe = kernel.let("safe", f"{place} < 0 ? 0 : {place} < {size} ? {place} : {size - 1}")
+        element = kernel.reads(lines).at(index, f"{safe} * {stride}")
+        kernel.line(f"{kernel.writes(result).at(index)} = {element};")
+
+    each_element(kernel, [lines.layout, indices.layout, result.layout], 8, body)
+
+
+def scatter(plan: Plan, primitive: prim.Scatter, inputs: Sequence[Use], out: int) -> None:
+    """One work-item owns each line, so repeated indices apply in order with no atomics."""
+    array, indices, updates = inputs
+    result, axis = plan.dense(out), primitive.axis_of(array.shape)
+    _copy(plan, "scatter", array, result)
+    size, count = array.shape[axis], indices.shape[axis]
+    if not count:
+        return
+    shape = replaced(array.shape, axis, count)
+    indices, updates = indices.broadcast(shape), updates.broadcast(shape)
+    kernel = Kernel(plan, "scatter")
+
+    def body(line: Index) -> None:
+        with kernel.loop("k", 0, count):
+            index = {counter: tuple(a for a in axes if a != axis) for counter, axes in line.items()}
+            index["k"] = (axis,)
+            place = _place(kernel, indices, index, size)
+            kernel.line(f"if ({place} < 0 || {place} >= {size}) continue;")
+            shift = f"{place} * {result.layout.strides[axis]}"
+            element = kernel.writes(_lines(result, axis, shape)).at(index, shift)
+            value = scalars.cast(kernel.reads(updates).at(index), updates.dtype, result.dtype)
+            if primitive.reduce is ScatterReduce.SUM:
+                value = scalars.combine("sum", result.dtype, element, value)
+            kernel.line(f"{element} = {value};")
+
+    starts = replaced(shape, axis, 1)
+    layouts = [use.layout._replace(shape=starts) for use in (result, indices, updates)]
+    each_element(kernel, layouts, 8 * count, body)

@@ -1,0 +1,115 @@
+"""Batched products of float matrices, with any strides."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from devgraph.lazy.codegen import scalars
+from devgraph.lazy.codegen.kernel import Kernel, ceil_div
+from devgraph.lazy.codegen.plan import Plan
+from devgraph.lazy.tape import Use
+
+# Six rows of 64 bytes are twelve AVX2 registers, and a panel 256 deep stays in the first cache.
+_ROWS = 6
+_PANEL_BYTES = 64
+_DEPTH = 256
+_HEIGHT = 40 * _ROWS
+
+
+def matmul(plan: Plan, inputs: Sequence[Use], out: int) -> None:
+    writer = _Writer(plan, inputs[0], inputs[1], plan.dense(out))
+    if plan.target.loops:
+        writer.in_registers()
+    else:
+        writer.in_local_memory()
+    writer.kernel.launch()
+
+
+class _Writer:
+    def __init__(self, plan: Plan, a: Use, b: Use, out: Use) -> None:
+        self.kernel = Kernel(plan, "matmul")
+        self.a, self.b, self.out = a, b, out
+        self.ctype = scalars.ctype(out.dtype)
+        self.rows, self.inner, self.cols = *a.shape[-2:], b.shape[-1]
+        self.batches = math.prod(a.shape[:-2])
+
+    def index(self, row: str, col: str) -> dict[str, tuple[int, ...]]:
+        last = len(self.a.shape) - 1
+        return {"batch": tuple(range(last - 1)), f"({row})": (last - 1,), f"({col})": (last,)}
+
+    def read(self, use: Use, row: str, col: str) -> str:
+        element = self.kernel.reads(use).at(self.index(row, col))
+        return scalars.cast(element, use.dtype, self.out.dtype)
+
+    def result(self, row: str, col: str) -> str:
+        return self.kernel.writes(self.out).at(self.index(row, col))
+
+    def in_registers(self) -> None:
+        """Each work-item packs a panel of B, and sweeps a few rows of A at a time over it."""
+        kernel, width = self.kernel, _PANEL_BYTES // self.out.dtype.itemsize
+        down, across = ceil_div(self.rows, _HEIGHT), ceil_div(self.cols, width)
+        height = _ROWS * ceil_div(self.rows, _ROWS * down)
+        down, depth = ceil_div(self.rows, height), min(self.inner, _DEPTH)
+        kernel.items(self.batches * down * across)
+        kernel.let("batch", f"item / {down * across}")
+        top, rows = kernel.piece("row", f"item / {across} % {down}", height, self.rows)
+        left, cols = kernel.piece("col", f"item % {across}", width, self.cols)
+        kernel.line(f"{self.ctype} panel[{depth * width}];")
+        with kernel.loop("slab", 0, ceil_div(self.inner, depth)):
+            front, count = kernel.piece("k", "slab", depth, self.inner)
+            with kernel.loop("k", 0, count):
+                with kernel.loop("j", 0, cols):
+                    element = self.read(self.b, f"{front} + k", f"{left} + j")
+                    kernel.line(f"panel[k * {width} + j] = {element};")
+                with kernel.loop("j", cols, width):
+                    kernel.line(f"panel[k * {width} + j] = 0;")
+            with kernel.loop("i", top, f"{top} + {rows}", _ROWS):
+                self._tile(width, front, count, left, cols)
+
+    def _tile(self, width: int, front: str, count: str, left: str, cols: str) -> None:
+        kernel, last = self.kernel, self.rows - 1
+        for row in range(_ROWS):
+            # A row past the end repeats the last one, and is not written.
+            kernel.let(f"i{row}", f"i + {row} < {last} ? i + {row} : {last}")
+            kernel.line(f"{self.ctype} sum{row}[{width}];")
+        with kernel.loop("j", 0, width):
+            for row in range(_ROWS):
+                kernel.line(f"sum{row}[j] = 0;")
+        with kernel.loop("k", 0, count):
+            for row in range(_ROWS):
+                kernel.let(f"x{row}", self.read(self.a, f"i{row}", f"{front} + k"), self.ctype)
+            with kernel.loop("j", 0, width):
+                for row in range(_ROWS):
+                    kernel.line(f"sum{row}[j] = fma(x{row}, panel[k * {width} + j], sum{row}[j]);")
+        for row in range(_ROWS):
+            element = self.result(f"i{row}", f"{left} + j")
+            with kernel.block(f"if (i + {row} <= {last})"):
+                with kernel.block("if (slab == 0)"), kernel.loop("j", 0, cols):
+                    kernel.line(f"{element} = sum{row}[j];")
+                with kernel.block("else"), kernel.loop("j", 0, cols):
+                    kernel.line(f"{element} += sum{row}[j];")
+
+    def in_local_memory(self) -> None:
+        """Each work-group walks one square tile of the result through tiles of A and B."""
+        kernel = self.kernel
+        side = 1 << (kernel.plan.target.group.bit_length() - 1) // 2
+        down, across = ceil_div(self.rows, side), ceil_div(self.cols, side)
+        kernel.groups(self.batches * down * across, side * side)
+        kernel.line(f"__local {self.ctype} left[{side * side}];")
+        kernel.line(f"__local {self.ctype} right[{side * side}];")
+        kernel.let("batch", f"item / {down * across}")
+        kernel.let("y", f"lane / {side}")
+        kernel.let("x", f"lane % {side}")
+        kernel.let("i", f"item / {across} % {down} * {side} + y")
+        kernel.let("j", f"item % {across} * {side} + x")
+        kernel.line(f"{self.ctype} sum = 0;")
+        with kernel.loop("front", 0, self.inner, side):
+            a, b = self.read(self.a, "i", "front + x"), self.read(self.b, "front + y", "j")
+            kernel.line(f"left[lane] = i < {self.rows} && front + x < {self.inner} ? {a} : 0;")
+            kernel.line(f"right[lane] = j < {self.cols} && front + y < {self.inner} ? {b} : 0;")
+            kernel.barrier()
+            with kernel.loop("k", 0, side):
+                kernel.line(f"sum = fma(left[y * {side} + k], right[k * {side} + x], sum);")
+            kernel.barrier()
+        kernel.line(f"if (i < {self.rows} && j < {self.cols}) {self.result('i', 'j')} = sum;")

@@ -1,0 +1,78 @@
+"""What code generation makes: kernels, and an ordered list of their launches."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from devgraph.lazy.layout import Layout
+from devgraph.lazy.primitives import Type
+from devgraph.lazy.tape import Tape, Use
+from devgraph.runtime import Device
+
+_FP64 = "#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif\n"
+# A contracted a * b + c rounds once, so its value would depend on what was fused.
+_EXACT = "#pragma OPENCL FP_CONTRACT OFF\n"
+
+
+class Target(NamedTuple):
+    """What the shape of the code depends on."""
+
+    loops: bool
+    """True on a CPU: each work-item runs its own loops, and there are no barriers."""
+    group: int
+    """Work-items per group elsewhere. A power of two."""
+    max_arguments: int
+
+    @staticmethod
+    def of(device: Device) -> Target:
+        group = 256
+        while group > 1 and group * 32 > device.max_local_bytes:
+            group //= 2
+        # A backend may pass an offset beside each pointer, and reductions add arguments.
+        arguments = max(8, min(64, device.max_param_bytes // 16) - 4)
+        return Target(device.kind == "cpu", group, arguments)
+
+
+class Launch(NamedTuple):
+    kernel: str
+    values: tuple[int, ...]
+    constants: tuple[int, ...]
+    """Arguments that follow the values."""
+    grid: int
+    block: int
+
+
+class Plan:
+    """Values are numbered as the tape's steps are, with temporaries after them."""
+
+    def __init__(self, tape: Tape, target: Target) -> None:
+        self.tape = tape
+        self.target = target
+        self.types = [step.type for step in tape.steps]
+        self.work: list[Launch | int] = []
+        """A number is the step of a custom call."""
+        self.helpers: dict[str, str] = {}
+        self._kernels: dict[str, str] = {}
+        sizes = [use.layout.size for step in tape.steps for use in step.inputs]
+        largest = max(sizes + [type.size for type in self.types], default=0)
+        # A CPU addresses with 64 bits anyway; a GPU emulates them.
+        self.index = "long" if target.loops or largest >= 2**30 else "int"
+
+    def dense(self, value: int) -> Use:
+        shape, dtype = self.types[value]
+        return Use(value, Layout.dense(shape), dtype)
+
+    def temporary(self, type: Type) -> Use:
+        self.types.append(type)
+        return self.dense(len(self.types) - 1)
+
+    def define(self, stem: str, text: str) -> str:
+        """The name of the kernel with these parameters and body. Equal kernels share one."""
+        return self._kernels.setdefault(text, f"{stem}_{len(self._kernels)}")
+
+    @property
+    def source(self) -> str:
+        """Empty when there is no kernel."""
+        kernels = [f"__kernel void {name}{text}" for text, name in self._kernels.items()]
+        text = "\n".join([*self.helpers.values(), *kernels])
+        return text and f"{_FP64 if 'double' in text else ''}{_EXACT}\n{text}"

@@ -1,0 +1,204 @@
+"""OpenCL C for operations on single elements, with NumPy's value in every corner.
+
+Operands are names or parenthesised expressions, and may be written out more than once.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from devgraph.lazy import primitives as prim
+from devgraph.lazy.dtypes import DType
+
+_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
+
+_ANY_TYPE = {
+    "positive": "{a}",
+    "logical_not": "{a} == 0",
+    "logical_and": "({a} != 0) & ({b} != 0)",
+    "logical_or": "({a} != 0) | ({b} != 0)",
+    "logical_xor": "({a} != 0) ^ ({b} != 0)",
+    "equal": "{a} == {b}",
+    "not_equal": "{a} != {b}",
+    "less": "{a} < {b}",
+    "less_equal": "{a} <= {b}",
+    "greater": "{a} > {b}",
+    "greater_equal": "{a} >= {b}",
+}
+_FLOAT = _ANY_TYPE | {
+    "abs": "fabs({a})",
+    "negative": "-{a}",
+    "square": "{a} * {a}",
+    "reciprocal": "1 / {a}",
+    "round": "rint({a})",
+    "sign": "{a} != {a} ? {a} : ({T})(({a} > 0) - ({a} < 0))",
+    "signbit": "as_{S}({a}) < 0",
+    "isnan": "{a} != {a}",
+    "isinf": "fabs({a}) == INFINITY",
+    "isfinite": "fabs({a}) < INFINITY",
+    "add": "{a} + {b}",
+    "subtract": "{a} - {b}",
+    "multiply": "{a} * {b}",
+    "divide": "{a} / {b}",
+    "maximum": "(({a} > {b}) | ({a} != {a})) ? {a} : {b}",
+    "minimum": "(({a} < {b}) | ({a} != {a})) ? {a} : {b}",
+}
+# Signed overflow is undefined in C, so arithmetic goes through the unsigned type {U}.
+_UNSIGNED = _ANY_TYPE | {
+    **dict.fromkeys(("abs", "ceil", "floor", "round", "trunc"), "{a}"),
+    **{"isnan": "0", "isinf": "0", "isfinite": "1"},
+    "negative": "0 - ({U}){a}",
+    "square": "({U}){a} * ({U}){a}",
+    "sign": "{a} > 0",
+    "add": "({U}){a} + ({U}){b}",
+    "subtract": "({U}){a} - ({U}){b}",
+    "multiply": "({U}){a} * ({U}){b}",
+    "maximum": "{a} > {b} ? {a} : {b}",
+    "minimum": "{a} < {b} ? {a} : {b}",
+    "bitwise_invert": "~{a}",
+    "bitwise_and": "{a} & {b}",
+    "bitwise_or": "{a} | {b}",
+    "bitwise_xor": "{a} ^ {b}",
+    "bitwise_left_shift": "({U}){b} < {bits} ? ({U}){a} << {b} : ({U})0",
+    "bitwise_right_shift": "({U}){b} < {bits} ? ({U}){a} >> {b} : ({U})0",
+}
+_SIGNED = _UNSIGNED | {
+    "abs": "{a} < 0 ? 0 - ({U}){a} : ({U}){a}",
+    "sign": "({a} > 0) - ({a} < 0)",
+    "bitwise_right_shift": "{a} >> (({U}){b} < {bits} ? (int){b} : {bits} - 1)",
+}
+_BOOL = _UNSIGNED | {"add": "{a} | {b}", "bitwise_invert": "{a} == 0"}
+_FORMS = {"f": _FLOAT, "u": _UNSIGNED, "i": _SIGNED, "b": _BOOL}
+_CHEAP_CALLS = ("ceil", "copysign", "floor", "trunc")
+
+# Bodies of functions of a and b. Divisors are made safe: a compiler may divide ahead of a test.
+_POWER = """\
+    {U} result = 1, base = ({U})a;
+    for (; b > 0; b >>= 1) {{
+        if (b & 1) result *= base;
+        base *= base;
+    }}
+    return ({T})result;"""
+_HELPERS = {
+    ("u", "floor_divide"): "    return b == 0 ? 0 : a / (b | (b == 0));",
+    ("u", "remainder"): "    return a % (b | (b == 0));",
+    ("u", "pow"): _POWER,
+    ("i", "floor_divide"): """\
+    const {T} d = (b == 0 || b == -1) ? 1 : b;
+    const {T} q = a / d - (a % d != 0 && (a < 0) != (d < 0));
+    return b == 0 ? ({T})0 : b == -1 ? ({T})(0 - ({U})a) : q;""",
+    ("i", "remainder"): """\
+    const {T} d = (b == 0 || b == -1) ? 1 : b;
+    const {T} r = a % d;
+    return r != 0 && (r < 0) != (d < 0) ? r + d : r;""",
+    ("i", "pow"): "    if (b < 0) return a == 1 || a == -1 ? ((b & 1) ? a : 1) : 0;\n" + _POWER,
+    ("f", "remainder"): """\
+    const {T} r = fmod(a, b);
+    if (r == 0) return copysign(({T})0, b);
+    return (r < 0) != (b < 0) ? r + b : r;""",
+    ("f", "floor_divide"): """\
+    if (b == 0) return a / b;
+    const {T} r = fmod(a, b);
+    const {T} q = (a - r) / b - (r != 0 && (r < 0) != (b < 0));
+    if (q == 0) return copysign(({T})0, a / b);
+    const {T} whole = floor(q);
+    return q - whole > 0.5f ? whole + 1 : whole;""",
+    ("f", "logaddexp"): """\
+    const {T} gap = a == b ? ({T})0 : -fabs(a - b);
+    return (a > b ? a : b) + log1p(exp(gap));""",
+}
+
+
+def ctype(dtype: DType) -> str:
+    if dtype.kind == "f":
+        return "float" if dtype.itemsize == 4 else "double"
+    return ("" if dtype.kind == "i" else "u") + _INTEGERS[dtype.itemsize]
+
+
+def literal(value: np.generic) -> str:
+    """The exact value, in its own type."""
+    dtype, number = value.dtype, value.item()
+    name = ctype(dtype)
+    if dtype.kind != "f":
+        suffix = {"long": "L", "ulong": "UL", "uint": "U"}.get(name, "")
+        # The most negative number has no literal of its own type.
+        text = f"({int(number) + 1}{suffix} - 1)" if number < 0 else f"{int(number)}{suffix}"
+        return f"(({name}){text})"
+    if not math.isfinite(number):
+        return f"as_{name}({literal(value.view(f'u{dtype.itemsize}'))})"
+    return f"({number!r}{'f' if name == 'float' else ''})"
+
+
+def cast(text: str, source: DType, dtype: DType) -> str:
+    if source == dtype:
+        return text
+    if dtype.kind == "b":
+        return f"((uchar)({text} != 0))"
+    if source.kind == "f" and dtype.kind != "f" and ctype(dtype) not in ("int", "long", "ulong"):
+        text = f"(long){text}"  # So that -1.0 wraps, as it does in NumPy.
+    return f"(({ctype(dtype)}){text})"
+
+
+def function(name: str, dtype: DType, args: Sequence[str], helpers: dict[str, str]) -> str:
+    """The expression for an element-wise function of `args`. It adds what it calls to `helpers`."""
+    size, own = dtype.itemsize, ctype(dtype)
+    types = {"T": own, "U": "ulong" if size == 8 else "uint", "S": _INTEGERS[size]}
+    if form := _FORMS[dtype.kind].get(name):
+        return form.format(a=args[0], b=args[-1], bits=8 * size, **types)
+    if body := _HELPERS.get((dtype.kind, name)):
+        name = f"{name}_{own}"
+        helpers[name] = f"{own} {name}({own} a, {own} b)\n{{\n{body.format(**types)}\n}}\n"
+    return f"{name}({', '.join(args)})"
+
+
+def expression(
+    primitive: prim.Elementwise,
+    args: Sequence[str],
+    signature: Sequence[DType],
+    helpers: dict[str, str],
+) -> str:
+    """The expression for `primitive` on `args`, which have the dtypes of its `signature`."""
+    if isinstance(primitive, prim.AsType):
+        return args[0]
+    if isinstance(primitive, prim.Where):
+        return "{} ? {} : {}".format(*args)
+    name, dtype = primitive.name, signature[0]
+    if len(args) == 2 and dtype != signature[1]:
+        # A comparison of int64 with uint64: a negative number is below all unsigned ones.
+        signed, low = (args[0], ("0", "1")) if dtype.kind == "i" else (args[1], ("1", "0"))
+        exact = function(name, dtype, [f"(ulong){arg}" for arg in args], helpers)
+        return f"{signed} < 0 ? {function(name, dtype, low, helpers)} : {exact}"
+    return function(name, dtype, args, helpers)
+
+
+def cost(primitive: prim.Elementwise, dtype: DType) -> int:
+    """About how many instructions `primitive` takes on operands of `dtype`."""
+    if isinstance(primitive, prim.AsType | prim.Where) or primitive.name in _CHEAP_CALLS:
+        return 1
+    if primitive.name in ("divide", "reciprocal", "sqrt"):
+        return 4
+    return 1 if primitive.name in _FORMS[dtype.kind] else 24
+
+
+_COMBINERS = {
+    **{"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"},
+    **{"all": "bitwise_and", "any": "bitwise_or"},
+}
+"""The function that each reduction or scan applies."""
+
+
+def combine(op: str, dtype: DType, a: str, b: str) -> str:
+    return function(_COMBINERS[op], dtype, (a, b), {})
+
+
+def identity(op: str, dtype: DType) -> str:
+    """The value that a reduction or scan starts from."""
+    if op not in ("max", "min") or dtype.kind == "b":
+        return literal(dtype.type(op in ("prod", "all", "min")))
+    if dtype.kind == "f":
+        return literal(dtype.type(-math.inf if op == "max" else math.inf))
+    limits = np.iinfo(dtype)
+    return literal(dtype.type(limits.min if op == "max" else limits.max))

@@ -1,0 +1,276 @@
+"""`lazy.compile`: trace a function once for each kind of call, and replay it as one graph."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import types
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from devgraph.backend import ArgumentError
+from devgraph.builder import Graph
+from devgraph.lazy import evaluation, graph, trees
+from devgraph.lazy.array import Array, common_device, new, operand, placeholder, spec
+from devgraph.lazy.dtypes import as_dtype
+from devgraph.lazy.executable import Executable
+from devgraph.lazy.layout import as_int
+from devgraph.lazy.primitives import Type
+from devgraph.lazy.tape import Use, Writer
+from devgraph.lazy.tracing import Number, Trace, clock, running
+from devgraph.runtime import Buffer, Device
+from devgraph.runtime import device as default_device
+
+_MAX_SHORTCUTS = 1024
+
+
+class Lowered(NamedTuple):
+    """What a call runs, to look at. Its bindings belong to the compiled function."""
+
+    graph: Graph
+    source: str
+
+
+class _Traced:
+    """A function's results as arrays that depend on placeholders."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str,
+        leaves: Sequence[Any],
+        structure: trees.Structure,
+        device: Device | None,
+    ) -> None:
+        self.trace = Trace(name, sum(map(_varies, leaves)))
+        self.placeholders: list[Any] = []
+        given = [self._stand_in(leaf, device) if _varies(leaf) else leaf for leaf in leaves]
+        args, kwargs = trees.unflatten(structure, iter(given))
+        with self.trace:
+            self.results, self.structure = trees.flatten(function(*args, **kwargs))
+        self.arrays = [result for result in self.results if isinstance(result, Array)]
+        for result in self.results:
+            if isinstance(result, Number) and result.trace is not self.trace:
+                raise result.trace.no_value()
+            if not isinstance(result, Array | Number | int | float | str | np.generic | None):
+                raise ArgumentError(
+                    f"lazy.compile: {name} must return arrays and numbers, perhaps inside tuples, "
+                    f"lists and dicts, but returned a {type(result).__name__}"
+                )
+        self.device = device or common_device(name, self.arrays)
+
+    def _stand_in(self, leaf: Any, device: Device | None) -> Any:
+        stand_in: Any = Number(self.trace, len(self.placeholders))
+        if isinstance(leaf, Array):
+            stand_in = placeholder(spec(leaf._spec.type, device), self.trace)
+        elif isinstance(leaf, np.generic):
+            number, type = stand_in, Type((), as_dtype(leaf.dtype))
+            stand_in = placeholder(spec(type, device), self.trace)
+            stand_in._scalar = number
+        self.placeholders.append(stand_in)
+        return stand_in
+
+
+class _Variant:
+    """A trace, compiled for one device and for the strides of the arguments."""
+
+    def __init__(
+        self, traced: _Traced, device: Device, given: Sequence[Any], slots: list[Any], fuse: bool
+    ) -> None:
+        self.traced = traced
+        self.used = next(clock)
+        trace = traced.trace
+        places = {id(stand_in): slot for slot, stand_in in enumerate(traced.placeholders)}
+        slots = trace.fill(slots)
+        variable = len(slots)
+
+        def leaf(writer: Writer, array: Array) -> Use | None:
+            if array._trace is not None and array._trace is not trace:
+                raise array._trace.no_value()
+            if isinstance(array._scalar, Number):
+                return writer.parameter(array._scalar.slot, array.dtype)
+            if array._scalar is not None:
+                return writer.literal(array._scalar)
+            if id(array) in places:
+                return writer.input(places[id(array)], given[places[id(array)]])
+            if graph.primitive(array) and array._op and array._op.time > trace.start:
+                return None
+            # The function found this array outside itself, so it is computed just once.
+            evaluation.evaluate([array], device)
+            slots.append(evaluation.buffer_on(array, device))
+            return writer.input(len(slots) - 1, array)
+
+        tape = Writer(leaf).write(traced.arrays)
+        self.executable = Executable(device, tape, slots, variable, fuse)
+        pinned = traced.device is not None
+        self.specs = [spec(array._spec.type, device, pinned) for array in traced.arrays]
+        self.single = traced.structure is None and bool(traced.arrays)
+
+    def run(self, slots: list[Any]) -> Any:
+        self.used = next(clock)
+        traced = self.traced
+        if traced.trace.derived:
+            slots = traced.trace.fill(slots)
+        if self.single:
+            return new(self.specs[0], self.executable.run(slots)[0])
+        arrays = map(new, self.specs, self.executable.run(slots))
+        results = (
+            next(arrays) if isinstance(r, Array) else slots[r.slot] if isinstance(r, Number) else r
+            for r in traced.results
+        )
+        return trees.unflatten(traced.structure, results)
+
+
+def _varies(leaf: object) -> bool:
+    return isinstance(leaf, Array | float | np.number | np.bool_)
+
+
+def _kind(leaf: Any) -> Hashable:
+    """What a trace depends on."""
+    if isinstance(leaf, Array):
+        return leaf._spec.type
+    return type(leaf), None if _varies(leaf) else leaf
+
+
+def _slot(leaf: Any, device: Device) -> Any:
+    if isinstance(leaf, Array):
+        return evaluation.buffer_on(leaf, device)
+    return leaf.item() if isinstance(leaf, np.generic) else leaf
+
+
+class Compiled:
+    """What `lazy.compile` returns. Threads may share it."""
+
+    def __init__(self, function: Callable[..., Any], fuse: bool, max_traces: int) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._name: str = getattr(function, "__name__", type(function).__name__)
+        self._fuse = fuse
+        self._max_traces = max_traces
+        self._variants: dict[tuple[Hashable, Hashable], _Variant] = {}
+        self._shortcuts: dict[tuple[Any, ...], _Variant] = {}
+        """The same variants, for plain calls, under keys that are quick to make."""
+        self._lock = threading.RLock()
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        key: list[Any] = []
+        slots = []
+        for arg in args:
+            kind = type(arg)
+            if kind is Array and (storage := arg._storage) is not None:
+                key.append(arg._spec)
+                slots.append(storage.buffer)
+            elif kind is float:
+                key.append(float)
+                slots.append(arg)
+            elif kind is int:
+                key.append(arg)
+            else:
+                return self._call(args, kwargs)
+        if kwargs:
+            return self._call(args, kwargs)
+        variant = self._shortcuts.get(tuple(key))
+        return variant.run(slots) if variant else self._call(args, kwargs, tuple(key))
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        """The graph and the OpenCL C that a call with these arguments runs."""
+        executable = self._prepare(*trees.flatten((args, kwargs)))[0].executable
+        return Lowered(executable.graph, executable.source)
+
+    def _call(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], shortcut: tuple[Any, ...] | None = None
+    ) -> Any:
+        leaves, structure = trees.flatten((args, kwargs))
+        if running.trace or any(isinstance(a, Array) and graph.is_tracer(a) for a in leaves):
+            args, kwargs = trees.unflatten(structure, iter(self._converted(leaves)))
+            return self._function(*args, **kwargs)
+        variant, slots, arrays = self._prepare(leaves, structure)
+        if shortcut is not None and all(a.device is variant.executable.device for a in arrays):
+            with self._lock:
+                if len(self._shortcuts) >= _MAX_SHORTCUTS:
+                    self._shortcuts.clear()
+                if variant in self._variants.values():
+                    self._shortcuts[shortcut] = variant
+        return variant.run(slots)
+
+    def _converted(self, leaves: Sequence[Any]) -> list[Any]:
+        data = (np.ndarray, Buffer)
+        return [operand(leaf, self._name) if isinstance(leaf, data) else leaf for leaf in leaves]
+
+    def _prepare(
+        self, leaves: Sequence[Any], structure: trees.Structure
+    ) -> tuple[_Variant, list[Any], list[Array]]:
+        """The variant for a call, its slots, and the arrays that own the buffers among them."""
+        leaves = self._converted(leaves)
+        given = [leaf for leaf in leaves if _varies(leaf)]
+        arrays = [leaf for leaf in given if isinstance(leaf, Array)]
+        pinned = common_device(self._name, arrays)
+        kind = (structure, pinned, *map(_kind, leaves))
+        try:
+            hash(kind)
+        except TypeError as error:
+            raise ArgumentError(
+                f"lazy.compile: an argument of {self._name} that is not an array or a float is a "
+                f"constant of the trace, and must be hashable: {error}"
+            ) from None
+        key = kind, tuple([array._spec.layout.strides for array in arrays])
+        variant = self._variants.get(key) or self._compile(key, leaves, structure, pinned)
+        device = variant.executable.device
+        evaluation.evaluate(arrays, device)
+        return variant, [_slot(leaf, device) for leaf in given], arrays
+
+    def _compile(
+        self,
+        key: tuple[Hashable, Hashable],
+        leaves: Sequence[Any],
+        structure: trees.Structure,
+        pinned: Device | None,
+    ) -> _Variant:
+        with self._lock:
+            if key in self._variants:
+                return self._variants[key]
+            similar = (v.traced for (kind, _), v in self._variants.items() if kind == key[0])
+            traced = next(similar, None) or _Traced(
+                self._function, self._name, leaves, structure, pinned
+            )
+            device = traced.device or default_device()
+            given = [leaf for leaf in leaves if _varies(leaf)]
+            evaluation.evaluate([leaf for leaf in given if isinstance(leaf, Array)], device)
+            slots = [_slot(leaf, device) for leaf in given]
+            variant = _Variant(traced, device, given, slots, self._fuse)
+            if len(self._variants) >= self._max_traces:
+                del self._variants[min(self._variants, key=lambda old: self._variants[old].used)]
+                self._shortcuts.clear()
+            self._variants[key] = variant
+            return variant
+
+
+@overload
+def compile(
+    function: Callable[..., Any], /, *, fuse: bool = ..., max_traces: int = ...
+) -> Compiled: ...
+@overload
+def compile(
+    *, fuse: bool = ..., max_traces: int = ...
+) -> Callable[[Callable[..., Any]], Compiled]: ...
+def compile(
+    function: Callable[..., Any] | None = None, /, *, fuse: bool = True, max_traces: int = 64
+) -> Any:
+    """Trace `function` once for each set of dtypes and shapes, and replay it as one graph.
+
+    Arrays, Python floats and NumPy scalars, also inside tuples, lists and dicts, may change from
+    call to call. Any other argument is a constant, and each value of it gets its own trace. The
+    `max_traces` that were used last are kept. With `fuse=False` each operation is its own kernel.
+    """
+    if as_int(max_traces, "lazy.compile: max_traces") < 1:
+        raise ArgumentError(f"lazy.compile: expected max_traces of 1 or more, got {max_traces}")
+    if function is None:
+        return functools.partial(compile, fuse=fuse, max_traces=max_traces)
+    if not callable(function):
+        raise ArgumentError(f"lazy.compile: expected a function, got {type(function).__name__}")
+    return Compiled(function, fuse, max_traces)

@@ -1,0 +1,230 @@
+"""Functions that make arrays. Without `device=`, an array follows those it is combined with."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from devgraph.backend import ArgumentError
+from devgraph.lazy import dtypes
+from devgraph.lazy import primitives as prim
+from devgraph.lazy.array import (
+    Array,
+    Operand,
+    from_buffer,
+    from_host,
+    operand,
+    python_kind,
+    record,
+    record_all,
+    scalar,
+)
+from devgraph.lazy.dtypes import FLOAT64, INT64, DType, as_dtype
+from devgraph.lazy.elementwise import astype, where
+from devgraph.lazy.layout import as_int, as_shape
+from devgraph.lazy.tracing import Number
+from devgraph.runtime import Buffer, Device
+from devgraph.runtime import device as open_device
+
+
+def _device(device: Device | str | None) -> Device | None:
+    if device is None or isinstance(device, Device):
+        return device
+    if isinstance(device, str):
+        return open_device(device)
+    raise ArgumentError(f"lazy: expected a Device or a device's name, got {device!r}")
+
+
+def asarray(
+    obj: Any, /, *, dtype: Any = None, device: Device | str | None = None, copy: bool | None = None
+) -> Array:
+    """`obj` as an array. Host data is copied now. A Buffer is wrapped, and read at evaluation."""
+    target = _device(device)
+    wanted = None if dtype is None else as_dtype(dtype)
+    if isinstance(obj, Number):
+        return full((), obj, dtype=wanted, device=target)
+    if isinstance(obj, Buffer):
+        obj = from_buffer(obj.device.asarray(obj))  # This copies pinned host memory only.
+    if isinstance(obj, Array):
+        if target is None or not obj._spec.pinned or obj.device is target:
+            return _converted(obj, obj.dtype if wanted is None else wanted, target, copy)
+        obj = obj.numpy()
+    if copy is False:
+        raise ArgumentError("asarray: copy=False, but the data must be copied to the device")
+    try:
+        data = np.array(obj, wanted, order="C") if target is None else np.asarray(obj, wanted)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ArgumentError(f"asarray: cannot convert this {type(obj).__name__}: {error}") from None
+    data = data.astype(as_dtype(data.dtype.newbyteorder("=")), copy=False)
+    return from_host(data) if target is None else from_buffer(target.asarray(data))
+
+
+def _converted(array: Array, dtype: DType, device: Device | None, copy: bool | None) -> Array:
+    if dtype != array.dtype and copy is False:
+        raise ArgumentError(f"asarray: copy=False, but {array.dtype} must become {dtype}")
+    if dtype == array.dtype and not copy and (device is None or array._spec.pinned):
+        return array
+    (result,) = record_all(prim.AsType(dtype), (array,), device)
+    if copy and array._trace is None:
+        # The source may wrap a Buffer that its owner is about to overwrite.
+        _ = result.buffer
+    return result
+
+
+def full(
+    shape: Any, fill_value: Operand, *, dtype: Any = None, device: Device | str | None = None
+) -> Array:
+    if dtype is not None and python_kind(fill_value):
+        value = scalar(fill_value, as_dtype(dtype))
+    else:
+        value = operand(fill_value, "full")
+        value = value if dtype is None else astype(value, dtype, copy=False)
+    target = _device(device)
+    if target is not None and value._spec.pinned:
+        value = asarray(value, device=target)
+    return record_all(prim.Full(shape), (value,), target)[0]
+
+
+def zeros(shape: Any, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+    return full(shape, 0.0, dtype=dtype, device=device)
+
+
+def ones(shape: Any, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+    return full(shape, 1.0, dtype=dtype, device=device)
+
+
+def empty(shape: Any, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+    """The same as `zeros`, since arrays cannot be written to."""
+    return zeros(shape, dtype=dtype, device=device)
+
+
+def full_like(
+    x: Operand, /, fill_value: Operand, *, dtype: Any = None, device: Device | str | None = None
+) -> Array:
+    like = operand(x, "full_like")
+    if device is None and like._spec.pinned:
+        device = like.device
+    return full(like.shape, fill_value, dtype=like.dtype if dtype is None else dtype, device=device)
+
+
+def zeros_like(x: Operand, /, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+    return full_like(x, 0, dtype=dtype, device=device)
+
+
+def ones_like(x: Operand, /, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+    return full_like(x, 1, dtype=dtype, device=device)
+
+
+def empty_like(x: Operand, /, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+    return zeros_like(x, dtype=dtype, device=device)
+
+
+def _iota(size: int, device: Device | str | None = None) -> Array:
+    return record_all(prim.Arange(size), (), _device(device))[0]
+
+
+def arange(
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    *,
+    dtype: Any = None,
+    device: Device | str | None = None,
+) -> Array:
+    """The numbers from `start` up to `stop`, which is left out."""
+    if stop is None:
+        start, stop = 0, start
+    bounds: tuple[Any, ...] = (start, stop, step)
+    if not all(isinstance(n, int | float | np.integer | np.floating | Number) for n in bounds):
+        raise ArgumentError(f"arange: expected numbers, got {bounds}")
+    if not all(map(math.isfinite, bounds)) or step == 0:
+        raise ArgumentError(f"arange: expected finite bounds and a step other than 0, got {bounds}")
+    if all(isinstance(n, int | np.integer) for n in bounds):
+        start, stop, step = map(int, bounds)
+        size, natural = -((start - stop) // step), INT64
+    else:
+        start, stop, step = map(float, bounds)
+        size, natural = math.ceil((stop - start) / step), FLOAT64
+        step = (start + step) - start  # NumPy steps by the difference of its first two values.
+    result = _iota(max(size, 0), device)
+    if step != 1 or natural == FLOAT64:
+        result = result * step
+    if start != 0:
+        result = result + start
+    return astype(result, natural if dtype is None else dtype, copy=False)
+
+
+def linspace(
+    start: float,
+    stop: float,
+    /,
+    num: int,
+    *,
+    dtype: Any = None,
+    device: Device | str | None = None,
+    endpoint: bool = True,
+) -> Array:
+    """`num` evenly spaced numbers."""
+    (size,) = as_shape((num,), "linspace")
+    index = _iota(size, device)
+    result = index * ((stop - start) / max(size - endpoint, 1)) + start
+    if endpoint and size > 1:
+        result = where(index == size - 1, stop, result)
+    return result if dtype is None else astype(result, dtype, copy=False)
+
+
+def _diagonals(rows: int, cols: int, k: int, device: Device | str | None) -> tuple[Array, Array]:
+    """Two arrays that broadcast to (rows, cols), and are equal on diagonal `k`."""
+    row, shift = _iota(rows, device)[:, None], as_int(k, "lazy: k")
+    return row + shift if shift else row, _iota(cols)
+
+
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    *,
+    k: int = 0,
+    dtype: Any = None,
+    device: Device | str | None = None,
+) -> Array:
+    """Ones on diagonal `k`, and zeros elsewhere."""
+    row, col = _diagonals(n_rows, n_rows if n_cols is None else n_cols, k, device)
+    return astype(row == col, FLOAT64 if dtype is None else dtype)
+
+
+def _triangle(name: str, x: Operand, k: int, lower: bool) -> Array:
+    array = operand(x, name)
+    if array.ndim < 2:
+        raise ArgumentError(f"{name}: expected at least two dimensions, got shape {array.shape}")
+    row, col = _diagonals(array.shape[-2], array.shape[-1], k, None)
+    return record(prim.Where(), col <= row if lower else col >= row, array, scalar(0, array.dtype))
+
+
+def tril(x: Operand, /, *, k: int = 0) -> Array:
+    """`x` with zeros above diagonal `k`."""
+    return _triangle("tril", x, k, lower=True)
+
+
+def triu(x: Operand, /, *, k: int = 0) -> Array:
+    """`x` with zeros below diagonal `k`."""
+    return _triangle("triu", x, k, lower=False)
+
+
+def result_type(*arrays_and_dtypes: Any) -> DType:
+    """The dtype that arrays, dtypes and Python numbers promote to."""
+    kinds = [kind for each in arrays_and_dtypes if (kind := python_kind(each))]
+    given = [
+        as_dtype(each.dtype if isinstance(each, Array | np.ndarray | np.generic) else each)
+        for each in arrays_and_dtypes
+        if not python_kind(each)
+    ]
+    if not given:
+        raise ArgumentError("result_type: expected at least one array or dtype")
+    result = dtypes.promote(*given)
+    for kind in kinds:
+        result = dtypes.with_python(result, kind)
+    return result

@@ -1,0 +1,71 @@
+"""The element types of lazy arrays, and how they combine."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from devgraph.backend import ArgumentError
+
+DType: TypeAlias = np.dtype[Any]
+
+BOOL: DType = np.dtype(np.bool_)
+INT64: DType = np.dtype(np.int64)
+UINT64: DType = np.dtype(np.uint64)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+SUPPORTED: dict[DType, DType] = {
+    np.dtype(code): np.dtype(code)
+    for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")
+}
+
+
+def as_dtype(dtype: Any) -> DType:
+    """`dtype` as a NumPy dtype that lazy arrays support."""
+    try:
+        if dtype is not None:
+            return SUPPORTED[np.dtype(dtype)]
+    except (KeyError, TypeError, ValueError):
+        pass
+    raise ArgumentError(
+        f"lazy: expected bool, an integer type, float32 or float64, got dtype {dtype}"
+    )
+
+
+def promote(*dtypes: DType) -> DType:
+    """The array API standard's promotion, and NumPy's where the standard has none."""
+    return SUPPORTED[np.result_type(*dtypes)]
+
+
+def with_python(dtype: DType | None, kind: type) -> DType:
+    """The dtype that a Python bool, int or float takes beside an array of `dtype`."""
+    if kind is float:
+        return dtype if dtype is not None and dtype.kind == "f" else FLOAT64
+    if kind is int:
+        return dtype if dtype is not None and dtype.kind != "b" else INT64
+    return BOOL if dtype is None else dtype
+
+
+def floating(dtype: DType) -> DType:
+    """The narrowest float type that holds `dtype`."""
+    return promote(dtype, FLOAT32)
+
+
+def accumulated(dtype: DType) -> DType:
+    """The dtype of a sum or product of `dtype`."""
+    return {"b": INT64, "i": INT64, "u": UINT64}.get(dtype.kind, dtype)
+
+
+def convert(value: Any, dtype: DType) -> np.generic:
+    """A Python number as a NumPy scalar. An int must fit; a float may round to infinity."""
+    try:
+        if dtype.kind in "iu":
+            limits = np.iinfo(dtype)
+            if not limits.min <= int(value) <= limits.max:
+                raise OverflowError
+        with np.errstate(over="ignore"):
+            result: np.generic = dtype.type(value)
+    except (OverflowError, ValueError):
+        raise ArgumentError(f"lazy: the Python number {value} does not fit {dtype}") from None
+    return result

@@ -1,0 +1,219 @@
+"""Computing pending arrays outside `lazy.compile`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from devgraph.backend import ArgumentError, DeviceError
+from devgraph.lazy import graph, trees
+from devgraph.lazy import primitives as prim
+from devgraph.lazy.array import Array, spec
+from devgraph.lazy.cache import Cache
+from devgraph.lazy.executable import Executable
+from devgraph.lazy.layout import Layout
+from devgraph.lazy.storage import Storage
+from devgraph.lazy.tape import Use, Writer
+from devgraph.runtime import Buffer, Device
+from devgraph.runtime import device as default_device
+
+_STEP_BYTES = 1024
+"""Host memory that a cached graph takes for each step of its tape."""
+
+_executables: Cache[Executable] = Cache(max_entries=256, max_weight=128 << 20)
+
+lock = threading.RLock()
+"""Held to walk a graph of arrays, or to mark part of it evaluated. Never held to compile."""
+
+
+def eval(*arrays: Any) -> None:
+    """Compute `arrays` together and wait for them. They may be inside lists, tuples and dicts."""
+    if len(arrays) == 1 and type(arrays[0]) is Array and arrays[0]._storage is not None:
+        _wait(arrays[0]._spec.device, arrays)
+        return
+    leaves = trees.flatten(arrays)[0]
+    for leaf in leaves:
+        if not isinstance(leaf, Array | int | float | None):
+            raise ArgumentError(f"lazy.eval: expected arrays, got {type(leaf).__name__}")
+    given = [leaf for leaf in leaves if isinstance(leaf, Array)]
+    evaluate(given)
+    for device in {array.device for array in given}:
+        _wait(device, [array for array in given if array.device is device])
+
+
+def _wait(device: Any, arrays: Sequence[Array]) -> None:
+    try:
+        device.synchronize()
+    except DeviceError as error:
+        _fail(arrays, error)
+        raise
+
+
+def storage_of(array: Array) -> Storage:
+    evaluate([array])
+    assert array._storage is not None
+    return array._storage
+
+
+def download(array: Array) -> NDArray[Any]:
+    if (host := _on_host(array)) is not None:
+        return host.copy()
+    buffer = storage_of(array).buffer
+    try:
+        flat = buffer.numpy()
+    except DeviceError as error:
+        _fail([array], error)
+        raise
+    layout = array._spec.layout
+    if layout.in_order:
+        return flat.reshape(layout.shape)
+    strides = [stride * flat.itemsize for stride in layout.strides]
+    return np.ndarray(layout.shape, flat.dtype, flat, layout.offset * flat.itemsize, strides).copy()
+
+
+def _on_host(array: Array) -> NDArray[Any] | None:
+    return np.asarray(array._scalar) if isinstance(array._scalar, np.generic) else array._host
+
+
+def evaluate(arrays: Sequence[Array], home: Device | None = None) -> None:
+    """Queue the work for `arrays`. Those that were put on no device go to `home`."""
+    pending: dict[Device, list[Array]] = {}
+    for array in arrays:
+        if array._storage is None:
+            if array._error is not None:
+                raise array._error
+            if array._trace is not None:
+                raise array._trace.no_value()
+            home = home or next((a.device for a in arrays if a._spec.pinned), None)
+            device = array._spec.device or home or default_device()
+            pending.setdefault(device, []).append(array)
+    for device, group in pending.items():
+        _evaluate_on(device, group)
+
+
+def _evaluate_on(device: Device, arrays: Sequence[Array]) -> None:
+    try:
+        _run(device, arrays)
+    except Exception as error:
+        if len(arrays) == 1:
+            _fail([arrays[0], _base(arrays[0])], error)
+            raise
+    else:
+        return
+    # One at a time, so that only those which depend on the cause fail for good.
+    for array in arrays:
+        _evaluate_on(device, [array])
+
+
+def _fail(arrays: Sequence[Array], error: Exception) -> None:
+    with lock:
+        for array in arrays:
+            # An array that a pending one merely views keeps the value that it already has.
+            if array is arrays[0] or isinstance(error, DeviceError) or array._storage is None:
+                array._error, array._storage = array._error or error, None
+
+
+def _run(device: Device, arrays: Sequence[Array]) -> None:
+    slots: list[Any] = []
+    held: list[Array] = []
+
+    def leaf(writer: Writer, array: Array) -> Use | None:
+        if isinstance(array._scalar, np.generic):
+            # Other numbers are arguments, so that a new value needs no new kernel.
+            if array.dtype.kind != "f" and abs(array._scalar.item()) <= 2:
+                return writer.literal(array._scalar)
+            slots.append(array._scalar.item())
+            return writer.parameter(len(slots) - 1, array.dtype)
+        if not settle(array, device, known):
+            return None
+        slots.append(buffer_on(array, device))
+        held.append(array)
+        return writer.input(len(slots) - 1, array)
+
+    with lock:
+        known: set[int] = set()
+        bases = [base for base in map(_base, arrays) if not settle(base, device)]
+        # An operation is evaluated whole, so its other outputs come too.
+        roots = list({id(each): each for base in bases for each in graph.siblings(base)}.values())
+        tape = Writer(leaf).write(roots) if roots else None
+    results: list[Storage] = []
+    if tape is not None:
+        executable = _executables.get((device, tape))
+        if executable is None:
+            executable = Executable(device, tape, slots, len(slots))
+            weight = executable.nbytes + _STEP_BYTES * len(tape.steps)
+            _executables.put((device, tape), executable, weight)
+        results = executable.run(slots)
+    with lock:
+        _commit(device, roots, results)
+        for array in arrays:
+            settle(array, device)
+
+
+def _commit(device: Device, roots: Sequence[Array], results: Sequence[Storage]) -> None:
+    for root, storage in zip(roots, results, strict=True):
+        if root._storage is None:
+            _attach(root, storage, device)
+            if root._op is not None and root._op.outputs:
+                root._op.results.append((root._spec, storage))
+
+
+def _attach(array: Array, storage: Storage, device: Device) -> None:
+    old = array._spec
+    array._spec = spec(old.type, device, old.pinned, old.layout.strides)
+    array._storage, array._host = storage, None
+    if array._op is not None:
+        array._op.primitive, array._op.inputs = None, ()
+
+
+def _viewed(array: Array) -> tuple[Array, Layout] | None:
+    """What a pending view shows, and its layout there."""
+    primitive = graph.primitive(array)
+    if not isinstance(primitive, prim.View):
+        return None
+    (source,) = graph.inputs(array)
+    layout = primitive.view(source._spec.layout)
+    return None if layout is None else (source, layout)
+
+
+def _base(array: Array) -> Array:
+    while viewed := _viewed(array):
+        array = viewed[0]
+    return array
+
+
+def settle(array: Array, device: Device, pending: set[int] | None = None) -> bool:
+    """Give `array` its storage if that takes no kernel, and say whether it has one.
+
+    `pending` remembers the views that cannot be settled, so that a chain is walked once.
+    """
+    views: list[tuple[Array, Layout]] = []
+    pending = set() if pending is None else pending
+    while array._storage is None and id(array) not in pending:
+        if array._error is not None:
+            raise array._error
+        if (host := _on_host(array)) is not None:
+            _attach(array, Storage(device.asarray(host.reshape(-1))), device)
+        elif viewed := _viewed(array):
+            views.append((array, viewed[1]))
+            array = viewed[0]
+        else:
+            break
+    if array._storage is None:
+        pending.update(id(view) for view, _ in views)
+        return False
+    storage, owner = array._storage, array.device
+    for view, layout in reversed(views):
+        storage = storage.window(*layout.extent)
+        _attach(view, storage, owner)
+    return True
+
+
+def buffer_on(array: Array, device: Device) -> Buffer:
+    """The buffer of an evaluated array, copied if it went to another device for lack of one."""
+    assert array._storage is not None
+    return device.asarray(array._storage.buffer)

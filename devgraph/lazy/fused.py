@@ -1,0 +1,87 @@
+"""A graph of element-wise operations as one primitive."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from devgraph.backend import ArgumentError
+from devgraph.lazy.dtypes import DType
+from devgraph.lazy.kinds import BinaryOp, UnaryOp
+from devgraph.lazy.layout import as_int, as_ints, broadcast
+from devgraph.lazy.primitives import Binary, Elementwise, Primitive, Type, Unary
+
+
+@dataclass(frozen=True)
+class FusedRef:
+    """An operand of a fused step: `FusedRef.Input(i)`, or `FusedRef.Step(i)` for a result."""
+
+    kind: Literal["input", "step"]
+    index: int
+
+    @staticmethod
+    def Input(index: int) -> FusedRef:
+        return FusedRef("input", as_int(index, "FusedRef: index"))
+
+    @staticmethod
+    def Step(index: int) -> FusedRef:
+        return FusedRef("step", as_int(index, "FusedRef: index"))
+
+
+@dataclass(frozen=True, init=False)
+class Fused(Primitive):
+    """Element-wise steps that run as one kernel, with the steps in `outputs` as results.
+
+    A step is an operation and its operands. The operation is a `UnaryOp`, a `BinaryOp` or an
+    element-wise primitive. Every result has the shape that all the inputs broadcast to.
+    """
+
+    num_inputs: int
+    steps: tuple[tuple[Elementwise, tuple[FusedRef, ...]], ...]
+    outputs: tuple[int, ...]
+
+    def __init__(
+        self,
+        num_inputs: int,
+        steps: Sequence[tuple[Elementwise | UnaryOp | BinaryOp, Sequence[FusedRef]]],
+        outputs: Sequence[int],
+    ) -> None:
+        self._set("num_inputs", as_int(num_inputs, "fused: num_inputs"))
+        self._set("steps", tuple(self._step(index, step) for index, step in enumerate(steps)))
+        self._set("outputs", as_ints(outputs, "fused: outputs"))
+        if not self.outputs or not all(0 <= index < len(self.steps) for index in self.outputs):
+            raise self.error(f"expected outputs among {len(self.steps)} steps, got {outputs}")
+
+    def _step(self, index: int, step: Any) -> tuple[Elementwise, tuple[FusedRef, ...]]:
+        match step:
+            case (UnaryOp() as op, [*refs]):
+                primitive: Elementwise = Unary(op)
+            case (BinaryOp() as op, [*refs]):
+                primitive = Binary(op)
+            case (Elementwise() as primitive, [*refs]):
+                pass
+            case _:
+                raise self.error(f"step {index}: expected (element-wise op, operands), got {step}")
+        if len(refs) != primitive.arity:
+            raise self.error(f"step {index}: expected {primitive.arity} operands, got {len(refs)}")
+        limits = {"input": self.num_inputs, "step": index}
+        for ref in refs:
+            if not isinstance(ref, FusedRef) or not 0 <= ref.index < limits.get(ref.kind, 0):
+                raise self.error(f"step {index}: {ref!r} is neither an input nor an earlier step")
+        return primitive, tuple(refs)
+
+    def signatures(self, inputs: Sequence[DType]) -> list[tuple[DType, ...]]:
+        """`Elementwise.signature` of each step."""
+        found: list[tuple[DType, ...]] = []
+        for primitive, refs in self.steps:
+            given = (inputs[r.index] if r.kind == "input" else found[r.index][-1] for r in refs)
+            found.append(primitive.signature(tuple(given)))
+        return found
+
+    def infer(self, inputs: Sequence[Type]) -> tuple[Type, ...]:
+        if len(inputs) != self.num_inputs:
+            raise ArgumentError(f"fused: expected {self.num_inputs} inputs, got {len(inputs)}")
+        shape = broadcast(self.name, *(each.shape for each in inputs))
+        signatures = self.signatures([each.dtype for each in inputs])
+        return tuple(Type(shape, signatures[index][-1]) for index in self.outputs)

@@ -1,0 +1,134 @@
+"""The graph behind lazy arrays: what transformations such as `lazy.compile` build on."""
+
+from __future__ import annotations
+
+import builtins
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from devgraph.backend import ArgumentError
+from devgraph.lazy import array as arrays
+from devgraph.lazy.array import Array
+from devgraph.lazy.custom_calls import CustomCall
+from devgraph.lazy.dtypes import as_dtype
+from devgraph.lazy.fused import Fused, FusedRef
+from devgraph.lazy.kinds import (
+    ArgReduceOp,
+    BinaryOp,
+    FastOp,
+    ReduceOp,
+    ScanOp,
+    ScatterReduce,
+    UnaryOp,
+)
+from devgraph.lazy.layout import Flags, Shape, SliceArg, as_shape
+from devgraph.lazy.primitives import Primitive, Slice, Type
+from devgraph.lazy.tracing import FOREVER
+
+__all__ = [
+    "ArgReduceOp",
+    "BinaryOp",
+    "CustomCall",
+    "FastOp",
+    "Flags",
+    "Fused",
+    "FusedRef",
+    "Primitive",
+    "ReduceOp",
+    "ScanOp",
+    "ScatterReduce",
+    "SliceArg",
+    "UnaryOp",
+    "flags",
+    "from_primitive",
+    "id",
+    "inputs",
+    "is_tracer",
+    "output_index",
+    "placeholder",
+    "primitive",
+    "siblings",
+    "slice",
+    "strides",
+]
+
+
+def _array(a: object, name: str) -> Array:
+    if not isinstance(a, Array):
+        raise ArgumentError(f"{name}: expected a lazy.Array, got {type(a).__name__}")
+    return a
+
+
+def from_primitive(primitive: Primitive, inputs: Sequence[Array]) -> list[Array]:
+    """Record `primitive` on `inputs`, checked as any operation is. Gives one array per output."""
+    if not isinstance(primitive, Primitive):
+        raise ArgumentError(f"from_primitive: expected a Primitive, got {primitive!r}")
+    if not isinstance(inputs, tuple | list):
+        raise ArgumentError(f"from_primitive: expected a list of arrays, got {inputs!r}")
+    return arrays.record_all(primitive, [_array(a, "from_primitive") for a in inputs])
+
+
+def primitive(a: Array) -> Primitive | None:
+    """The operation that makes `a`. None for data, placeholders and evaluated arrays."""
+    op = _array(a, "primitive")._op
+    return None if op is None else op.primitive
+
+
+def inputs(a: Array) -> list[Array]:
+    """The arrays that `a` is made from. Empty for data, placeholders and evaluated arrays."""
+    op = _array(a, "inputs")._op
+    return [] if op is None else list(op.inputs)
+
+
+def siblings(a: Array) -> list[Array]:
+    """All outputs of the operation that makes `a`, in order, with `a` among them."""
+    op = _array(a, "siblings")._op
+    if op is None or not op.outputs:
+        return [a]
+    found = []
+    for index, reference in enumerate(op.outputs):
+        sibling = reference()
+        if sibling is None:
+            sibling = arrays.output(op, index, a._trace)
+            op.outputs[index] = weakref.ref(sibling)
+        found.append(sibling)
+    return found
+
+
+def output_index(a: Array) -> int:
+    """The place of `a` among its siblings."""
+    return _array(a, "output_index")._index
+
+
+def id(a: Array) -> int:
+    """A number for the operation that makes `a`. Siblings share it; it holds while `a` lives."""
+    op = _array(a, "id")._op
+    return builtins.id(a if op is None else op)
+
+
+def placeholder(dtype: Any, shape: Any) -> Array:
+    """An array with no value. Operations on it can be recorded, but not evaluated."""
+    type = Type(as_shape(shape, "placeholder"), as_dtype(dtype))
+    return arrays.placeholder(arrays.spec(type, None), FOREVER)
+
+
+def is_tracer(a: Array) -> bool:
+    """Whether `a` depends on a `placeholder`, or on an argument that this thread is tracing."""
+    trace = _array(a, "is_tracer")._trace
+    return trace is not None and trace.active
+
+
+def slice(a: Array, args: Sequence[SliceArg]) -> Array:
+    """The view `a[args]`, with one `SliceArg` per dimension."""
+    return arrays.record(Slice(args), _array(a, "slice"))  # type: ignore[arg-type]
+
+
+def strides(a: Array) -> Shape:
+    """The step of each dimension, in elements. Evaluates nothing."""
+    return _array(a, "strides")._spec.layout.strides
+
+
+def flags(a: Array) -> Flags:
+    """How the elements of `a` lie in memory. Evaluates nothing."""
+    return _array(a, "flags")._spec.layout.flags

@@ -1,0 +1,90 @@
+"""Picking and replacing elements. No index, however wrong, touches memory outside an array."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from devgraph.backend import ArgumentError
+from devgraph.lazy import primitives as prim
+from devgraph.lazy.array import Array, Operand, operand, record
+from devgraph.lazy.kinds import ScatterReduce
+from devgraph.lazy.layout import SliceArg, as_axis, as_int, replaced
+from devgraph.lazy.manipulation import reshape
+
+
+class OutOfRange(ArgumentError, IndexError):
+    """An index that is known to be wrong when it is recorded."""
+
+
+def getitem(array: Array, key: Any) -> Array:
+    """`array[key]` for ints, slices, None and `...`, or for one array of ints."""
+    if isinstance(key, Array | np.ndarray | list):
+        return take(array, operand(key, "index"), axis=0)
+    items = list(key) if isinstance(key, tuple) else [key]
+    ellipses = [place for place, item in enumerate(items) if item is ...]
+    spare = array.ndim - sum(item is not None and item is not ... for item in items)
+    if spare < 0 or len(ellipses) > 1:
+        raise OutOfRange(f"index: {key!r} has too many entries for shape {array.shape}")
+    place = ellipses[0] if ellipses else len(items)
+    items[place : place + 1] = [slice(None)] * spare
+
+    args: list[SliceArg] = []
+    shape = []
+    for item in items:
+        if item is None:
+            shape.append(1)
+            continue
+        size = array.shape[len(args)]
+        if isinstance(item, slice):
+            args.append(SliceArg(item.start, item.stop, item.step))
+            shape.append(len(args[-1].positions(size)))
+            continue
+        if isinstance(item, bool | Array | np.ndarray | list):
+            raise ArgumentError(
+                f"index: expected ints, slices, None or ..., got {type(item).__name__}; "
+                "use lazy.take or lazy.take_along_axis for arrays"
+            )
+        index = as_int(item, "index")
+        if not -size <= index < size:
+            raise OutOfRange(f"index: {index} is out of range for axis {len(args)} of size {size}")
+        args.append(SliceArg(index % size, index % size + 1))
+    result = record(prim.Slice(tuple(args)), array)
+    return result if result.shape == tuple(shape) else reshape(result, shape)
+
+
+def take_along_axis(x: Operand, indices: Operand, /, *, axis: int = -1) -> Array:
+    """Pick along `axis`. A negative index counts from the end; one out of range is clamped."""
+    name = "take_along_axis"
+    return record(prim.Gather(axis), operand(x, name), operand(indices, name))
+
+
+def take(x: Operand, indices: Operand, /, *, axis: int | None = None) -> Array:
+    """Pick the same `indices` from every line along `axis`, as `take_along_axis` does."""
+    array, picks = operand(x, "take"), operand(indices, "take")
+    if axis is None:
+        array, axis = reshape(array, array.size), 0
+    axis = as_axis(axis, array.ndim, "take")
+    line = reshape(picks, replaced((1,) * array.ndim, axis, picks.size))
+    shape = array.shape[:axis] + picks.shape + array.shape[axis + 1 :]
+    return reshape(take_along_axis(array, line, axis=axis), shape)
+
+
+def scatter(
+    x: Operand,
+    indices: Operand,
+    updates: Operand,
+    /,
+    *,
+    axis: int = -1,
+    reduce: ScatterReduce | str = "replace",
+) -> Array:
+    """A copy of `x` with `updates` put where `take_along_axis` would take from.
+
+    Updates to one place apply in order, so the last wins with "replace" and all count with
+    "sum". An update whose index is out of range is dropped.
+    """
+    array = operand(x, "scatter")
+    inputs = (array, operand(indices, "scatter"), operand(updates, "scatter", array.dtype))
+    return record(prim.Scatter(reduce, axis), *inputs)  # type: ignore[arg-type]

@@ -1,0 +1,104 @@
+"""Views of arrays, and joining arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from devgraph.backend import ArgumentError
+from devgraph.lazy import primitives as prim
+from devgraph.lazy.array import Array, Operand, operand, record
+from devgraph.lazy.layout import SliceArg, as_axes, as_axis, as_ints, broadcast
+
+
+def reshape(x: Operand, /, shape: Any, *, copy: bool | None = None) -> Array:
+    """A view where strides can describe it, else a copy. One size may be -1."""
+    array, sizes = operand(x, "reshape"), as_ints(shape, "reshape: shape")
+    if -1 in sizes:
+        known = -math.prod(sizes)
+        if sizes.count(-1) > 1 or known <= 0 or array.size % known:
+            raise ArgumentError(f"reshape: cannot give shape {sizes} to an array of {array.shape}")
+        sizes = tuple(array.size // known if size == -1 else size for size in sizes)
+    result = record(prim.Reshape(sizes), array)
+    if copy is False and array._spec.layout.reshape(sizes) is None:
+        raise ArgumentError(f"reshape: copy=False, but this view needs a copy to become {sizes}")
+    return record(prim.Full(sizes), result) if copy else result
+
+
+def permute_dims(x: Operand, /, axes: Sequence[int]) -> Array:
+    return record(prim.Transpose(as_ints(axes, "permute_dims: axes")), operand(x, "permute_dims"))
+
+
+def matrix_transpose(x: Operand, /) -> Array:
+    array = operand(x, "matrix_transpose")
+    if array.ndim < 2:
+        raise ArgumentError(f"matrix_transpose: expected a matrix, got shape {array.shape}")
+    return moveaxis(array, -1, -2)
+
+
+def moveaxis(x: Operand, source: Any, destination: Any, /) -> Array:
+    array = operand(x, "moveaxis")
+    moved, places = (as_axes(axes, array.ndim, "moveaxis") for axes in (source, destination))
+    if len(moved) != len(places):
+        raise ArgumentError(f"moveaxis: {len(moved)} sources for {len(places)} destinations")
+    order = [axis for axis in range(array.ndim) if axis not in moved]
+    for place, axis in sorted(zip(places, moved, strict=True)):
+        order.insert(place, axis)
+    return permute_dims(array, order)
+
+
+def broadcast_to(x: Operand, /, shape: Any) -> Array:
+    return record(prim.Broadcast(shape), operand(x, "broadcast_to"))
+
+
+def broadcast_arrays(*arrays: Operand) -> list[Array]:
+    given = [operand(array, "broadcast_arrays") for array in arrays]
+    shape = broadcast("broadcast_arrays", *(array.shape for array in given))
+    return [broadcast_to(array, shape) for array in given]
+
+
+def expand_dims(x: Operand, /, axis: Any = 0) -> Array:
+    array = operand(x, "expand_dims")
+    ndim = array.ndim + len(as_ints(axis, "expand_dims: axis"))
+    added, sizes = as_axes(axis, ndim, "expand_dims"), iter(array.shape)
+    return reshape(array, [1 if index in added else next(sizes) for index in range(ndim)])
+
+
+def squeeze(x: Operand, /, axis: Any) -> Array:
+    array = operand(x, "squeeze")
+    axes = as_axes(axis, array.ndim, "squeeze")
+    if any(array.shape[index] != 1 for index in axes):
+        raise ArgumentError(f"squeeze: axis {axis} of shape {array.shape} is not of size 1")
+    return reshape(array, [size for index, size in enumerate(array.shape) if index not in axes])
+
+
+def flip(x: Operand, /, *, axis: Any = None) -> Array:
+    array = operand(x, "flip")
+    axes = as_axes(axis, array.ndim, "flip")
+    args = tuple(SliceArg(step=-1 if index in axes else 1) for index in range(array.ndim))
+    return record(prim.Slice(args), array)
+
+
+def _all(name: str, arrays: Sequence[Operand]) -> list[Array]:
+    if not isinstance(arrays, tuple | list):
+        raise ArgumentError(f"{name}: expected a tuple or list, got {type(arrays).__name__}")
+    return [operand(array, name) for array in arrays]
+
+
+def concat(arrays: Sequence[Operand], /, *, axis: int | None = 0) -> Array:
+    """Join along an existing axis. With `axis=None` the arrays are flattened first."""
+    given = _all("concat", arrays)
+    if axis is None:
+        given, axis = [reshape(array, array.size) for array in given], 0
+    return record(prim.Concat(axis), *given)
+
+
+def stack(arrays: Sequence[Operand], /, *, axis: int = 0) -> Array:
+    """Join along a new axis."""
+    return concat([expand_dims(array, axis) for array in _all("stack", arrays)], axis=axis)
+
+
+def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Array, ...]:
+    array = operand(x, "unstack")
+    return tuple(moveaxis(array, as_axis(axis, array.ndim, "unstack"), 0))

@@ -1,0 +1,170 @@
+"""Reductions and cumulative scans."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from typing import Any
+
+from devgraph.backend import ArgumentError
+from devgraph.lazy import primitives as prim
+from devgraph.lazy.array import Array, Operand, operand, record
+from devgraph.lazy.creation import full
+from devgraph.lazy.dtypes import FLOAT64
+from devgraph.lazy.elementwise import astype, sqrt, square
+from devgraph.lazy.kinds import ArgReduceOp, ReduceOp, ScanOp
+from devgraph.lazy.layout import Shape, as_axes, as_axis, replaced
+from devgraph.lazy.manipulation import concat, reshape
+
+
+def kept(result: Array, shape: Shape, axes: Shape, keepdims: bool) -> Array:
+    """`result`, with its reduced `axes` back at size 1 if `keepdims`."""
+    if not keepdims:
+        return result
+    return reshape(result, [1 if axis in axes else size for axis, size in enumerate(shape)])
+
+
+def _as(array: Array, dtype: Any) -> Array:
+    return array if dtype is None else astype(array, dtype, copy=False)
+
+
+def _reduce(op: ReduceOp, x: Operand, axis: Any, keepdims: bool, dtype: Any = None) -> Array:
+    array = _as(operand(x, op.value), dtype)
+    axes = as_axes(axis, array.ndim, op.value)
+    return kept(_as(record(prim.Reduce(op, axes), array), dtype), array.shape, axes, keepdims)
+
+
+def sum(x: Operand, /, *, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Array:
+    """The sum over `axis`, an int or a tuple. Integers and bools add up in 64 bits."""
+    return _reduce(ReduceOp.SUM, x, axis, keepdims, dtype)
+
+
+def prod(x: Operand, /, *, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Array:
+    return _reduce(ReduceOp.PROD, x, axis, keepdims, dtype)
+
+
+def max(x: Operand, /, *, axis: Any = None, keepdims: bool = False) -> Array:
+    return _reduce(ReduceOp.MAX, x, axis, keepdims)
+
+
+def min(x: Operand, /, *, axis: Any = None, keepdims: bool = False) -> Array:
+    return _reduce(ReduceOp.MIN, x, axis, keepdims)
+
+
+def all(x: Operand, /, *, axis: Any = None, keepdims: bool = False) -> Array:
+    return _reduce(ReduceOp.ALL, x, axis, keepdims)
+
+
+def any(x: Operand, /, *, axis: Any = None, keepdims: bool = False) -> Array:
+    return _reduce(ReduceOp.ANY, x, axis, keepdims)
+
+
+def _averaged(name: str, x: Operand, axis: Any) -> tuple[Array, int]:
+    """`x` as floats, and how many elements go into each result."""
+    array = operand(x, name)
+    count = math.prod(array.shape[index] for index in as_axes(axis, array.ndim, name))
+    return array if array.dtype.kind == "f" else astype(array, FLOAT64), count
+
+
+def mean(x: Operand, /, *, axis: Any = None, keepdims: bool = False) -> Array:
+    array, count = _averaged("mean", x, axis)
+    return sum(array, axis=axis, keepdims=keepdims) / count
+
+
+def var(
+    x: Operand, /, *, axis: Any = None, correction: float = 0.0, keepdims: bool = False
+) -> Array:
+    array, count = _averaged("var", x, axis)
+    squares = square(array - mean(array, axis=axis, keepdims=True))
+    return sum(squares, axis=axis, keepdims=keepdims) / builtins.max(count - correction, 0)
+
+
+def std(
+    x: Operand, /, *, axis: Any = None, correction: float = 0.0, keepdims: bool = False
+) -> Array:
+    return sqrt(var(x, axis=axis, correction=correction, keepdims=keepdims))
+
+
+def _position(op: ArgReduceOp, x: Operand, axis: int | None, keepdims: bool) -> Array:
+    array = operand(x, op.value)
+    if axis is None:
+        result = record(prim.ArgReduce(op, 0), reshape(array, array.size))
+    else:
+        result = record(prim.ArgReduce(op, as_axis(axis, array.ndim, op.value)), array)
+    return kept(result, array.shape, as_axes(axis, array.ndim, op.value), keepdims)
+
+
+def argmax(x: Operand, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
+    """The position of the first NaN, or else of the first largest element."""
+    return _position(ArgReduceOp.ARGMAX, x, axis, keepdims)
+
+
+def argmin(x: Operand, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
+    """The position of the first NaN, or else of the first smallest element."""
+    return _position(ArgReduceOp.ARGMIN, x, axis, keepdims)
+
+
+def _scan(
+    op: ScanOp,
+    x: Operand,
+    axis: int | None,
+    reverse: bool,
+    exclusive: bool,
+    dtype: Any = None,
+    include_initial: bool = False,
+) -> Array:
+    name = f"cumulative_{op.value}"
+    array = _as(operand(x, name), dtype)
+    if axis is None:
+        if array.ndim > 1:
+            raise ArgumentError(f"{name}: an array of shape {array.shape} needs an axis")
+        array, axis = reshape(array, array.size), 0
+    axis = as_axis(axis, array.ndim, name)
+    result = _as(record(prim.Scan(op, axis, reverse, exclusive), array), dtype)
+    if not include_initial:
+        return result
+    if exclusive:
+        raise ArgumentError(f"{name}: include_initial and exclusive cannot both be set")
+    initial = full(replaced(array.shape, axis, 1), op is ScanOp.PROD, dtype=result.dtype)
+    return concat([result, initial] if reverse else [initial, result], axis=axis)
+
+
+def cumulative_sum(
+    x: Operand,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: Any = None,
+    include_initial: bool = False,
+    reverse: bool = False,
+    exclusive: bool = False,
+) -> Array:
+    """Running sums. `reverse` runs from the end; `exclusive` leaves each element out of its own."""
+    return _scan(ScanOp.SUM, x, axis, reverse, exclusive, dtype, include_initial)
+
+
+def cumulative_prod(
+    x: Operand,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: Any = None,
+    include_initial: bool = False,
+    reverse: bool = False,
+    exclusive: bool = False,
+) -> Array:
+    return _scan(ScanOp.PROD, x, axis, reverse, exclusive, dtype, include_initial)
+
+
+def cumulative_max(
+    x: Operand, /, *, axis: int | None = None, reverse: bool = False, exclusive: bool = False
+) -> Array:
+    """Running maxima. An exclusive scan starts from the dtype's lowest value."""
+    return _scan(ScanOp.MAX, x, axis, reverse, exclusive)
+
+
+def cumulative_min(
+    x: Operand, /, *, axis: int | None = None, reverse: bool = False, exclusive: bool = False
+) -> Array:
+    """Running minima. An exclusive scan starts from the dtype's highest value."""
+    return _scan(ScanOp.MIN, x, axis, reverse, exclusive)

@@ -1,0 +1,235 @@
+"""A graph of arrays as a flat, hashable list of steps, with no views and no repeated work."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from devgraph.lazy import graph
+from devgraph.lazy import primitives as prim
+from devgraph.lazy.array import Array
+from devgraph.lazy.custom_calls import CustomCall
+from devgraph.lazy.dtypes import INT64, DType
+from devgraph.lazy.fused import Fused
+from devgraph.lazy.kinds import ArgReduceOp, BinaryOp, ReduceOp
+from devgraph.lazy.layout import Layout, Shape, broadcast, replaced
+from devgraph.lazy.primitives import Primitive, Type
+
+
+@dataclass(frozen=True)
+class Input:
+    """A buffer that each run supplies."""
+
+    slot: int
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A number that each run supplies."""
+
+    slot: int
+
+
+@dataclass(frozen=True)
+class Literal:
+    """A number that is written into the kernels. As bytes, -0.0 is not 0.0 and NaN is NaN."""
+
+    bits: bytes
+
+
+@dataclass(frozen=True)
+class Sibling:
+    """A further output of the step that is its input."""
+
+    index: int
+
+
+SOURCES = (Input, Parameter, Literal, prim.Arange)
+
+
+class Use(NamedTuple):
+    """The result of step number `value`, seen through a layout."""
+
+    value: int
+    layout: Layout
+    dtype: DType
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    @property
+    def type(self) -> Type:
+        return Type(self.layout.shape, self.dtype)
+
+    def seen(self, layout: Layout) -> Use:
+        return Use(self.value, layout, self.dtype)
+
+    def broadcast(self, shape: Shape) -> Use:
+        return self.seen(self.layout.broadcast(shape))
+
+    def expanded(self, axis: int) -> Use:
+        """With a new axis of size 1 before `axis`."""
+        shape, strides, offset = self.layout
+        shape, strides = (*shape[:axis], 1, *shape[axis:]), (*strides[:axis], 0, *strides[axis:])
+        return self.seen(Layout(shape, strides, offset))
+
+
+class Step(NamedTuple):
+    """Its result is dense. The inputs of an element-wise step already have its shape."""
+
+    primitive: Hashable
+    inputs: tuple[Use, ...]
+    type: Type
+
+
+class Tape(NamedTuple):
+    steps: tuple[Step, ...]
+    outputs: tuple[int, ...]
+    """For each root, the step whose result is its elements in C order. Never a source."""
+
+
+def _everywhere(use: Use, shape: Shape) -> Use:
+    return use.seen(Layout(shape, (0,) * len(shape), use.layout.offset))
+
+
+class Writer:
+    """Builds a tape. `leaf(writer, array)` stands for data, or is None to look into the array."""
+
+    def __init__(self, leaf: Callable[[Writer, Array], Use | None]) -> None:
+        self._leaf = leaf
+        self._steps: list[Step] = []
+        self._values: dict[Step, int] = {}
+
+    def write(self, roots: Sequence[Array]) -> Tape:
+        uses: dict[int, Use] = {}
+        results: dict[int, list[Use]] = {}
+        stack = [(root, False) for root in reversed(roots)]
+        while stack:
+            array, ready = stack.pop()
+            if id(array) in uses:
+                continue
+            if array._error is not None:
+                raise array._error
+            if not ready:
+                if (use := self._leaf(self, array)) is not None:
+                    uses[id(array)] = use
+                else:
+                    stack.append((array, True))
+                    stack.extend((each, False) for each in reversed(graph.inputs(array)))
+                continue
+            op, primitive = graph.id(array), graph.primitive(array)
+            assert primitive is not None
+            if op not in results:
+                given = [uses[id(each)] for each in graph.inputs(array)]
+                types = [each._spec.type for each in graph.siblings(array)]
+                results[op] = self._lower(primitive, given, types)
+            uses[id(array)] = results[op][graph.output_index(array)]
+        outputs = tuple(self._owned(uses[id(root)]).value for root in roots)
+        return Tape(tuple(self._steps), outputs)
+
+    def input(self, slot: int, array: Array) -> Use:
+        layout = array._spec.layout
+        return self._add(Input(slot), (), Type((layout.extent[1],), array.dtype)).seen(layout)
+
+    def parameter(self, slot: int, dtype: DType) -> Use:
+        return self._add(Parameter(slot), (), Type((), dtype))
+
+    def literal(self, value: np.generic) -> Use:
+        return self._add(Literal(value.tobytes()), (), Type((), value.dtype))
+
+    def _add(self, primitive: Hashable, inputs: Sequence[Use], type: Type) -> Use:
+        step = Step(primitive, tuple(inputs), type)
+        value = self._values.setdefault(step, len(self._steps))
+        if value == len(self._steps):
+            self._steps.append(step)
+        return Use(value, Layout.dense(type.shape), type.dtype)
+
+    def _apply(self, primitive: Primitive, *inputs: Use) -> Use:
+        return self._lower(primitive, inputs, primitive.infer([use.type for use in inputs]))[0]
+
+    def _constant(self, value: float, type: Type) -> Use:
+        return _everywhere(self.literal(type.dtype.type(value)), type.shape)
+
+    def _copy(self, use: Use) -> Use:
+        return self._add(prim.AsType(use.dtype), (use,), use.type)
+
+    def _owned(self, use: Use, borrow: tuple[type, ...] = ()) -> Use:
+        """`use` as the whole result of a step that computes, or of a source among `borrow`."""
+        step = self._steps[use.value]
+        whole = use.layout.in_order and use.layout.size == step.type.size
+        lent = isinstance(step.primitive, borrow) or not isinstance(step.primitive, SOURCES)
+        return use if whole and lent else self._copy(use)
+
+    def _lower(
+        self, primitive: Primitive, inputs: Sequence[Use], types: Sequence[Type]
+    ) -> list[Use]:
+        if isinstance(primitive, CustomCall):
+            given = [self._owned(use, (Input,) if use.shape else SOURCES) for use in inputs]
+            first = self._add(primitive, given, types[0])
+            others = enumerate(types[1:], 1)
+            return [first, *(self._add(Sibling(index), (first,), type) for index, type in others)]
+        if isinstance(primitive, Fused):
+            outer = [use.broadcast(types[0].shape) for use in inputs]
+            inner: list[Use] = []
+            for op, refs in primitive.steps:
+                given = [(outer if ref.kind == "input" else inner)[ref.index] for ref in refs]
+                inner.append(self._apply(op, *given))
+            return [inner[index] for index in primitive.outputs]
+        return [self._lower_one(primitive, inputs, types[0])]
+
+    def _lower_one(self, primitive: Primitive, inputs: Sequence[Use], type: Type) -> Use:
+        if 0 in type.shape:
+            return self._constant(0, type)
+        match primitive:
+            case prim.AsType() if inputs[0].dtype == type.dtype:
+                return inputs[0]
+            case prim.Elementwise():
+                inputs = [use.broadcast(type.shape) for use in inputs]
+            case prim.Full():
+                return inputs[0].broadcast(type.shape)
+            case prim.View():
+                if (layout := primitive.view(inputs[0].layout)) is not None:
+                    return inputs[0].seen(layout)
+                return self._copy(inputs[0]).seen(Layout.dense(type.shape))
+            case prim.Reduce(op) if 0 in inputs[0].shape:
+                return self._constant(op in (ReduceOp.PROD, ReduceOp.ALL), type)
+            case prim.Fast() if 0 in inputs[0].shape:
+                return self._constant(-np.inf, type)
+            case prim.ArgReduce():
+                return self._position(primitive, inputs[0])
+            case prim.Matmul():
+                return self._matmul(inputs[0], inputs[1], type)
+        return self._add(primitive, inputs, type)
+
+    def _position(self, primitive: prim.ArgReduce, use: Use) -> Use:
+        """The extreme, then the least index that has it: both passes are plain reductions."""
+        axis = primitive.axis_of(use.shape)
+        op = ReduceOp.MAX if primitive.op is ArgReduceOp.ARGMAX else ReduceOp.MIN
+        extreme = self._apply(prim.Reduce(op, (axis,)), use).expanded(axis)
+        hit = self._apply(prim.Binary(BinaryOp.EQUAL), use, extreme)
+        if use.dtype.kind == "f":
+            is_nan = self._apply(prim.Binary(BinaryOp.NOT_EQUAL), use, use)
+            hit = self._apply(prim.Binary(BinaryOp.BITWISE_OR), hit, is_nan)
+        size = use.shape[axis]
+        along = Layout(use.shape, replaced((0,) * len(use.shape), axis, 1))
+        index = self._apply(prim.Arange(size)).seen(along)
+        found = self._apply(prim.Where(), hit, index, self.literal(INT64.type(size - 1)))
+        return self._apply(prim.Reduce(ReduceOp.MIN, (axis,)), found)
+
+    def _matmul(self, a: Use, b: Use, type: Type) -> Use:
+        a = a.expanded(0) if len(a.shape) == 1 else a
+        b = b.expanded(1) if len(b.shape) == 1 else b
+        batch = broadcast("matmul", a.shape[:-2], b.shape[:-2])
+        a, b = a.broadcast(batch + a.shape[-2:]), b.broadcast(batch + b.shape[-2:])
+        rows, inner, cols = *a.shape[-2:], b.shape[-1]
+        if rows > 1 and cols > 1 and inner > 1 and type.dtype.kind == "f":
+            return self._add(prim.Matmul(), (a, b), type)
+        # Tiles gain nothing for a vector, and integers need wrap-around: fuse into a reduction.
+        ndim = len(a.shape)
+        terms = self._apply(prim.Binary(BinaryOp.MULTIPLY), a.expanded(ndim), b.expanded(ndim - 2))
+        total = self._apply(prim.Reduce(ReduceOp.SUM, (ndim - 1,)), terms)
+        return self._apply(prim.Reshape(type.shape), self._apply(prim.AsType(type.dtype), total))

@@ -1,0 +1,140 @@
+"""The state of a running trace, and the stand-in for a Python float during one."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import threading
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from devgraph.backend import StateError
+
+clock = itertools.count()
+"""Orders recorded operations and the starts of traces."""
+
+
+class _Running(threading.local):
+    trace: Trace | None = None
+
+
+running = _Running()
+
+
+class Trace:
+    """One run of a function on placeholders, as a context manager.
+
+    Its slots are the function's run-time arguments, followed by the floats derived from them.
+    """
+
+    def __init__(self, name: str, arguments: int) -> None:
+        self.name = name
+        self.arguments = arguments
+        self.start = next(clock)
+        self.derived: list[tuple[Callable[..., float], tuple[Number | float, ...]]] = []
+        self._slots: dict[tuple[object, ...], int] = {}
+
+    def __enter__(self) -> Trace:
+        running.trace = self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        running.trace = None
+
+    @property
+    def active(self) -> bool:
+        return running.trace is self
+
+    def derive(self, function: Callable[..., float], *args: Number | float) -> Number:
+        for arg in args:
+            if isinstance(arg, Number) and not arg.trace.active:
+                raise arg.trace.no_value()
+        key = (function, *(arg.slot if isinstance(arg, Number) else repr(arg) for arg in args))
+        if key not in self._slots:
+            self._slots[key] = self.arguments + len(self.derived)
+            self.derived.append((function, args))
+        return Number(self, self._slots[key])
+
+    def fill(self, arguments: Any) -> list[Any]:
+        """The value of every slot, given those of the arguments."""
+        slots = list(arguments)
+        for function, args in self.derived:
+            slots.append(function(*[slots[a.slot] if isinstance(a, Number) else a for a in args]))
+        return slots
+
+    def no_value(self) -> StateError:
+        return StateError(
+            f"lazy: this depends on a placeholder for an argument of {self.name}, so it has no "
+            "value: lazy.compile traces a function once and replays it for other values. Branch "
+            "with lazy.where, return the array to read it, or pass an int, which is a constant"
+        )
+
+
+class _Forever(Trace):
+    """Stands behind the placeholders that users make."""
+
+    @property
+    def active(self) -> bool:
+        return True
+
+    def no_value(self) -> StateError:
+        return StateError(
+            "lazy: cannot evaluate an array that depends on a placeholder, which has a dtype and "
+            "a shape but no value"
+        )
+
+
+FOREVER: Trace = _Forever("", 0)
+
+
+def _arithmetic(function: Callable[..., float], flip: bool = False) -> Callable[[Number, Any], Any]:
+    def method(self: Number, other: Any) -> Any:
+        if type(other) not in (Number, float, int, bool):
+            return NotImplemented
+        return self.trace.derive(function, *((other, self) if flip else (self, other)))
+
+    return method
+
+
+def _comparison(self: Number, other: Any) -> Any:
+    if isinstance(other, Number | float | int):
+        raise self.trace.no_value()
+    return NotImplemented
+
+
+class Number:
+    """A Python float argument during a trace. Python redoes its arithmetic at each call."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, trace: Trace, slot: int) -> None:
+        self.trace = trace
+        self.slot = slot
+
+    __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, True)
+    __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, True)
+    __mul__, __rmul__ = _arithmetic(operator.mul), _arithmetic(operator.mul, True)
+    __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, True)
+    __pow__, __rpow__ = _arithmetic(operator.pow), _arithmetic(operator.pow, True)
+    __truediv__ = _arithmetic(operator.truediv)
+    __rtruediv__ = _arithmetic(operator.truediv, True)
+    __floordiv__ = _arithmetic(operator.floordiv)
+    __rfloordiv__ = _arithmetic(operator.floordiv, True)
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _comparison
+
+    def __neg__(self) -> Number:
+        return self.trace.derive(operator.neg, self)
+
+    def __pos__(self) -> Number:
+        return self
+
+    def __abs__(self) -> Number:
+        return self.trace.derive(operator.abs, self)
+
+    def __float__(self) -> NoReturn:
+        raise self.trace.no_value()
+
+    __bool__ = __int__ = __round__ = __float__
+
+    def __repr__(self) -> str:
+        return f"<float argument of {self.trace.name}>"
