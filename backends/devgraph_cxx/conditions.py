@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from devgraph_cxx.constants import COMPARISONS, PRECEDENCE, Number, fit, fold, read_literal
 from devgraph_cxx.tokens import Token
 from devgraph_cxx.types import LONG, ULONG, Refusal, Type, common
@@ -10,15 +12,23 @@ from devgraph_cxx.types import LONG, ULONG, Refusal, Type, common
 _Term = tuple[Number | None, Type]
 
 
-def holds(tokens: list[Token]) -> bool:
-    """Takes the condition with its macros and `defined` replaced."""
-    rest = tokens[::-1]
+def holds(tokens: list[Token], value_of: Callable[[str], int]) -> bool:
+    """Takes the condition with its macros and `defined` replaced, and values for other names."""
+    rest = [_resolved(token, value_of) for token in reversed(tokens)]
     value, _ = _conditional(rest)
     if rest:
         raise Refusal(f"unexpected '{rest[-1].text}' in #if")
     if value is None:
         raise Refusal("division by zero in #if")
     return bool(value)
+
+
+def _resolved(token: Token, value_of: Callable[[str], int]) -> Token:
+    if token.kind != "name":
+        return token
+    return token._replace(
+        kind="value", text=str(1 if token.text == "true" else value_of(token.text))
+    )
 
 
 def _accept(rest: list[Token], text: str) -> bool:
@@ -67,8 +77,8 @@ def _unary(rest: list[Token]) -> _Term:
         if token.text == "!":
             return fold("==", value, 0, of), LONG
         return fold("^", -1, value, of) if token.text == "~" else fold(token.text, 0, value, of), of
-    if token.kind == "name":
-        return int(token.text == "true"), LONG
+    if token.kind == "value":
+        return int(token.text), LONG if int(token.text) < 1 << 63 else ULONG
     if token.kind in ("number", "char"):
         value, of = read_literal(token.kind, token.text)
         if of.is_integer:

@@ -136,7 +136,7 @@ def spell(value: Number, of: Type) -> str:
             text += "f" * (of.name == "float")
         else:
             name = "DG_NAN" if math.isnan(value) else "DG_INF"
-            text = f"{'-' * (value < 0)}{of.cxx}({name})"
+            text = f"{'-' * (math.copysign(1, value) < 0)}{of.cxx}({name})"
     elif of.bits < 32:
         return f"(({of.cxx}){value})"
     else:

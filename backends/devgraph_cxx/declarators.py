@@ -245,6 +245,8 @@ class Declarators(Cursor, ABC):
             if found.params is not None:
                 raise Refusal("function pointers are not supported")
             if isinstance(step, set):
+                if found.type.kind == "array":
+                    found.type.require_size()
                 found.type = _qualify(pointer(found.type), step)
             elif isinstance(step, list):
                 found.params = step

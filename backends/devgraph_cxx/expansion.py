@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from types import SimpleNamespace
@@ -87,12 +87,18 @@ class Expander(pcpp.Preprocessor):  # type: ignore[misc]
     """Preprocesses one source. The methods with no underscore override pcpp's."""
 
     def __init__(
-        self, macros: Mapping[str, str], folders: list[str], ignored: Collection[str]
+        self,
+        macros: Mapping[str, str],
+        folders: list[str],
+        ignored: Collection[str],
+        outer: Callable[[str], int] | None,
     ) -> None:
         self._at = Token("", "", "<defines>", 1)
         self._given, self._folders, self._ignored = macros, folders, ignored
         self._files: list[_File] = []
-        self._refusal = "cannot evaluate #if"
+        self._inside: list[str] = []
+        self._outer, self._undefined = outer, set[str]()
+        self._failure: Exception | None = None
         self.tested: set[str] = set()
         self._budget, self._includes = _BUDGET, 0
         super().__init__(_Lexer())
@@ -155,7 +161,10 @@ class Expander(pcpp.Preprocessor):  # type: ignore[misc]
         return super().evalexpr(tokens)
 
     def expand_macros(self, tokens: list[_Lexeme], expanding_from: Sequence[str] = ()) -> Any:
-        expanded = super().expand_macros(tokens, list(expanding_from))
+        # While it expands an argument, pcpp forgets the macros that it is already inside.
+        outside, self._inside = self._inside, list(expanding_from or self._inside)
+        expanded = super().expand_macros(tokens, self._inside)
+        self._inside = outside
         self._spend(expanded)
         return expanded
 
@@ -172,19 +181,29 @@ class Expander(pcpp.Preprocessor):  # type: ignore[misc]
     def _evaluate(self, tokens: list[_Lexeme], **_: object) -> SimpleNamespace:
         self.tested.update(lexeme.value for lexeme in tokens if lexeme.type == "name")
         try:
-            result = holds([lexeme.token() for lexeme in tokens if lexeme.type != "space"])
-        except Refusal as refusal:
-            self._refusal = str(refusal)
+            result = holds(
+                [lexeme.token() for lexeme in tokens if lexeme.type != "space"], self._ask
+            )
+        except Exception as failure:
+            # pcpp catches it, and gives `on_error` only its text.
+            self._failure = failure
             raise
         return SimpleNamespace(value=lambda: result)
 
     def on_unknown_macro_in_defined_expr(self, name: _Lexeme) -> bool:
         self.tested.add(name.value)
-        return False
+        return bool(self._ask(name.value, "defined "))
+
+    def _ask(self, name: str, about: str = "") -> int:
+        return self._outer(about + name) if self._outer and name not in self._undefined else 0
+
+    def undef(self, tokens: list[_Lexeme]) -> None:
+        self._undefined.add(tokens[0].value)
+        super().undef(tokens)
 
     def on_error(self, file: str, line: int, message: str) -> None:
-        if message.startswith("Could not evaluate"):
-            raise error_at(self._at, self._refusal)
+        if self._failure:
+            raise self._failure
         place = self._at._replace(file=file, line=line) if file and line else self._at
         raise error_at(place, message[0].lower() + message[1:].strip())
 

@@ -16,6 +16,7 @@ from devgraph_cxx.types import FLOAT, INT, ULONG, Refusal, Type, number, pointer
 from devgraph_cxx.values import Value, constant, convert, load
 
 _ASSIGNMENTS = ("=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>=")
+_MAX_CHARACTERS = 1 << 18
 _VALUES = {
     "true": constant(number("bool"), 1),
     "false": constant(number("bool"), 0),
@@ -69,6 +70,8 @@ class Expressions(Declarators):
     def _binary(self, lowest: int) -> Value:
         left = self._unary()
         while (level := PRECEDENCE.get(self.peek(), 0)) >= lowest:
+            if len(left.code) > _MAX_CHARACTERS:
+                raise Refusal("the expression is too long")
             op = self.take().text
             left = operators.binary(self.prelude, op, left, self._binary(level + 1))
         return left

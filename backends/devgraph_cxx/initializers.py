@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from devgraph_cxx import vectors
-from devgraph_cxx.declarators import member_name
 from devgraph_cxx.expressions import Expressions, member_path
 from devgraph_cxx.types import Refusal, Type, number
 from devgraph_cxx.values import Value, constant, convert, load
@@ -172,7 +171,10 @@ class Initializers(Expressions):
         parts = {place: self._write(inner, static) for place, inner in part.parts.items()}
         if part.is_union and part.type.record and parts and 0 not in parts:
             ((place, code),) = parts.items()
-            return f"{{.{member_name(list(part.type.record.members)[place])} = {code}}}"
+            if static:
+                raise Refusal("a __constant union can be initialised only through its first member")
+            member = list(part.type.record.members.values())[place]
+            return f"dg_union<{part.type.plain.cxx}>(dg_box<{member.cxx}>{{{code}}})"
         count = max(parts, default=-1) + 1
         self._gaps += count - len(parts)
         if self._gaps > _MAX_GAPS:

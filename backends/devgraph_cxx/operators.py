@@ -54,6 +54,13 @@ def _arithmetic(op: str, left: str, right: str, within: Type, by: Number | None 
     return f"{left} {op} {right}"
 
 
+def _spread(prelude: Prelude, operand: Value, of: Type) -> Value:
+    """Converts an operand. Unlike in an assignment, true stays 1 in each lane."""
+    if of.is_vector and operand.type.is_scalar:
+        operand = convert(prelude, operand, of.element)
+    return convert(prelude, operand, of)
+
+
 def _vector_operands(prelude: Prelude, op: str, left: Value, right: Value) -> tuple[Value, Value]:
     """Gives both operands the vector's type."""
     of = left.type if left.type.is_vector else right.type
@@ -61,7 +68,7 @@ def _vector_operands(prelude: Prelude, op: str, left: Value, right: Value) -> tu
         if not left.type.is_vector or right.type.lanes not in (1, of.lanes):
             raise _invalid(op, left, right)
         count = lanewise(prelude, of, [right], lambda a: a)
-        return left, convert(prelude, right, of) if right.number is not None else count
+        return left, _spread(prelude, right, of) if right.number is not None else count
     for side in (left, right):
         if side.type.is_vector:
             fits = side.type == of
@@ -70,7 +77,7 @@ def _vector_operands(prelude: Prelude, op: str, left: Value, right: Value) -> tu
             fits = literal or rank(side.type) <= rank(of.unsigned if of.is_integer else of)
         if not fits:
             raise _invalid(op, left, right)
-    return convert(prelude, left, of), convert(prelude, right, of)
+    return _spread(prelude, left, of), _spread(prelude, right, of)
 
 
 def _vector_binary(prelude: Prelude, op: str, left: Value, right: Value) -> Value:
@@ -184,10 +191,10 @@ def conditional(prelude: Prelude, test: Value, yes: Value, no: Value) -> Value:
             of = number(max(yes.type, no.type, key=rank).name, test.type.lanes)
         if not test.type.is_integer or not of.is_vector or of.signed != test.type.signed:
             raise _invalid("?:", test, yes, no)
-        args = [test, convert(prelude, yes, of), convert(prelude, no, of)]
+        args = [test, _spread(prelude, yes, of), _spread(prelude, no, of)]
         signed = of.signed.element.cxx
         return lanewise(prelude, of, args, lambda c, a, b: f"{signed}({c}) < 0 ? {a} : {b}")
-    yes, no = convert(prelude, yes, of), convert(prelude, no, of)
+    yes, no = _spread(prelude, yes, of), _spread(prelude, no, of)
     known = None if condition(test).number is None else (yes if test.number else no).known
     return Value(f"{test.code} ? {yes.code} : {no.code}", of, known)
 

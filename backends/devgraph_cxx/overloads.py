@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from devgraph_cxx.prelude import Prelude
 from devgraph_cxx.types import Refusal, Type, number
-from devgraph_cxx.values import Value, convert
+from devgraph_cxx.values import Value, constant, convert
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,9 @@ class Call:
     def arg(self, index: int, of: Type) -> Value:
         """Returns an argument with exactly this type in C++, where a comparison is a `bool`."""
         value = convert(self.prelude, self.args[index], of)
-        if value.known or value.code.isidentifier() or not of.is_scalar:
+        if value.known:
+            return constant(of, *value.known)
+        if value.code.isidentifier() or not of.is_scalar:
             return value
         return Value(f"({of.cxx})({value.code})", of)
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 
 from devgraph.backend import CompileError, Source
 from devgraph_cxx.tokens import Token, tokenize
@@ -26,20 +27,26 @@ def preprocess(
     predefined: Mapping[str, str] | None = None,
     ignored: Collection[str] = (),
     tested: set[str] | None = None,
+    outer: Callable[[str], int] | None = None,
 ) -> list[Token]:
     """Returns the tokens of a source with its includes, defines and `-D`, `-U` and `-I` options.
 
     `predefined` macros come first. Including a header that `ignored` names does nothing.
     `tested` gains each name that a conditional asks about and finds no value for.
+    `outer` answers conditionals about names that no macro defines: it gets "defined X" or "X".
     """
     settings = _settings(source, predefined or {})
     if not any(mark in source.text for mark in _NEED_EXPANDING):
         tokens = _substitute(tokenize(source.text, source.name), settings.macros)
         if tokens is not None:
             return tokens
+    if outer is None and not find_spec("pcpp"):
+        from devgraph_cxx.system import expand
+
+        return expand(source.text, source.name, settings.macros, settings.folders, ignored)
     from devgraph_cxx.expansion import Expander
 
-    expander = Expander(settings.macros, settings.folders, ignored)
+    expander = Expander(settings.macros, settings.folders, ignored, outer)
     try:
         return expander.run(source.text, source.name)
     finally:

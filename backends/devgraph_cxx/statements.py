@@ -82,7 +82,7 @@ class Statements(Initializers):
 
     def compound_literal(self, of: Type) -> Value:
         value = self.initializer(of)
-        if not value.code.startswith("{"):
+        if of.kind not in ("array", "record"):
             return Value(f"({value.code})", of, value.known)
         if self.function is None:
             raise Refusal("a compound literal outside a function is not supported")
@@ -260,14 +260,17 @@ class Statements(Initializers):
             what = min(found.storage - {"register", "auto"}, default="__global")
             raise Refusal(f"'{found.name}' cannot be {what} inside a function")
         variable = self._variable(found.name, of)
-        variable.prefix = replace(found.attributes, packed=False).cxx
+        align = found.attributes.align
         if of.leaf.space == "local":
             if not signature.kernel or self.peek() == "=":
                 raise Refusal(
                     f"the __local '{found.name}' must be in a kernel, with no initialiser"
                 )
-            variable.shared, variable.prefix = True, "DG_LOCAL " + variable.prefix
-            signature.local_bytes += -signature.local_bytes % of.align + of.size
+            # Kernels often read an array of scalars as vectors, and drivers let them.
+            align = max(align, of.align, 16 * (of.kind == "array"))
+            variable.shared = True
+            signature.local_bytes += -signature.local_bytes % align + of.size
+        variable.prefix = "DG_LOCAL " * variable.shared + Attributes(align).cxx
         known = None
         if self.accept("="):
             value = self.initializer(of)

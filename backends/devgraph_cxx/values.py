@@ -110,8 +110,8 @@ def convert(prelude: Prelude, value: Value, to: Type, explicit: bool = False) ->
         raise Refusal("arithmetic on half is not supported: use vload_half and vstore_half")
     if source.is_scalar and to.kind == "number":
         known = None if value.number is None else fit(value.number, to)
-        if to.is_vector and source.name == "bool" and to.is_integer:
-            # True spreads as all bits set.
+        if to.is_vector and source.name == "bool":
+            # True spreads as -1.
             return convert(prelude, Value(f"(-({value.code}))", INT), to)
         if known is not None:
             return constant(to, *[known] * to.lanes)

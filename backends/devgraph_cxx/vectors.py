@@ -14,7 +14,8 @@ def literal(prelude: Prelude, of: Type, parts: Sequence[Value]) -> Value:
     """Returns `(of)(parts...)`."""
     of = of.plain
     if len(parts) == 1:
-        return convert(prelude, parts[0], of)
+        value = convert(prelude, parts[0], of)
+        return Value(f"({value.code})", of, value.known)
     args = [convert(prelude, part, number(of.name, part.type.lanes)) for part in map(load, parts)]
     count = sum(arg.type.lanes for arg in args)
     if count != of.lanes:

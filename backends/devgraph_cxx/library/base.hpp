@@ -23,8 +23,15 @@ typedef unsigned long long dg_ulong;
 #define DG_DEVICE 0
 #define DG_LIBM(name) __builtin_##name
 #endif
+#ifdef __CUDA_ARCH__
+// Unused names and comparisons of unsigned values with zero would bury the errors in NVRTC's log.
+#pragma nv_diag_suppress 174, 177, 186, 550
+#define DG_INF __builtin_bit_cast(float, 0x7f800000)
+#define DG_NAN __builtin_bit_cast(float, 0x7fc00000)
+#else
 #define DG_INF __builtin_huge_valf()
 #define DG_NAN __builtin_nanf("")
+#endif
 #define DG_MATH(T, name, ...) \
     T(sizeof(T) == 4 ? DG_LIBM(name##f)(__VA_ARGS__) : DG_LIBM(name)(__VA_ARGS__))
 // == dg_half
@@ -37,6 +44,12 @@ template <class T, int N> struct alignas(sizeof(T) * (N + (N == 3))) dg_vector {
 template <class T> struct dg_box { T value; };
 // == dg_initialize
 template <class T> DG_FN void dg_initialize(T& object, dg_box<T> box) { *(dg_box<T>*)&object = box; }
+// == dg_union
+template <class U, class T> DG_FN U dg_union(dg_box<T> member) {
+    U whole = {};
+    dg_initialize(*(T*)&whole, member);
+    return whole;
+}
 // == dg_as
 template <class To, class From> DG_FN To dg_as(From from) {
     To to;
