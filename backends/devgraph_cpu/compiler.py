@@ -103,7 +103,7 @@ class Compiler:
         output = result.stdout.decode(errors="replace").strip()
         if result.returncode:
             failure = f"{shlex.join(self.command)} failed with status {result.returncode}"
-            raise CompileError(output or failure)
+            raise CompileError(output if "error" in output else f"{failure}\n{output}".strip())
         return output
 
 

@@ -8,6 +8,7 @@ from devgraph.backend import Source
 from devgraph_cpu.compiler import header
 from devgraph_cpu.expressions import walk
 from devgraph_cpu.groups import GroupWriter
+from devgraph_cpu.inlining import Inliner
 from devgraph_cpu.plan import Plan
 from devgraph_cpu.program import Entry, Program
 from devgraph_cxx import Function, Kernel, Target, Translation, render, translate
@@ -33,7 +34,8 @@ def generate(source: Source) -> Program:
         kinds = {part.kind for callee in reached for part in walk(callee.body)}
         grouped = any(_GROUP_QUERY.search(render(callee.body)) for callee in reached)
         local = kernel.local_bytes or any(param.kind == "local" for param in kernel.params)
-        text.append(_entry(index, kernel, function, merged=not (grouped or local)))
+        merged = not (grouped or local)
+        text.append(_entry(index, kernel, Inliner(translation.functions, function).kernel, merged))
         loops = kernel.barrier or not kinds.isdisjoint(("for", "while", "do", "goto"))
         entries.append(
             Entry(kernel.name, kernel.params, loops, kernel.required_block, kernel.local_bytes)
@@ -54,6 +56,8 @@ def _reached(translation: Translation, function: Function) -> list[Function]:
 
 def _entry(index: int, kernel: Kernel, function: Function, merged: bool) -> str:
     plan = Plan(function)
+    if not plan.possible:
+        plan = Plan(function, eager=True)
     args = "".join(f", {param.name}" for param in function.params)
     if plan.possible:
         name = f"dg_group_{index}"

@@ -17,7 +17,6 @@ _GCC = (
     # Otherwise a division by a constant zero becomes a trap.
     "-fno-isolate-erroneous-paths-dereference",
 )
-_CLANG = ("-mllvm", "-vectorize-memory-check-threshold=200")
 
 _FUSING = re.compile(
     r"-cl-(mad-enable|fast-relaxed-math|unsafe-math-optimizations)|--?(use_fast_math|fmad=true)"
@@ -30,7 +29,7 @@ _WITHOUT_EFFECT = re.compile(
 
 def kernel_flags(compiler: Compiler, options: Sequence[str], may_fuse: bool) -> list[str]:
     """Returns the flags for a program with these options, or raises for one that has no meaning."""
-    flags = [*_COMMON, *(_CLANG if compiler.is_clang else _GCC)]
+    flags = [*_COMMON, *(() if compiler.is_clang else _GCC)]
     if machine.features():
         flags.append("-march=native" if machine.ARCHITECTURE == "x86_64" else "-mcpu=native")
     for option in options:

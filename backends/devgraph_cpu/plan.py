@@ -46,9 +46,13 @@ class Plan:
         uniform: Those of which a group needs only one copy.
         copied: Parameters that the kernel changes. Each is declared again, from `dg_given_NAME`.
         possible: False if some barrier is in a call, or in control flow not known to be uniform.
+
+    An `eager` plan gives the group all uniform control flow, with a barrier or without. It has more
+    regions, but variables that such control flow changes stay uniform.
     """
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, eager: bool = False) -> None:
+        self._eager = eager
         self.copied = [param for param in function.params if param.writes or param.addressed]
         copies = [replace(param, init=f"dg_given_{param.name}") for param in self.copied]
         at = function.body.at
@@ -60,7 +64,7 @@ class Plan:
         declared = {part.variable.name: part.variable for part in parts if part.variable}
         self.variables = {param.name: param for param in function.params} | declared
         self.uniform = {name for name, v in self.variables.items() if v.shared or not v.addressed}
-        last = max((i for i, statement in enumerate(body) if statement.barrier), default=-1)
+        tail = _tail_start(body)
 
         # Takes every variable for uniform, and drops those that prove not to be until none does.
         while True:
@@ -68,9 +72,7 @@ class Plan:
             self._seen: set[str] = set()
             self._writes: Counter[str] = Counter()
             steady = frozenset(name for name in self.uniform if not self.variables[name].writes)
-            self.steps = self._steps(body[: last + 1], steady) + self._tail(
-                body[last + 1 :], steady
-            )
+            self.steps = self._steps(body[:tail], steady) + self._tail(body[tail:], steady)
             varying = {
                 name
                 for name in self.uniform.intersection(declared)
@@ -91,7 +93,7 @@ class Plan:
                 pending += [inner for block in (*step.blocks, step.step) for inner in block]
 
     def _tail(self, statements: Sequence[Statement], steady: frozenset[str]) -> list[Step]:
-        """What follows the last barrier is one region, from which a work-item may return."""
+        """The tail is one region, so a work-item may return from it."""
         hoisted: list[Step] = []
         region = Region([], steady)
         for statement in statements:
@@ -105,7 +107,7 @@ class Plan:
             if self._hoists(statement):
                 steps.append(statement)
                 continue
-            if not (statement.barrier or _escapes(statement) or self._is_uniform(statement)):
+            if not self._belongs_to_group(statement):
                 region.statements.append(statement)
                 continue
             if region.statements:
@@ -119,6 +121,12 @@ class Plan:
             elif statement.kind != "barrier":
                 self.possible = False
         return [*steps, region] if region.statements else steps
+
+    def _belongs_to_group(self, statement: Statement) -> bool:
+        if statement.barrier or _escapes(statement) or self._is_uniform(statement):
+            return True
+        controls = self._eager and statement.kind in ("if", *_LOOPS)
+        return controls and self._uniform_value(statement.code) is not None
 
     def _control(self, statement: Statement, steady: frozenset[str]) -> Control:
         self.possible &= self._uniform_value(statement.code) is not None
@@ -194,6 +202,14 @@ def _flat(statements: Sequence[Statement]) -> list[Statement]:
         for statement in statements
         for part in (_flat(statement.body) if statement.kind == "block" else [statement])
     ]
+
+
+def _tail_start(body: Sequence[Statement]) -> int:
+    """Returns where the first `return` after the last barrier is; 0 if there is no barrier."""
+    start = max((index + 1 for index, part in enumerate(body) if part.barrier), default=0)
+    while 0 < start < len(body) and not _escapes(body[start]):
+        start += 1
+    return start
 
 
 def _escapes(statement: Statement, caught: frozenset[str] = frozenset()) -> bool:

@@ -122,22 +122,20 @@ template <bool guarded, class Body>
 static DG_FORCE void each_item(const Item &group, Span span, Body body) {
     assume(span.from >= 0), assume(span.to >= span.from);
     Item item = group;
-    int row = 0;
-    for (int z = 0; z < group.block.z; z++) {
-        for (int y = 0; y < group.block.y; y++, row += group.block.x) {
-            // Two passes, so that the body is compiled once for both ends of the row.
+    for (int y = 0, z = 0, row = 0; z < group.block.z; row += group.block.x) {
+        // Two passes, so that the body is compiled once for both ends of the row.
 #pragma GCC unroll 1
-            for (int pass = 0; pass < 1 + guarded; pass++) {
-                if constexpr (guarded) {
-                    const int from = pass ? span.to : 0, to = pass ? group.width : span.from;
-                    for (int x = from; x < to; x++)
-                        item.local = {x, y, z}, body(item, row + x, Flag<false>());
-                }
-                if (pass) break;
-                for (int x = span.from; x < span.to; x++)
-                    item.local = {x, y, z}, body(item, row + x, Flag<true>());
+        for (int pass = 0; pass < 1 + guarded; pass++) {
+            if constexpr (guarded) {
+                const int from = pass ? span.to : 0, to = pass ? group.width : span.from;
+                for (int x = from; x < to; x++)
+                    item.local = {x, y, z}, body(item, row + x, Flag<false>());
             }
+            if (pass) break;
+            for (int x = span.from; x < span.to; x++)
+                item.local = {x, y, z}, body(item, row + x, Flag<true>());
         }
+        if (++y == group.block.y) y = 0, z++;
     }
 }
 

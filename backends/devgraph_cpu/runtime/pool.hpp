@@ -20,13 +20,21 @@ static inline void relax() {
 #endif
 }
 
+static inline void prefetch_to_write(const void *address) {
+#ifdef __x86_64__
+    __asm__ volatile("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 struct Loop {
     // It takes the `Services` of a `Thread`, and `data` need not be a launch.
     Entry body;
     const Launch *data;
     // Whether steps may take far longer than `step_ns` says.
     bool uneven;
-    double step_ns;
+    float step_ns;
 
     u64 steps_in(double ns) const { return step_ns ? u64(least(ns / step_ns, 1e15)) + 1 : 1; }
     u64 first_chunk() const { return uneven ? 1 : steps_in(CHUNK_NS); }
@@ -36,7 +44,7 @@ struct Loop {
         body(data, first, last, &thread);
         const int64_t start = time;
         time = now_ns();
-        step_ns = double(most<int64_t>(time - start, 1)) / double(last - first);
+        step_ns = float(most<int64_t>(time - start, 1)) / float(last - first);
         return least(steps_in(CHUNK_NS), 8 * (last - first));
     }
 };
@@ -48,7 +56,8 @@ struct alignas(CACHE_LINE) Part {
     std::atomic<u64> next;
     u64 end;
     std::atomic<int64_t> busy_ns;  // Zero until its worker has finished.
-    u32 index, count;
+    uint16_t index, count;
+    std::atomic<bool> begun;
 };
 
 // Works through a thread's own part and then the others'. Returns the time that it took.
@@ -75,8 +84,10 @@ static int64_t work(Thread &thread, Part &own, int64_t start) {
 struct alignas(CACHE_LINE) Worker {
     // Null while idle, then the part on offer, then `taken()` while it works.
     std::atomic<Part *> offer{nullptr};
-    std::atomic<bool> asleep{true};
-    bool started = false;
+    alignas(CACHE_LINE) std::atomic<bool> asleep{true};
+    std::atomic<int> avoided_core{-1};
+    std::atomic<bool> started{false};
+    pthread_t id{};
     pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
     pthread_cond_t alarm = PTHREAD_COND_INITIALIZER;
 
@@ -88,6 +99,19 @@ struct alignas(CACHE_LINE) Worker {
         asleep = !started;
         pthread_mutex_unlock(&mutex);
         pthread_cond_signal(&alarm);
+    }
+
+    // Linux often wakes a thread on its waker's core and leaves it there, though others are idle,
+    // above all in a virtual machine. So a worker may use the caller's cores but for the caller's own.
+    void keep_off([[maybe_unused]] int core) {
+#ifdef __linux__
+        cpu_set_t cores;
+        if (core == avoided_core.load(std::memory_order_relaxed) || !started) return;
+        avoided_core = core;
+        if (sched_getaffinity(0, sizeof cores, &cores)) return;
+        if (core >= 0) CPU_CLR(core, &cores);
+        if (CPU_COUNT(&cores)) pthread_setaffinity_np(id, sizeof cores, &cores);
+#endif
     }
 
 private:
@@ -102,7 +126,6 @@ private:
         pthread_attr_init(&attributes);
         pthread_attr_setstacksize(&attributes, 8 << 20);
         pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-        pthread_t id;
         auto main = [](void *self) -> void * { return static_cast<Worker *>(self)->serve(), nullptr; };
         const bool made = pthread_create(&id, &attributes, main, this) == 0;
         pthread_attr_destroy(&attributes);
@@ -115,12 +138,15 @@ private:
         pthread_setname_np(pthread_self(), "devgraph-cpu");
 #endif
         Thread *thread = this_thread();
-        while (thread) {
+        if (!thread) return;
+        thread->is_worker = true;
+        while (true) {
             Part *part = spin();
             if (!part) {
                 sleep();
                 continue;
             }
+            part->begun.store(true, std::memory_order_relaxed);
             thread->run = part->run;
             const int64_t busy_ns = work(*thread, *part, now_ns());
             thread->run = nullptr;
@@ -133,7 +159,9 @@ private:
         for (int64_t end = 0;;) {
             for (int i = 0; i < 128; i++, relax()) {
                 Part *part = offer.load(std::memory_order_relaxed);
-                if (part && offer.compare_exchange_strong(part, taken())) return part;
+                if (!part) continue;
+                prefetch_to_write(part);
+                if (offer.compare_exchange_strong(part, taken())) return part;
             }
             const int64_t now = now_ns();
             if (!end) end = now + SPIN_NS;
@@ -154,16 +182,24 @@ private:
 
 static Worker workers[MAX_THREADS - 1];
 
-static int64_t wait_for(Thread &thread, Part &part) {
+static int current_core() {
+#ifdef __linux__
+    return sched_getcpu();
+#else
+    return -1;
+#endif
+}
+
+static int64_t wait_for(Thread &thread, Part &part, Worker &worker) {
     for (int64_t start = 0;;) {
         for (int i = 0; i < 128; i++, relax())
             if (int64_t busy_ns = part.busy_ns.load(std::memory_order_acquire)) return busy_ns;
         const int64_t now = now_ns();
         if (!start) start = now;
         thread.proceed(now);
-        if (now - start < 2 * MS) {
-            sched_yield();
-        } else {
+        if (now - start > 3 * SPIN_NS) {
+            // Another process may have the worker's core, while this one is about to be free.
+            if (!thread.is_worker) worker.keep_off(-1);
             const timespec nap{0, least((now - start) / 32, MS)};
             nanosleep(&nap, nullptr);
         }
@@ -173,26 +209,29 @@ static int64_t wait_for(Thread &thread, Part &part) {
 // Runs [first, last) in `count` parts. Returns the time that all threads together spent on it.
 static int64_t share(Thread &thread, const Loop &loop, u64 first, u64 last, u32 count) {
     Part *parts = static_cast<Part *>(__builtin_alloca_with_align(count * sizeof(Part), 8 * CACHE_LINE));
+    prefetch_to_write(&workers[0].offer);
     const u64 each = (last - first) / count, extra = (last - first) % count;
     for (u32 i = 0; i < count; i++) {
         const u64 end = first + each + (i < extra);
-        new (parts + i) Part{loop, thread.run, {first}, end, {0}, i, count};
+        new (parts + i) Part{loop, thread.run, {first}, end, {0}, uint16_t(i), uint16_t(count), {false}};
         first = end;
     }
+    const int core = current_core();
     u32 offered = 1;
     Worker *helpers[MAX_THREADS];
     for (Worker *at = workers; offered < count && at < workers + settings.threads - 1; at++) {
         Part *idle = nullptr;
         if (!at->offer.compare_exchange_strong(idle, parts + offered)) continue;
         helpers[offered++] = at;
+        if (!thread.is_worker) at->keep_off(core);
         if (at->asleep) at->wake();
     }
     int64_t busy_ns = work(thread, parts[0], now_ns());
     for (u32 i = 1; i < offered; i++) {
         Part *part = parts + i;
-        const bool withdrawn = helpers[i]->offer.load(std::memory_order_relaxed) == part &&
+        const bool withdrawn = !part->begun.load(std::memory_order_relaxed) &&
                                helpers[i]->offer.compare_exchange_strong(part, nullptr);
-        if (!withdrawn) busy_ns += wait_for(thread, parts[i]);
+        if (!withdrawn) busy_ns += wait_for(thread, parts[i], *helpers[i]);
     }
     return busy_ns;
 }
@@ -221,7 +260,7 @@ static int64_t run_loop(Thread &thread, Loop loop, u64 steps) {
         chunk = loop.run(thread, done, last, time);
         done = last;
         if (!thread.proceed(time)) break;
-        const double left_ns = (steps - done) * loop.step_ns;
+        const double left_ns = double(steps - done) * loop.step_ns;
         if (u32 count = left_ns < WAKE_NS ? 1 : threads_for(thread, steps - done, left_ns); count > 1)
             return time - start + share(thread, loop, done, steps, count);
     }

@@ -73,7 +73,8 @@ __attribute__((noinline)) static void run_timed(Thread &thread, Launch &node, Si
         thread.proceed(now_ns());
         return;
     }
-    const Loop loop{node.entry, &node, bool(node.flags & LOOPS), node.item_ns * size.items / size.groups};
+    const float group_ns = node.item_ns * size.items / size.groups;
+    const Loop loop{node.entry, &node, bool(node.flags & LOOPS), group_ns};
     const double item_ns = most(run_loop(thread, loop, size.groups) / size.items, LEAST_ITEM_NS);
     // Workers read the node too, and a store would take its cache line away from them.
     if (item_ns > 1.25 * node.item_ns || item_ns < 0.8 * node.item_ns) node.item_ns = item_ns;
@@ -138,7 +139,7 @@ static void run_wave(Thread &thread, Wave &wave) {
         if (const bool wide = is_wide(strand); wide != strand.done) strand.done = wide;
         if (strand.done) run_strand(thread, strand);
     }
-    Loop loop{run_strands, reinterpret_cast<const Launch *>(&wave), true, wave.strand_ns};
+    Loop loop{run_strands, reinterpret_cast<const Launch *>(&wave), true, float(wave.strand_ns)};
     if (wave.count * wave.strand_ns < PART_NS && wave.strand_ns) loop.uneven = false;
     wave.strand_ns = double(run_loop(thread, loop, wave.count)) / wave.count;
 }

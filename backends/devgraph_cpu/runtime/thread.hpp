@@ -81,7 +81,7 @@ struct Thread : Services {
     struct Fibers *fibers = nullptr;
     Reserve local_memory, stacks;
     int64_t next_poll = INT64_MAX;
-    bool in_python = false;
+    bool is_worker = false, in_python = false;
     // Work that ran without help because the workers were asleep, and when the last of it ends.
     int64_t unaided_ns = 0, unaided_until = 0;
 

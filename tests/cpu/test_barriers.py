@@ -1,0 +1,250 @@
+"""Loops that are split at barriers, and fibers, against NumPy and against each other."""
+
+import random
+
+import numpy as np
+import pytest
+
+import devgraph as dg
+from devgraph.backend import Source
+from devgraph_cpu import opencl
+
+SPLIT = "#define WAIT barrier(CLK_LOCAL_MEM_FENCE)\n"
+# A barrier inside an expression cannot be split at.
+FIBERS = "#define WAIT (barrier(CLK_LOCAL_MEM_FENCE), 0)\n"
+
+HELPERS = """
+int total(local int *room, int mine) {
+    int me = get_local_id(0);
+    room[me] = mine;
+    WAIT;
+    for (int s = get_local_size(0) / 2; s; s >>= 1) {
+        if (me < s) room[me] += room[me + s];
+        WAIT;
+    }
+    mine = room[0];
+    WAIT;
+    return mine;
+}
+int twice(local int *room, int mine) { return total(room, 2 * mine); }
+"""
+
+BLOCK = 8
+X = np.arange(3 * BLOCK, dtype=np.int32).reshape(3, BLOCK) ** 2 % 17
+ME = np.arange(BLOCK)
+
+# Each body, its result, and whether it can be split.
+CASES = {
+    "scan": (
+        """t[me] = x[i];
+        for (int d = 1; d < get_local_size(0); d *= 2) {
+            WAIT; int from = me - d, add = from < 0 ? 0 : t[from];
+            WAIT; if (from >= 0) t[from + d] += add;
+        }
+        out[i] = t[me];""",
+        X.cumsum(axis=1),
+        True,
+    ),
+    "helpers": (
+        "int a = twice(t, x[i]); a += total(t, 1); total(t, 0); out[i] = a;",
+        2 * X.sum(axis=1, keepdims=True) + BLOCK + 0 * X,
+        True,
+    ),
+    "private_arrays_and_pointers": (
+        """int own[3] = {x[i], me}, single = 5, *p = own + 1, *q = &single;
+        struct { float4 v; char c; } s = {(float4)(me), 3};
+        WAIT; *p += *q; s.v.zw += 1;
+        WAIT; out[i] = own[0] + own[1] + own[2] + s.v.w + s.c;""",
+        X + 2 * ME + 9,
+        True,
+    ),
+    "changed_parameters": (
+        "x += get_group_id(0) * 8; out += i; n += me; WAIT; *out = x[7 - me] + n;",
+        X[:, ::-1] + 4 + ME,
+        True,
+    ),
+    "value_of_a_counter_is_kept": (
+        """int s = n, before = s + me, last = 0;
+        for (; s > 0; s--, last += me) { int now = s * me; WAIT; last += now; }
+        out[i] = 1000 * before + last;""",
+        1000 * (4 + ME) + 14 * ME + 0 * X,
+        True,
+    ),
+    "loop_on_local_memory": (
+        """local int again; int rounds = 0, v = x[i];
+        do {
+            WAIT; again = 0;
+            WAIT; if (v) { v /= 2; atomic_or(&again, 1); }
+            WAIT; rounds++;
+        } while (again);
+        out[i] = rounds;""",
+        np.log2(X.max(axis=1, keepdims=True)).astype(int) + 2 + 0 * X,
+        True,
+    ),
+    "uniform_jumps": (
+        """out[i] = 0;
+        if (get_group_id(0) == 1) return;
+        for (int k = 0;; k++) {
+            if (k == 1) continue;
+            if (k == n) break;
+            t[me] = k + me; WAIT; out[i] += t[7 - me]; WAIT;
+        }
+        if (me > 3) return;
+        out[i] *= 2;""",
+        (5 + 3 * (7 - ME)) * np.where(ME > 3, 1, 2) * np.array([[1], [0], [1]]),
+        True,
+    ),
+    "effects_happen_for_each_item": (
+        """local int count; count = 0; WAIT;
+        int mine = atomic_inc(&count); WAIT; t[mine] = 1; WAIT; out[i] = count + t[me];""",
+        9 + 0 * X,
+        True,
+    ),
+    "items_that_leave_early": (
+        "out[i] = -1; if (me >= n) return; t[me] = x[i]; WAIT; out[i] = t[n - 1 - me];",
+        np.where(ME < 4, X[:, 3 - ME % 4], -1),
+        False,
+    ),
+    "goto": (
+        "int k = 0; t[me] = 0; top: WAIT; t[(me + k) % 8]++; if (++k < n) goto top; WAIT; out[i] = t[me];",
+        4 + 0 * X,
+        False,
+    ),
+    "barrier_in_a_step": (
+        "t[me] = 0; WAIT; for (int k = 0; k < n; k++, WAIT) t[(me + k) % 8] += k; out[i] = t[me];",
+        6 + 0 * X,
+        False,
+    ),
+}
+
+
+def kernel(name, body):
+    return f"""kernel void {name}_(global int *out, global const int *x, local int *t, int n) {{
+        int me = get_local_id(0), i = get_global_id(0);
+        {body}
+    }}\n"""
+
+
+def is_split(text):
+    return "each_fiber(dg_launch" not in opencl.generate(Source(text)).text
+
+
+def run(cpu, program, name):
+    out = cpu.zeros(X.shape, np.int32)
+    cpu.launch(
+        program[f"{name}_"], out, cpu.asarray(X), dg.Local(4 * BLOCK), 4, grid=3, block=BLOCK
+    )
+    return out.numpy()
+
+
+GRID_SOURCE = """
+kernel void turn(global int *out, local char *odd, local int *t) {
+    int me = get_local_id(0) + get_local_size(0) * (get_local_id(1) + get_local_size(1) * get_local_id(2));
+    int count = get_local_size(0) * get_local_size(1) * get_local_size(2);
+    int at = get_global_id(0) + get_global_size(0) * (get_global_id(1) + get_global_size(1) * get_global_id(2));
+    t[me] = at, odd[me % 3] = 1;
+    WAIT;
+    out[at] = t[count - 1 - me] * odd[0];
+}
+kernel void deep(global int *out) {
+    volatile int big[60000];
+    for (int k = 0; k < 60000; k++) big[k] = get_local_id(0);
+    WAIT;
+    int sum = 0;
+    for (int k = 0; k < 60000; k++) sum += big[k];
+    out[get_local_id(0)] = sum;
+}"""
+
+
+@pytest.fixture(scope="module", params=[SPLIT, FIBERS], ids=["split", "fibers"])
+def program(cpu, request):
+    kernels = "".join(kernel(name, body) for name, (body, _, _) in CASES.items())
+    return cpu.compile(request.param + HELPERS + kernels + GRID_SOURCE)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_kernel_gives_the_same_either_way(cpu, program, name):
+    np.testing.assert_array_equal(run(cpu, program, name), CASES[name][1])
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_uniform_control_flow_is_split(name):
+    body, _, splits = CASES[name]
+    assert is_split(SPLIT + HELPERS + kernel(name, body)) == splits
+    assert not is_split(FIBERS + HELPERS + kernel(name, body))
+
+
+@pytest.mark.parametrize("block", [(1, 1, 1), (3, 5, 2), (1024, 1, 1), (1, 16, 64)])
+def test_groups_of_any_shape(cpu, program, block):
+    grid = (3, 2, 4)
+    shape = [size for axis in (2, 1, 0) for size in (grid[axis], block[axis])]
+    out = cpu.zeros(shape, np.int32)
+    cpu.launch(program["turn"], out, dg.Local(3), dg.Local(4096), grid=grid, block=block)
+    expected = np.arange(out.size).reshape(shape)[:, ::-1, :, ::-1, :, ::-1]
+    np.testing.assert_array_equal(out.numpy(), expected)
+
+
+def test_large_private_arrays_do_not_meet(cpu, program):
+    out = cpu.zeros(4, np.int32)
+    cpu.launch(program["deep"], out, grid=1, block=4)
+    assert out.numpy().tolist() == [0, 60000, 120000, 180000]
+
+
+def random_body(rng):
+    """A kernel with no race. Its group agrees on every condition around a barrier."""
+    uniform, varying = ["n", "u0", "u1", "get_group_id(0)"], ["me", "i", "v0", "v1"]
+    serial = iter(range(1000))
+
+    def value(names):
+        a, b = rng.choice(names), rng.choice([*names, "3"])
+        return f"((uint){a} {rng.choice(['+', '*', '^', '-', '>>', '%'])} ({b} % 5u + 1))"
+
+    def block(same, own, depth, in_loop):
+        lines = []
+        for _ in range(rng.randint(2, 5)):
+            name, both = f"w{next(serial)}", same + own
+            kinds = ["same", "own", "assign", "count", "exchange", "guard"]
+            kind = rng.choice(kinds + ["if", "for"] * (depth < 2) + ["jump"] * in_loop)
+            if kind in ("same", "own"):
+                lines.append(f"uint {name} = {value(same if kind == 'same' else both)};")
+                same, own = ([*same, name], own) if kind == "same" else (same, [*own, name])
+            elif kind == "assign":
+                lines.append(f"v{rng.randint(0, 1)} += {value(both)};")
+            elif kind == "count":
+                lines.append(f"if ({value(same)} % 3) u{rng.randint(0, 1)} ^= {value(same)};")
+            elif kind == "exchange":
+                lines.append(
+                    f"t[me] = {value(both)}; WAIT; uint {name} = t[{value(both)} % 8]; WAIT;"
+                )
+                own = [*own, name]
+            elif kind == "guard":
+                relation = rng.choice(["<", "<=", ">", "!="])
+                lines.append(
+                    f"if (me {relation} {rng.choice(same)} % 9) v0 = 3 * v0 + {value(both)};"
+                )
+            elif kind == "jump":
+                lines.append(f"if ({value(same)} % 4 == 0) {rng.choice(['break', 'continue'])};")
+            elif kind == "if":
+                yes, no = (block(same, own, depth + 1, in_loop) for _ in range(2))
+                lines.append(f"if ({value(same)} % 2) {{ {yes} }} else {{ {no} }}")
+            else:
+                inner = block([*same, name], own, depth + 1, True)
+                lines.append(
+                    f"for (uint {name} = {value(same)} % 3; {name} < 4; {name}++) {{ {inner} }}"
+                )
+        return "\n".join([*lines, f"v1 = 7 * v1 + {' + '.join(same + own)};"])
+
+    body = block(uniform, varying, 0, False)
+    return f"uint u0 = 1, u1 = n, v0 = x[i], v1 = 0; WAIT; {body} out[i] = v0 ^ v1;"
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 16))]
+)
+def test_random_kernels_agree_with_fibers(cpu, seed):
+    rng = random.Random(seed)
+    text = "".join(kernel(f"k{index}", random_body(rng)) for index in range(2))
+    assert is_split(SPLIT + text)
+    split, fibers = cpu.compile(SPLIT + text), cpu.compile(FIBERS + text, options=["-O0"])
+    for index in range(2):
+        np.testing.assert_array_equal(run(cpu, split, f"k{index}"), run(cpu, fibers, f"k{index}"))

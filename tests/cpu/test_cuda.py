@@ -1,0 +1,174 @@
+"""The subset of CUDA C++."""
+
+import os
+
+import numpy as np
+import pytest
+
+import devgraph as dg
+
+SOURCE = """
+#include <cuda_runtime.h>
+#include <stdint.h>
+typedef unsigned long long uint64_t;
+
+__constant__ float weights[2] = {2, 3}, offset;
+__device__ unsigned launches = 0;
+__device__ const int primes[] = {2, 3, 5};
+extern __shared__ __align__(16) unsigned char everything[];
+
+struct Pair {
+    int first; double second;
+    __device__ int mine() const { return first + threadIdx.x; }
+};
+
+template <class T, int N = 1>
+__global__ void scale(T *__restrict__ y, const T *x, T a, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] = N * a * x[i] * weights[1] + offset + primes[N];
+    if (i == 0) atomicAdd(&launches, 1);
+}
+template <> __global__ void scale<short, 1>(short *y, const short *, short a, int) { *y = a; }
+
+extern "C" __global__ void __launch_bounds__(256) ids(uint32_t *out) {
+    const unsigned x = threadIdx.x + blockIdx.x * blockDim.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+    const dim3 block = blockDim;
+    const size_t z = 1 * blockIdx.z * block.z + threadIdx.z;
+    out[(z * gridDim.y * block.y + y) * gridDim.x * block.x + x] = 10000 * z + 100 * y + x;
+}
+
+namespace sums {
+extern "C" {
+__global__ void groups(int *out, const int *x) {
+    extern __shared__ int part[];
+    __shared__ int first;
+    part[threadIdx.x] = x[blockIdx.x * blockDim.x + threadIdx.x];
+    if (!threadIdx.x) first = part[0];
+    const int odd = __syncthreads_count(part[threadIdx.x] & 1);
+    for (unsigned s = blockDim.x / 2; s; s /= 2) {
+        if (threadIdx.x < s) part[threadIdx.x] += part[threadIdx.x + s];
+        __syncthreads();
+    }
+    if (threadIdx.x == 1) ((int3 *)out)[blockIdx.x] = make_int3(*(int *)everything, first, odd);
+}
+}
+}
+
+__global__ void atomics(int *ints, float *sum, uint64_t *wide, unsigned *ring) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    atomicAdd(ints, 2), atomicMax(ints + 1, i), atomicMin(ints + 2, -i), atomicOr(ints + 3, i);
+    for (int seen = 0, old; (old = atomicCAS(ints + 4, seen, seen + 1)) != seen;) seen = old;
+    atomicAdd(sum, 0.5f), atomicAdd(wide, 1ull << 33), atomicInc(ring, 6);
+}
+
+__global__ void values(double *out, Pair pair, float4 v, char c, bool, const float2 *) {
+    out[0] = pair.mine() + pair.second, out[1] = v.w + c;
+    out[2] = sqrt(4) + fminf(NAN, 1) + max(1, 2.5) + abs(-3) + __popc(7) + rsqrtf(4) + exp(0.f);
+    printf("%d and %.1f\\n", pair.first, v.x);
+}
+
+__global__ void divide(long long *out, const int *by, int a) {
+    out[0] = a / by[0], out[1] = (long long)a % by[0], out[2] = a / by[1], out[3] = 7 / by[2];
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def program(cpu):
+    return cpu.compile(SOURCE, language="cuda")
+
+
+def test_each_thread_knows_its_place(cpu, program):
+    out = cpu.zeros((6, 8, 15), np.uint32)
+    cpu.launch(program["ids"], out, grid=(3, 2, 2), block=(5, 4, 3))
+    z, y, x = np.indices(out.shape)
+    np.testing.assert_array_equal(out.numpy(), 10000 * z + 100 * y + x)
+
+
+def test_static_and_dynamic_shared_memory(cpu, program):
+    x = np.random.default_rng(0).integers(0, 99, (200, 64), np.int32)
+    out = cpu.zeros((200, 3), np.int32)
+    cpu.launch(program["sums::groups"], out, cpu.asarray(x), grid=200, block=64, shared_bytes=256)
+    np.testing.assert_array_equal(out.numpy().T, [x.sum(axis=1), x[:, 0], (x & 1).sum(axis=1)])
+
+
+def test_atomics_lose_no_update(cpu, program):
+    n = 2**16
+    buffers = [
+        cpu.zeros(size, dtype) for size, dtype in ((5, "i4"), (1, "f4"), (1, "u8"), (1, "u4"))
+    ]
+    cpu.launch(program["atomics"], *buffers, grid=n // 64, block=64)
+    expected = [[2 * n, n - 1, 1 - n, n - 1, n], [n / 2], [n << 33], [n % 7]]
+    assert [buffer.numpy().tolist() for buffer in buffers] == expected
+
+
+def test_signatures_come_from_the_compiler(program):
+    params = program["values"].params
+    assert [(p.name, p.kind, p.dtype, p.size, p.const) for p in params] == [
+        ("out", "buffer", "float64", 8, False),
+        ("pair", "value", None, 16, False),
+        ("v", "value", "float32", 16, False),
+        ("c", "value", "int8", 1, False),
+        (None, "value", "bool", 1, False),
+        (None, "buffer", "float32", 8, True),
+    ]
+
+
+def test_values_and_built_ins(cpu, program, capfd):
+    out = cpu.zeros(3, np.float64)
+    pair = np.array((7, 0.5), np.dtype("i4,f8", align=True))[()]
+    cpu.launch(
+        program["values"], out, pair, np.float32([1, 2, 3, 4]), -9, True, None, grid=1, block=1
+    )
+    assert out.numpy().tolist() == [7.5, -5, 13]
+    assert capfd.readouterr().out == "7 and 1.0\n"
+
+
+def test_template_instances_see_the_programs_constants(cpu, program):
+    x, y = cpu.asarray(np.arange(5.0)), cpu.zeros(5, np.float64)
+    builder = dg.GraphBuilder(cpu)
+    constants = {"weights": np.float32([0, 10]), "offset": np.float32([0.5])}
+    builder.add_kernel(
+        program["scale<double, 2>"], y, x, 3, 4, grid=2, block=4, constants=constants
+    )
+    builder.build().replay()
+    assert y.numpy().tolist() == [5.5, 65.5, 125.5, 185.5, 0]
+
+
+def test_an_explicit_specialisation_survives_storing(cpu, program):
+    y = cpu.zeros(1, np.int16)
+    cpu.launch(cpu.load(program.binary)["scale<short>"], y, None, 12, 1, grid=1, block=1)
+    assert y.numpy()[0] == 12
+
+
+def test_a_bad_instance_is_an_error(program):
+    with pytest.raises(dg.CompileError, match="flaot"):
+        program["scale<flaot>"]
+    with pytest.raises(dg.ArgumentError, match="ids"):
+        program["sacle<float>"]
+
+
+def test_integer_division_does_not_kill_the_process(cpu, program):
+    if "-fsanitize" in os.environ.get("CXXFLAGS", ""):
+        pytest.skip("the sanitizer reports the division")
+    out = cpu.zeros(4, np.int64)
+    cpu.launch(program["divide"], out, cpu.asarray(np.int32([0, -1, 2])), -(2**31), grid=1, block=1)
+    assert out.numpy()[3] == 3
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("*p = __shfl_down_sync(~0u, *p, 1);", "warps"),
+        ('asm("mov.u32 %0, %laneid;" : "=r"(*p));', "inline assembly"),
+        ("__half h;", "half precision"),
+        ("other<<<1, 1>>>();", "launching the kernel 'other'"),
+        ("other();", "calling"),
+        ("*p = __nanosleep(1);", "__nanosleep"),
+        ("*p = (1;", "expected"),
+    ],
+)
+def test_what_is_not_covered_is_an_error_at_its_line(cpu, line, words):
+    source = f"__global__ void other() {{}}\n__global__ void k(int *p) {{\n{line}\n}}"
+    with pytest.raises(dg.CompileError, match=f":3:.*{words}"):
+        cpu.compile(source, language="cuda")
