@@ -63,6 +63,13 @@ def failure(status: int, what: str) -> Error:
     return kind(f"{what} failed with {status_name(status)}")
 
 
+def command_failure(state: int, what: str) -> Error:
+    """Like `failure`, for an event. PoCL uses -1 for any failure, not for a missing device."""
+    if state == -1:
+        return DeviceError(f"{what} failed with status -1; POCL_DEBUG=err makes PoCL say why")
+    return failure(state, what)
+
+
 def query(getter: Callable[..., None], *args: int) -> bytes:
     """Returns the answer of a `clGet...Info` call, whose last three arguments are left out."""
     size = ctypes.c_size_t()

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from devgraph.backend import SKIP, Copy, Kernel, Memset, Node, Tape, address_of
 from devgraph_opencl import api
 from devgraph_opencl.fills import Fills, is_native
-from devgraph_opencl.functions import DIMS_BYTES, Function
+from devgraph_opencl.functions import DIMS_BYTES, EVENT_POSITION, Function
 from devgraph_opencl.memory import Memory, is_pinned
 
 # For each kind of row: its function, or a kernel's `Function`.
@@ -67,6 +67,19 @@ class Commands:
 
     def rows(self, node: int) -> range:
         return range(self.first[node], self.first[node + 1])
+
+    def untried(self) -> dict[Function, int]:
+        """Returns the kernels that have yet to run once, each with one launch's event argument."""
+        wanted = {kind for kind in self.kinds if isinstance(kind, Function) and not kind.has_run}
+        arguments = {}
+        for row, kind in enumerate(self.kinds):
+            if not wanted:
+                break
+            if isinstance(kind, Function) and kind in wanted:
+                arguments[kind] = self.tape.argument_address(row, EVENT_POSITION)
+                if self.tape.get(row)[0] != SKIP:
+                    wanted.remove(kind)
+        return arguments
 
     def describe(self, row_address: int) -> str:
         """Names the row whose `function_address` a failed `RUN` has stored."""

@@ -108,7 +108,7 @@ class OpenCLDevice(Device):
     def launch(self, kernel: Kernel) -> None:
         queue, memory, _, _ = self._parts
         queue.admit(1)
-        kernel.handle.launch(queue.handle, kernel, memory)
+        kernel.handle.launch(queue, kernel, memory)
 
     def fence(self) -> Fence:
         return self._parts.queue.fence()

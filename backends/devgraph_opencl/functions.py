@@ -7,8 +7,10 @@ import struct
 from devgraph.backend import MOVE, Dims, Kernel, Param, Tape, address_of, scatterer
 from devgraph_opencl import api
 from devgraph_opencl.memory import Memory
+from devgraph_opencl.queues import Queue
 
 DIMS_BYTES = 48
+EVENT_POSITION = 8  # Among the arguments of clEnqueueNDRangeKernel.
 _pack_dims = struct.Struct("6Q").pack
 
 
@@ -31,6 +33,7 @@ class Function:
     Attributes:
         buf_args, val_args: The argument index of each of a record's bufs and vals.
         state_bytes: The size of the dims and the offsets, together.
+        has_run: Whether a launch is known to have succeeded.
     """
 
     def __init__(self, name: str, program: int, symbol: str, params: tuple[Param, ...]) -> None:
@@ -39,6 +42,7 @@ class Function:
         self.buf_args = [at for at, param in enumerate(params) if param.kind == "buffer"]
         self.val_args = [at for at, param in enumerate(params) if param.kind != "buffer"]
         self.state_bytes = DIMS_BYTES + 8 * len(self.buf_args)
+        self.has_run = False
         self._program = program
         self._symbol = symbol.encode()
         self._made: list[int] = []
@@ -77,6 +81,7 @@ class Function:
         kernels = [tape.argument_address(row, 0) for row in setting]
         self._choose_kernel = scatterer([*kernels, tape.argument_address(last, 1)])
         self._choose_queue = scatterer([tape.argument_address(last, 0)])
+        self._event_argument = tape.argument_address(last, EVENT_POSITION)
         self._set_args = tape.runner(0, last)
         self._set_args_and_launch = tape.runner(0, last + 1)
 
@@ -97,11 +102,15 @@ class Function:
             raise api.failure(failed[1], f"setting an argument of {self.name}")
         return self._cells[: self.state_bytes]
 
-    def launch(self, queue: int, record: Kernel, memory: Memory) -> None:
+    def launch(self, queue: Queue, record: Kernel, memory: Memory) -> None:
         kernel = self.take()
         self._stage(kernel, record, memory)
-        self._choose_queue(queue)
-        failed = self._set_args_and_launch()
+        self._choose_queue(queue.handle)
+        if self.has_run:
+            failed = self._set_args_and_launch()
+        else:
+            with queue.watch.launches({self: self._event_argument}):
+                failed = self._set_args_and_launch()
         self._spare.append(kernel)
         if failed:
             raise api.failure(failed[1], f"launching {self.name}")

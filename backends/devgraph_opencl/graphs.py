@@ -86,6 +86,7 @@ class OpenCLExec(Exec):
         self._makers = makers
         self._setters: dict[Site, Setter] = {}
         self._patched = False
+        self._untried = commands.untried()
         self._trial = Trial(list(makers)) if len(makers) > 1 else None
         self.plan_name = self._default = next(iter(makers))
         try:
@@ -124,8 +125,8 @@ class OpenCLExec(Exec):
         if self._patched:
             self._take_in_patch()
         self._queue.admit(self._size)
-        if self._trial and (name := self._next_turn(self._trial)):
-            return self._launch_on_trial(self._trial, name, wait)
+        if self._trial or self._untried:
+            return self._launch_observed(wait)
         if not wait:
             self._plan.run()
             return None
@@ -180,11 +181,16 @@ class OpenCLExec(Exec):
                 self._withdraw(loser)
         return None
 
-    def _launch_on_trial(self, trial: Trial, name: str, wait: bool) -> float | None:
+    def _launch_observed(self, wait: bool) -> float | None:
+        """A slower launch, for as long as plans are compared or a kernel has yet to run."""
+        turn = self._next_turn(self._trial) if self._trial else None
+        self._untried = {kernel: at for kernel, at in self._untried.items() if not kernel.has_run}
         start = self._queue.fence()
-        self._plan.run()
+        with self._queue.watch.launches(self._untried):
+            self._plan.run()
         end = self._queue.fence()
-        trial.record(name, start, end)
+        if turn and self._trial:
+            self._trial.record(turn, start, end)
         if not wait:
             return None
         end.wait()

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 from devgraph.backend import CompileError, Source
 from devgraph_cxx import Token, preprocess
 from devgraph_opencl.programs import Program, question_kernel
 from devgraph_opencl.queues import Queue
 
+_BITS = 22
+
 
 class DriverMacros:
-    """What a driver predefines under one set of options, learnt a few names at a time.
+    """What a driver predefines under one set of options, learnt as programs ask for it.
 
     Outside conditions its macros stay as they are, and the driver expands them itself.
     """
@@ -19,48 +19,59 @@ class DriverMacros:
     def __init__(self, queue: Queue, options: tuple[str, ...]) -> None:
         self._queue = queue
         self._options = options
-        # None for a name that is undefined, and the name itself until its value is needed.
-        self._known: dict[str, str | None] = {}
+        self._answers: dict[str, int] = {}
 
     def preprocess(self, source: Source) -> list[Token]:
+        """Guesses 0 for each new question, asks them all at once, and starts over if it erred."""
+        guessed: set[str] = set()
+
+        def answer(question: str) -> int:
+            # Only the driver's own preprocessor could call __has_builtin and its kin.
+            known = 0 if "__has_" in question else self._answers.get(question)
+            if known is None:
+                guessed.add(question)
+            return known or 0
+
         while True:
-            known = dict(self._known)
-            tested: set[str] = set()
-            predefined = {name: value for name, value in known.items() if value is not None}
+            guessed.clear()
             try:
-                tokens = preprocess(source, predefined, tested=tested)
+                tokens = preprocess(source, outer=answer)
             except CompileError:
-                if not self._learn(tested, known):
+                if not any(self._ask(sorted(guessed))):
                     raise
             else:
-                if not self._learn(tested, known):
+                if not any(self._ask(sorted(guessed))):
                     return tokens
 
-    def _learn(self, tested: Collection[str], known: dict[str, str | None]) -> bool:
-        """Returns whether a pass that assumed `known` must be done again."""
-        new = sorted(name for name in tested if name not in known)
-        valued = sorted(name for name in tested if known.get(name) == name)
-        if not new and not valued:
-            return False
-        text = "".join(
-            f"#ifdef {name}\n{question_kernel(index, '1, 1, 1')}#endif\n"
-            for index, name in enumerate(new)
-        )
-        for index, name in enumerate(valued, len(new)):
-            parts = (f"1 + ((long)({name}) >> {shift} & 0x3fffff)" for shift in (0, 22, 44))
-            text += question_kernel(index, ", ".join(parts))
-        text += question_kernel(len(new) + len(valued), "1, 1, 1")
-
+    def _ask(self, questions: list[str]) -> list[int]:
+        """Each question is "defined NAME", or "NAME" for its value."""
+        if not questions:
+            return []
+        text = "".join(_kernel(index, question) for index, question in enumerate(questions))
+        # Some drivers refuse a program that ends up with no kernel.
+        text += question_kernel(len(questions), "1, 1, 1")
         program = Program(self._queue, text, self._options)
         try:
-            answers = [program.answer(index) for index in range(len(new) + len(valued))]
+            values = [_value(*program.answer(index)) for index in range(len(questions))]
         finally:
             program.close()
-        for name, answer in zip(new + valued, answers, strict=True):
-            if name in valued:
-                low, middle, high = (part - 1 for part in answer)
-                value = (low | middle << 22 | high << 44) - (high >> 21 << 66)
-                self._known[name] = str(value) if value >= 0 else f"({value})"
-            else:
-                self._known[name] = name if any(answer) else None
-        return any(map(any, answers))
+        self._answers.update(zip(questions, values, strict=True))
+        return values
+
+
+def _kernel(index: int, question: str) -> str:
+    """Carries a 64-bit value and its sign in three positive constants, if the macro is defined."""
+    name = question.removeprefix("defined ")
+    value = f"({name})" if name == question else "1"
+    low, middle, high = (
+        f"1 + ((ulong){value} >> {part * _BITS} & {2**_BITS - 1})" for part in range(3)
+    )
+    constants = f"{low}, {middle}, {high} + (({value} < 0) << {64 - 2 * _BITS})"
+    return f"#ifdef {name}\n{question_kernel(index, constants)}#endif\n"
+
+
+def _value(low: int, middle: int, high: int) -> int:
+    if not low:
+        return 0
+    bits = (low - 1) | (middle - 1) << _BITS | (high - 1) << 2 * _BITS
+    return bits - 2**65 if bits >> 64 else bits

@@ -17,6 +17,7 @@ from devgraph_opencl.offsets import add_offsets
 from devgraph_opencl.programs import Program, question_kernel
 from devgraph_opencl.queues import Queue
 from devgraph_opencl.signatures import describe, question, refuse_objects
+from devgraph_opencl.workarounds import work_around
 
 # It covers the way that kernels take their offsets.
 IMAGE_FORMAT = "devgraph-opencl 1"
@@ -87,7 +88,8 @@ class Compiler:
                     questions.setdefault(asked, len(questions))
 
         types, rewritten = add_offsets(tokens, scanner, found)
-        text = types + untokenize(rewritten) + '#line 1 "<parameter types>"\n'
+        helpers = work_around(self._queue.device, rewritten)
+        text = types + helpers + untokenize(rewritten) + '#line 1 "<parameter types>"\n'
         text += "".join(question_kernel(index, asked) for asked, index in questions.items())
         try:
             program = Program(self._queue, text, (*options, "-cl-kernel-arg-info"))

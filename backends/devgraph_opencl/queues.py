@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 import time
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
 
 import pyopencl as cl
 
@@ -26,21 +30,29 @@ def poll_rows(event: int, state: ctypes.c_int32) -> tuple[tuple[int, ...], tuple
 
 
 class Marker(Fence):
-    """A fence that owns a `cl_event`."""
+    """A fence that owns a `cl_event`. `check` may raise for earlier work, once this is done."""
 
-    def __init__(self, event: int) -> None:
+    def __init__(self, event: int, check: Callable[[], None] = lambda: None) -> None:
         self._event = event
+        self._check = check
         self._release = api.release_event  # Module globals may be gone when this is finalised.
 
     def __del__(self) -> None:
         self._release(self._event)
 
     def done(self) -> bool:
+        state = self.state()
+        if state <= 0:
+            self._check()
+        if state < 0:
+            raise api.command_failure(state, "queued work")
+        return state == 0
+
+    def state(self) -> int:
+        """Returns 0 when complete, more while pending, and less after a failure."""
         state = ctypes.c_int32()
         api.event_info(self._event, _STATE, 4, ctypes.byref(state), None)
-        if state.value < 0:
-            raise api.failure(state.value, "queued work")
-        return state.value == 0
+        return state.value
 
     def wait(self) -> None:
         tape, state = Tape(2), ctypes.c_int32()
@@ -48,6 +60,8 @@ class Marker(Fence):
             tape.set(at, *row)
         if tape.runner()():
             self.doze()
+        else:
+            self._check()
 
     def doze(self) -> None:
         """Waits by sleeping, a thirtieth of the time so far at once."""
@@ -64,6 +78,54 @@ class Marker(Fence):
         nanoseconds = ctypes.c_uint64()
         api.event_time(self._event, END_TIME, 8, ctypes.byref(nanoseconds), None)
         return nanoseconds.value
+
+
+class Launchable(Protocol):
+    name: str
+    has_run: bool
+
+
+_Kernel = TypeVar("_Kernel", bound=Launchable)
+
+
+class Watch:
+    """Holds the events of kernels that have yet to run once, since a later marker may succeed.
+
+    That is how PoCL 7 behaves when it cannot link a kernel.
+    """
+
+    def __init__(self) -> None:
+        self._launches: deque[tuple[Launchable, Marker]] = deque()
+        self._lock = threading.RLock()
+
+    @contextmanager
+    def launches(self, event_arguments: Mapping[_Kernel, int]) -> Iterator[None]:
+        """Takes the events of prepared launches, given where each keeps its event argument."""
+        events = (ctypes.c_uint64 * len(event_arguments))()
+        arguments = [ctypes.c_uint64.from_address(at) for at in event_arguments.values()]
+        try:
+            for at, argument in enumerate(arguments):
+                argument.value = ctypes.addressof(events) + 8 * at
+            yield
+        finally:
+            for function, argument, event in zip(event_arguments, arguments, events, strict=True):
+                argument.value = 0
+                if event:
+                    self._launches.append((function, Marker(event)))
+
+    def check(self) -> None:
+        """Raises for the first finished launch that failed, and forgets all finished ones."""
+        if not self._launches:
+            return
+        failure = None
+        with self._lock:
+            while self._launches and (state := self._launches[0][1].state()) <= 0:
+                function, _ = self._launches.popleft()
+                function.has_run = state == 0
+                if state and not failure:
+                    failure = api.command_failure(state, f"the kernel {function.name}")
+        if failure:
+            raise failure
 
 
 class Queue:
@@ -85,6 +147,7 @@ class Queue:
             raise api.failure(error.code, error.routine) from None
         self.context: int = self._context.int_ptr
         self.handle: int = self._queues[0].int_ptr
+        self.watch = Watch()
         self._backlog = 0
         self._older_work: Marker | None = None
 
@@ -110,6 +173,7 @@ class Queue:
         """Records that the caller has seen all work finish."""
         self._backlog = 0
         self._older_work = None
+        self.watch.check()
 
     def drain(self) -> None:
         """Waits for all work, so that a blocking call after it cannot hold Ctrl-C back for long."""
@@ -120,6 +184,6 @@ class Queue:
     def fence(self) -> Marker:
         event = ctypes.c_uint64()
         api.marker(self.handle, 0, None, ctypes.byref(event))
-        marker = Marker(event.value)
+        marker = Marker(event.value, self.watch.check)
         api.flush(self.handle)
         return marker

@@ -34,10 +34,10 @@ class Trial:
 
     def winner(self) -> str | None:
         """Returns None until all turns have finished. It never waits."""
-        if self._turns or (self._pending and not self._pending[-1][2].done()):
+        if self._turns or (self._pending and self._pending[-1][2].state() > 0):
             return None
         for name, start, end in self._pending:
-            if name in self._seconds:
+            if name in self._seconds and start.state() == end.state() == 0:
                 self._seconds[name].append(end.seconds_since(start) or 0.0)
         self._pending.clear()
         return fastest(self._seconds, self._default)

@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pytest
 
@@ -131,7 +133,8 @@ def test_conditions_see_the_drivers_own_macros_and_nothing_is_printed(dev, capfd
         #if !defined(M_PI_F) || defined NO_SUCH_MACRO
         #error wrong branch
         #endif
-        #if __OPENCL_VERSION__ >= 120 && INT_MIN < -2147483647 && CHAR_BIT == 8
+        #if __OPENCL_VERSION__ >= 120 && INT_MIN < -2147483647 && ULONG_MAX > LONG_MAX && !UNSET
+        typedef char keeps_its_type[sizeof(INT_MIN) == 4 ? 1 : -1];
         kernel void dot(global float *y) { int warned = 1.5f * M_PI_F; warned == 2; *y = 1 / 0; }
         #endif
     """)
@@ -158,6 +161,39 @@ def test_diagnostics_give_the_users_file_and_line(dev, tmp_path):
     assert "a header.h:3: error: use of undeclared identifier 'missing_one'" in str(caught.value)
     assert "a kernel.cl:4: error: use of undeclared identifier 'missing_two'" in str(caught.value)
     assert "dg_" not in str(caught.value)
+
+
+AXES = """
+kernel void digits(global int *y) {
+    int code = 0;
+    for (int axis = 0; axis < 3; axis++) code = code * 10 + get_group_id(axis) + 1;
+    y[get_group_id(1)] = code;
+}
+"""
+
+
+def test_group_ids_can_be_read_in_a_loop(dev):
+    y = dev.zeros(2, np.int32)
+    digits = dev.compile(AXES)["digits"]
+    dev.launch(digits, y, grid=(1, 2), block=1)
+    assert list(y.numpy()) == [111, 121]
+
+
+@pytest.mark.parametrize("eager", [True, False])
+def test_a_kernel_that_the_driver_cannot_link_never_fails_in_silence(dev, eager, monkeypatch):
+    if "PoCL 7.1" not in dev.description:
+        pytest.skip("needs the link failure of PoCL 7.1")
+    monkeypatch.setattr("devgraph_opencl.modules.work_around", lambda device, tokens: "")
+    digits = dev.compile(AXES)["digits"]
+    y = dev.zeros(2, np.int32)
+    graph = dg.build(dev, [dg.Kernel(handle=digits, grid=(1, 2), block=1, bufs=(y,), vals=())])
+    for _ in range(3):
+        with pytest.raises(dg.DeviceError, match="kernel digits failed"):
+            dev.launch(digits, y, grid=(1, 2), block=1) if eager else graph.launch()
+            time.sleep(0.3)  # The failure is then over before the marker is queued.
+            dev.synchronize()
+    dev.memset(y, 5)
+    assert list(y.numpy()) == [5, 5]
 
 
 def test_an_unknown_option_is_named(dev):
