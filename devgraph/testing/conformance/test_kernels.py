@@ -12,6 +12,7 @@ from devgraph.testing.conformance.support import (
     floats,
     optional_kernel,
     raises_naming,
+    skip_without,
 )
 
 
@@ -154,6 +155,25 @@ def test_local_memory_is_private_to_each_group_also_on_views(dev, b, program):
     for start, spare in [(0, BLOCK), (1, 16 * BLOCK), (0, BLOCK)]:
         graph.replay(src=x[start : start + size], spare=spare)
         assert_holds(y[:size], mirrored(floats(size, start)))
+
+
+@pytest.mark.parametrize(
+    ("capability", "options"),
+    [("dynamic shared memory", {"shared_bytes": 256}), ("clusters", {"cluster": 2})],
+    ids=["shared_bytes", "cluster"],
+)
+def test_a_launch_option_leaves_results_alone_or_is_refused(dev, b, program, capability, options):
+    x, y = dev.asarray(floats(4 * BLOCK)), dev.zeros(4 * BLOCK, np.float32)
+    mirror, spare = program["mirror"], dg.Local(4 * BLOCK)
+    try:
+        dev.launch(mirror, y, x, spare, grid=4, block=BLOCK, **options)
+    except dg.UnsupportedError:
+        skip_without(capability)
+    assert_holds(y, mirrored(floats(4 * BLOCK)))
+    dev.memset(y, 0)
+    b.add_kernel(mirror, y, x, spare, grid=b.param("grid", 2), block=BLOCK, **options)
+    b.build().replay(grid=4)
+    assert_holds(y, mirrored(floats(4 * BLOCK)))
 
 
 def test_too_much_local_memory_gives_the_limit(dev, program):

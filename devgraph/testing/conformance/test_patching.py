@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from devgraph.testing.conformance.support import (
+    BLOCK,
     SLOW,
     assert_holds,
     flat_memory,
@@ -120,6 +121,27 @@ def test_nodes_patched_to_size_zero_do_nothing(dev, b, calls, sizes):
         fold(want_z, want_y)
         for buffer, expected in [(x, want_x), (y, want_y), (z, want_z)]:
             assert_holds(buffer, expected)
+
+
+def test_parameters_and_set_calls_patch_one_node_in_turn(dev, b, calls):
+    x = dev.zeros(32, np.float32)
+    zeros, ones = dev.zeros(32, np.float32), dev.asarray(np.ones(32, np.float32))
+    node = calls.affine(b.add_kernel, x, zeros, 1, b.param("value", 1), b.param("n", 8))
+    graph = b.build()
+
+    def assert_stores(value, count, **patch):
+        dev.memset(x, 0)
+        graph.replay(**patch)
+        assert_holds(x, [value] * count + [0] * (32 - count))
+
+    graph.set_buf(node.index, 1, ones)
+    assert_stores(3, 8, value=2)
+    graph.set_val(node.index, 0, 10)
+    assert_stores(12, 8)
+    graph.set_launch_dims(node.index, block=BLOCK // 2)
+    assert_stores(13, 16, value=3, n=32)
+    graph.set_launch_dims(node.index, block=BLOCK)
+    assert_stores(13, 32)
 
 
 def test_patching_to_the_same_values_updates_nothing(dev, b, calls):

@@ -8,6 +8,7 @@ alias. "tmp" is the innermost scratch buffer. A number may be the parameter "sta
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple
 
 from hypothesis import strategies as st
@@ -70,58 +71,67 @@ class Case(NamedTuple):
 
 
 def _views(bases, sizes):
-    return st.builds(View, st.sampled_from(bases), st.sampled_from([0, 1, 2, 4, "start"]), sizes)
+    starts = (0, 1, 2, 4, "start")
+    return [View(*parts) for parts in itertools.product(bases, starts, sizes)]
 
 
-def _ops(edges):
-    bases = ("p0", "p1", "tmp", "m0", "m1", "p2")
-    sizes = st.sampled_from([4, 1, 2, 3, "size", "size", 0])
-    views, salts = _views(bases, sizes), st.sampled_from([1, 0, 0x01020304, "salt", "salt"])
-    grids, edges = st.sampled_from([1, 1, 2, "size"]), st.sampled_from(edges)
-    folds = st.builds(Op, st.just("fold"), views, views, salts, grids, edges)
-    fills = st.builds(Op, st.just("memset"), views, st.none(), salts, edges=edges)
-
-    def copy(dest, src, edges):
-        # Within one base, most copies would overlap in part whatever the bindings.
-        if src.base == dest.base and src.start != dest.start:
-            src = src._replace(base="host" if dest.base != "host" else "m0")
-        return Op("copy", dest, src._replace(size=dest.size), edges=edges)
-
-    ends = _views((*bases, "host"), sizes)
-    # `one_of` drops repeats, so the weights go through `sampled_from`.
-    kinds = [folds, folds, folds, fills, st.builds(copy, ends, ends, edges)]
-    return st.sampled_from(range(len(kinds))).flatmap(kinds.__getitem__)
+def _copy(dest, src, edges):
+    # Within one base, most copies would overlap in part whatever the bindings.
+    if src.base == dest.base and src.start != dest.start:
+        src = src._replace(base="host" if dest.base != "host" else "m0")
+    return Op("copy", dest, src._replace(size=dest.size), edges=edges)
 
 
-def _steps(step, least, most):
-    return st.lists(step, min_size=least, max_size=most).map(tuple)
-
-
-def _nested(ops, depth):
-    if depth == 0:
-        return ops
-    inner = _steps(_nested(ops, depth - 1), 0, 3)
-    windows = st.tuples(*[st.sampled_from([*WINDOWS, "tmp", None])] * len(WINDOWS))
-    scalars = st.sampled_from([SCALARS, (), ("salt",), ("start", "size")])
-    return st.one_of(
-        ops,
-        st.builds(Scratch, inner, _views(("m0", "p0", "tmp"), st.just(4)), st.booleans()),
-        st.builds(Region, inner, st.booleans()),
-        st.builds(Child, inner, windows, scalars),
-    )
-
-
-_window = st.builds(Window, st.sampled_from(POOLS[:3]), st.sampled_from([0, 8, 1, 2, 4, 7]))
+_BASES, _SIZES = ("p0", "p1", "tmp", "m0", "m1", "p2"), (4, 4, 1, 3, "size", "size", 0)
+# Draws are what Hypothesis spends its time on, so each of these is a single one.
+_VIEWS = st.sampled_from(_views(_BASES, _SIZES))
+_ENDS = st.sampled_from(_views((*_BASES, "host"), _SIZES))
+_RESULTS = st.sampled_from(_views(("m0", "p0", "tmp"), [4]))
+_KINDS = st.sampled_from(["fold", "fold", "fold", "memset", "copy"])
+_NESTINGS = st.sampled_from([Op, Scratch, Op, Scratch, Region, Child, Op])
+_SALTS = st.sampled_from([1, 0, 0x01020304, "salt", "salt"])
+_GRIDS = st.sampled_from([1, 1, 2, "size"])
+_BOUND_WINDOWS = st.sampled_from(list(itertools.product([*WINDOWS, "tmp", None], repeat=3)))
+_BOUND_SCALARS = st.sampled_from([SCALARS, (), ("salt",), ("start", "size")])
+_WINDOW = st.sampled_from([Window(pool, at) for at in (0, 8, 1, 2, 4, 7) for pool in POOLS[:3]])
 _VALUES = {
-    **dict.fromkeys(WINDOWS, _window),
-    "start": st.integers(0, 4),
-    "size": st.integers(0, 4),
-    "salt": st.integers(0, 2**31),
+    **dict.fromkeys(WINDOWS, _WINDOW),
+    "start": st.sampled_from(range(5)),
+    "size": st.sampled_from([4, 0, 1, 2, 3]),
+    "salt": st.sampled_from([1, 0, 7, 0x01020304, 2**32 - 1]),
 }
 
 
-def cases(*, edges=("inferred",), depth=0):
+def _step(draw, edges, depth):
+    nesting = draw(_NESTINGS) if depth else Op
+    if nesting is Op:
+        kind = draw(_KINDS)
+        if kind == "copy":
+            return _copy(draw(_ENDS), draw(_ENDS), draw(edges))
+        if kind == "memset":
+            return Op(kind, draw(_VIEWS), None, draw(_SALTS), edges=draw(edges))
+        return Op(kind, draw(_VIEWS), draw(_VIEWS), draw(_SALTS), draw(_GRIDS), draw(edges))
+    steps = tuple(_step(draw, edges, depth - 1) for _ in range(draw(st.integers(0, 3))))
+    if nesting is Scratch:
+        return Scratch(steps, draw(_RESULTS), draw(st.booleans()))
+    if nesting is Region:
+        return Region(steps, draw(st.booleans()))
+    return Child(steps, draw(_BOUND_WINDOWS), draw(_BOUND_SCALARS))
+
+
+@st.composite
+def _steps(draw, edges, depth):
+    return _step(draw, edges, depth)
+
+
+@st.composite
+def cases(draw, *, edges=("inferred",), depth=0):
     """Graphs with steps nested up to `depth`, their first bindings, and patches."""
-    patches = st.lists(st.fixed_dictionaries({}, optional=_VALUES), min_size=2, max_size=5)
-    steps = _steps(_nested(_ops(edges), depth), 3, 6 if depth else 12)
-    return st.builds(Case, steps, st.fixed_dictionaries(_VALUES), patches)
+    step = _steps(st.sampled_from(edges), depth)
+    steps = draw(st.lists(step, min_size=3 if depth else 4, max_size=7 if depth else 14))
+    bindings = {name: draw(values) for name, values in _VALUES.items()}
+    patches = [
+        {name: draw(values) for name, values in _VALUES.items() if draw(st.booleans())}
+        for _ in range(draw(st.integers(3, 5)))
+    ]
+    return Case(tuple(steps), bindings, patches)

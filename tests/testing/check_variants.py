@@ -1,0 +1,58 @@
+"""Runs the suite on variants of the example plugin, in a process of their own.
+
+The registry has no way to forget a backend, and these must not show up in other tests.
+"""
+
+import re
+import subprocess
+import sys
+from typing import NamedTuple
+
+from tests.testing.example import ROOT
+
+SUMMARY = re.compile(r"^(\w+):0: (\d+) passed.*((?:\n  .*)*)", re.MULTILINE)
+
+
+class Outcome(NamedTuple):
+    passed: int
+    failed: set[str]
+    skipped: set[str]
+
+
+def check(names, options, *, scale=100):
+    """Returns each variant's outcome, and pytest's output. `scale` is a percentage of examples."""
+    command = [sys.executable, "-m", __name__, str(scale), ",".join(names), *options]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=900)
+    output = result.stdout + result.stderr
+    outcomes = {
+        name: Outcome(
+            int(passed),
+            set(re.findall(r"failed: \S+::(\w+)", details)),
+            set(re.findall(r"skipped: (.*)", details)),
+        )
+        for name, passed, details in re.findall(
+            r"(?m)^(\w+):0: (\d+) passed.*((?:\n  .*)*)", output
+        )
+    }
+    assert set(outcomes) == set(names), output
+    assert result.returncode == any(outcome.failed for outcome in outcomes.values()), output
+    return outcomes, output
+
+
+def main(scale, names, *options):
+    from hypothesis import Phase, settings
+
+    import devgraph as dg
+    from devgraph.testing.runner import run_suite
+    from tests.testing.faults import FAULTY
+    from tests.testing.variants import SOUND, Variants
+
+    settings.register_profile("variants", max_examples=int(scale), phases=[Phase.generate])
+    settings.load_profile("variants")
+    dg.register(Variants(SOUND | FAULTY))
+    first, *others = (f"{name}:0" for name in names.split(","))
+    return run_suite(first, [*(f"--devgraph-device={name}" for name in others), *options])
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

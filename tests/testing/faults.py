@@ -1,0 +1,83 @@
+"""Variants of the example plugin with one deliberate fault each."""
+
+from devgraph import backend
+from tests.testing.example import NumpyDevice, NumpyExec
+from tests.testing.variants import LateDevice, LateExec, StrictExec, variant
+
+
+class IgnoresEdges(StrictExec):
+    def __init__(self, device, nodes):
+        super().__init__(device, [node._replace(deps=()) for node in nodes])
+
+
+class IgnoresEdgesOfEmptyNodes(StrictExec):
+    def __init__(self, device, nodes):
+        cut = [backend.Empty() if isinstance(node, backend.Empty) else node for node in nodes]
+        super().__init__(device, cut)
+
+
+class LosesAPatch(StrictExec):
+    """Of several changes to one node, keeps only the last."""
+
+    def stage(self, node, field, position, value):
+        self._staged[node] = self.nodes[node]
+        super().stage(node, field, position, value)
+
+
+class SharesArguments(StrictExec):
+    """Keeps scalars with the kernel and not with the node, as OpenCL's kernel objects invite."""
+
+    def launch(self, wait):
+        kernels = [node for node in self.nodes if isinstance(node, backend.Kernel)]
+        self.vals = {node.handle: node.vals for node in kernels}
+        return super().launch(wait)
+
+    def run(self, node):
+        if isinstance(node, backend.Kernel):
+            node = node._replace(vals=self.vals[node.handle])
+        super().run(node)
+
+
+class TruncatesAScalar(StrictExec):
+    def set_val(self, node, position, value):
+        if isinstance(value, bytes):
+            value = value[:4].ljust(len(value), b"\0")
+        super().set_val(node, position, value)
+
+
+class RoundsAnOffset(NumpyDevice):
+    """Starts a kernel's view at the boundary before it, as a sub-buffer would have to."""
+
+    def launch(self, kernel):
+        super().launch(kernel._replace(bufs=tuple(at - at % 128 for at in kernel.bufs)))
+
+
+class PatchesLaunchesInFlight(LateExec):
+    def run(self, node):
+        self.device._queue(self._run_now, self.nodes, self.nodes.index(node))
+
+    def _run_now(self, nodes, index):
+        node, device = nodes[index], super(LateDevice, self.device)
+        if backend.is_zero_sized(node):
+            return
+        if isinstance(node, backend.Kernel):
+            device.launch(node)
+        elif not isinstance(node, backend.Empty):
+            (device.copy if isinstance(node, backend.Copy) else device.fill)(*node[:3])
+
+
+class FinishesEarly(LateDevice):
+    def fence(self):
+        return backend.HostFence()
+
+
+FAULTY = {
+    "ignores_edges": variant(IgnoresEdges),
+    "ignores_empty_edges": variant(IgnoresEdgesOfEmptyNodes),
+    "loses_a_patch": variant(LosesAPatch),
+    "shares_arguments": variant(SharesArguments),
+    "truncates_a_scalar": variant(TruncatesAScalar),
+    "rounds_an_offset": variant(NumpyExec, RoundsAnOffset, supports_copy=False),
+    "patches_in_flight": variant(PatchesLaunchesInFlight, LateDevice),
+    "finishes_early": variant(LateExec, FinishesEarly),
+}

@@ -1,0 +1,57 @@
+"""The random graphs notice an engine that leaves out one kind of edge, or misplans scratch."""
+
+import pytest
+from hypothesis import Phase, given, settings
+
+from devgraph.engine import aliasing, ranges, scratch
+from devgraph.testing.conformance import support
+from devgraph.testing.conformance.law import checks, plans
+
+KINDS = {
+    "read after write": ("writers", False),
+    "write after read": ("readers", True),
+    "write after write": ("writers", True),
+}
+
+
+def assert_finds_wrong_bytes(dev, depth=0, examples=40):
+    calls = support.Calls(support.compile_kernels(dev))
+
+    @settings(max_examples=examples, phases=[Phase.generate], report_multiple_bugs=False)
+    @given(plans.cases(depth=depth))
+    def run(case):
+        checks.check_builder(dev, calls, case)
+
+    with pytest.raises(AssertionError, match="Arrays are not equal"):
+        run()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_dropped_kind_of_edge_is_noticed(dev, monkeypatch, kind):
+    earlier, writing = KINDS[kind]
+    conflicts = ranges.History.conflicts
+
+    def forgetful(history, uses, found):
+        for place, write in uses:
+            with pytest.MonkeyPatch.context() as patch:
+                if write == writing:
+                    patch.setattr(history, "_gather", blind(history))
+                conflicts(history, [(place, write)], found)
+
+    def blind(history):
+        gather = history._gather
+        hidden = getattr(history, f"_{earlier}"), getattr(history, f"_{earlier}_under")
+        return lambda lists, *rest: any(lists is each for each in hidden) or gather(lists, *rest)
+
+    monkeypatch.setattr(ranges.History, "conflicts", forgetful)
+    assert_finds_wrong_bytes(dev)
+
+
+def test_edges_that_ignore_aliasing_are_noticed(dev, monkeypatch):
+    monkeypatch.setattr(aliasing.AliasTable, "pattern", lambda table, values: ())
+    assert_finds_wrong_bytes(dev)
+
+
+def test_scratch_shared_by_unordered_nodes_is_noticed(dev, monkeypatch):
+    monkeypatch.setattr(scratch._Order, "all_precede", lambda order, firsts, seconds: True)
+    assert_finds_wrong_bytes(dev, depth=2, examples=100)

@@ -1,0 +1,63 @@
+"""The suite passes sound backends, whatever they lack, and fails faulty ones."""
+
+import pytest
+
+from tests.testing.check_variants import check
+from tests.testing.faults import FAULTY
+from tests.testing.variants import SOUND
+
+CAUGHT_BY = {
+    "ignores_edges": "test_edges_follow_byte_ranges",
+    "ignores_empty_edges": "test_many_consumers_wait_for_a_slow_producer",
+    "loses_a_patch": "test_patches_take_effect_and_persist",
+    "shares_arguments": "test_nodes_and_graphs_of_one_kernel_keep_their_own_arguments",
+    "truncates_a_scalar": "test_scalars_of_mixed_widths_are_patched_exactly",
+    "rounds_an_offset": "test_a_kernel_takes_views_that_start_at_any_element",
+    "patches_in_flight": "test_a_patch_never_reaches_launches_in_flight",
+    "finishes_early": "test_all_earlier_work_is_done_after_a_wait",
+}
+
+EXCUSES = {
+    "needs DLPack",
+    "needs clusters",
+    "needs dynamic shared memory",
+    "needs OpenCL C",
+    "needs an entry point, so that a new process finds the backend",
+}
+
+
+@pytest.fixture(scope="module")
+def faulty():
+    return check(FAULTY, ["--tb=no", "-k", " or ".join(CAUGHT_BY.values())])[0]
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_a_faulty_backend_fails_the_test_for_its_fault(faulty, name):
+    assert CAUGHT_BY[name] in faulty[name].failed
+    assert faulty[name].passed
+
+
+@pytest.mark.slow
+def test_the_random_graphs_alone_catch_faults_in_graphs():
+    names = ["ignores_edges", "ignores_empty_edges", "loses_a_patch", "shares_arguments"]
+    names += ["rounds_an_offset", "patches_in_flight"]
+    outcomes, _ = check(names, ["--tb=no", "-k", "test_law"])
+    assert [name for name in names if not outcomes[name].failed] == []
+
+
+def assert_sound(outcomes, output):
+    for outcome in outcomes.values():
+        assert not outcome.failed, output
+        assert outcome.passed
+        assert outcome.skipped <= EXCUSES
+
+
+def test_graphs_are_right_through_every_fallback():
+    parts = "test_law or test_node_list or test_patching or test_ordering or test_lifetime"
+    assert_sound(*check(SOUND, ["-m", "not heavy", "-k", parts], scale=10))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SOUND)
+def test_the_whole_suite_passes_through_a_fallback(name):
+    assert_sound(*check([name], []))
