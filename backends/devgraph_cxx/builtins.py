@@ -27,7 +27,7 @@ def barrier_call(target: Target) -> str:
     return "dg_ctx.barrier()" if target is Target.CPU else "__syncthreads()"
 
 
-def _query(target: Target, name: str, axis: str = "") -> str:
+def _query(target: Target, name: str, axis: str) -> str:
     return f"dg_ctx.{name}({axis})" if target is Target.CPU else f"dg_{name}({axis})"
 
 
@@ -35,7 +35,8 @@ def _work_item(call: Call) -> Value:
     name = call.name.removeprefix("get_")
     call.count(name != "work_dim")
     if name == "work_dim":
-        return Value(f"((dg_uint){_query(call.prelude.target, name)})", UINT)
+        # Every launch has three dimensions, on every backend.
+        return Value("3U", UINT)
     axis = call.arg(0, UINT).code
     if name == "global_offset":
         return Value(f"((void){axis}, 0ULL)", ULONG)

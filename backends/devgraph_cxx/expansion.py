@@ -99,7 +99,6 @@ class Expander(pcpp.Preprocessor):  # type: ignore[misc]
         self._inside: list[str] = []
         self._outer, self._undefined = outer, set[str]()
         self._failure: Exception | None = None
-        self.tested: set[str] = set()
         self._budget, self._includes = _BUDGET, 0
         super().__init__(_Lexer())
         self.t_LINECONT = None
@@ -179,7 +178,6 @@ class Expander(pcpp.Preprocessor):  # type: ignore[misc]
             raise error_at(place, "macros expand to too much text")
 
     def _evaluate(self, tokens: list[_Lexeme], **_: object) -> SimpleNamespace:
-        self.tested.update(lexeme.value for lexeme in tokens if lexeme.type == "name")
         try:
             result = holds(
                 [lexeme.token() for lexeme in tokens if lexeme.type != "space"], self._ask
@@ -191,7 +189,6 @@ class Expander(pcpp.Preprocessor):  # type: ignore[misc]
         return SimpleNamespace(value=lambda: result)
 
     def on_unknown_macro_in_defined_expr(self, name: _Lexeme) -> bool:
-        self.tested.add(name.value)
         return bool(self._ask(name.value, "defined "))
 
     def _ask(self, name: str, about: str = "") -> int:

@@ -82,7 +82,7 @@ def nan(call: Call) -> Value:
     call.count(1)
     code = call.generic([0], ("uint", "ulong"))
     of = number("float" if code.name == "uint" else "double", code.lanes)
-    return lanewise(call.prelude, of, call.args, lambda a: f"(void){a}, DG_NAN")
+    return lanewise(call.prelude, of, call.args, lambda a: f"((void){a}, DG_NAN)")
 
 
 def _family(

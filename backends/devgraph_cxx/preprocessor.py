@@ -26,13 +26,11 @@ def preprocess(
     source: Source,
     predefined: Mapping[str, str] | None = None,
     ignored: Collection[str] = (),
-    tested: set[str] | None = None,
     outer: Callable[[str], int] | None = None,
 ) -> list[Token]:
     """Returns the tokens of a source with its includes, defines and `-D`, `-U` and `-I` options.
 
     `predefined` macros come first. Including a header that `ignored` names does nothing.
-    `tested` gains each name that a conditional asks about and finds no value for.
     `outer` answers conditionals about names that no macro defines: it gets "defined X" or "X".
     """
     settings = _settings(source, predefined or {})
@@ -47,11 +45,7 @@ def preprocess(
     from devgraph_cxx.expansion import Expander
 
     expander = Expander(settings.macros, settings.folders, ignored, outer)
-    try:
-        return expander.run(source.text, source.name)
-    finally:
-        if tested is not None:
-            tested.update(expander.tested)
+    return expander.run(source.text, source.name)
 
 
 def compiler_options(source: Source) -> list[str]:

@@ -11,7 +11,6 @@ from devgraph_cxx import HOST_OPTIONS
 CONTEXT = """
 struct Item {
     int id;
-    int work_dim() const { return 1; }
     int global_id(unsigned) const { return id; }
     int local_id(unsigned) const, group_id(unsigned) const, num_groups(unsigned) const;
     int global_size(unsigned) const, local_size(unsigned) const;

@@ -116,6 +116,7 @@ TRAPS = {
         (1 << 41) + 3,
     ),
     "floats swap atomically": ("__global float *p = (__global float *)scratch; *p = 3; return atomic_xchg(p, half_) + *p * 2;", 4),
+    "a launch has three dimensions": ("return get_work_dim();", 3),
     "ids past the third axis": ("return get_global_id(3 * one) + get_global_offset(0);", 0),
 }  # fmt: skip
 

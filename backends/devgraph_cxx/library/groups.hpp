@@ -26,8 +26,6 @@ DG_FN dg_ulong dg_global_id(dg_uint axis) {
 DG_FN dg_ulong dg_global_size(dg_uint axis) {
     return dg_ulong(dg_num_groups(axis)) * dg_local_size(axis);
 }
-// == dg_work_dim
-DG_FN dg_uint dg_work_dim() { return dg_global_size(2) > 1 ? 3 : dg_global_size(1) > 1 ? 2 : 1; }
 // == dg_fence
 DG_FN void dg_fence() {
 #if DG_GPU
