@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 from hypothesis import assume
 
@@ -10,6 +12,7 @@ from devgraph.testing.conformance.law.model import (
     Model,
     children_build,
     contents,
+    cut,
     resolve,
     scope,
 )
@@ -17,16 +20,34 @@ from devgraph.testing.conformance.law.plans import (
     POOLS,
     SCALARS,
     WINDOWS,
+    Op,
+    Patch,
+    View,
 )
 from devgraph.testing.conformance.law.recorders import Lister, Recorder, allocate, declare
 from devgraph.testing.conformance.support import in_threads
 
+UNCHANGED = Patch({})
+
+
+def _undriven(op, fixed):
+    for field, view in (("dest", op.dest), ("src", op.src)):
+        if view and view.base in fixed and not isinstance(view.start, str) and view.size != "size":
+            yield field
+    if op.kind != "copy" and op.salt != "salt":
+        yield "salt"
+    if op.kind == "fold" and op.grid != "size":
+        yield "grid"
+
 
 class Trial:
-    """One case on one device, with the model's memory kept beside the device's."""
+    """One case on one device, with the model's memory kept beside the device's.
 
-    def __init__(self, dev, case, seed=0):
-        self.dev, self.steps, self.bindings = dev, case.steps, case.bindings
+    `fixed` names the memory that the graph does not take as a parameter.
+    """
+
+    def __init__(self, dev, case, seed=0, fixed=(*POOLS, "tmp")):
+        self.steps, self.bindings, self.fixed = case.steps, case.bindings, fixed
         self.expected, self.pools = contents(seed), allocate(dev, seed)
         self.model = Model(self.steps, self.expected, self.bindings)
         self.explicit = {}
@@ -49,10 +70,36 @@ class Trial:
         return None
 
     def replay(self, graph, patch):
-        model = self.attempt(lambda: graph.replay(**resolve(self.pools, patch)), patch)
-        if model:
-            self.accept(model, patch)
+        for edit in patch.edits:
+            self._edit(graph, edit)
+        values = resolve(self.pools, patch.bindings)
+        if model := self.attempt(lambda: graph.replay(**values), patch.bindings):
+            self.accept(model, patch.bindings)
         return model
+
+    def _edit(self, graph, edit):
+        """Changes one of the nodes before the first nested step, whose indices are plain."""
+        ops = itertools.takewhile(lambda step: isinstance(step, Op), self.steps)
+        sites = [(i, field) for i, op in enumerate(ops) for field in _undriven(op, self.fixed)]
+        if not sites:
+            return
+        index, field = sites[edit.choice % len(sites)]
+        op, value = self.steps[index], edit.number
+        if field in ("dest", "src"):
+            value = View(*edit.place, getattr(op, field).size)
+        steps = (*self.steps[:index], op._replace(**{field: value}), *self.steps[index + 1 :])
+        if Model(steps, self.expected, self.bindings).bad_copy:
+            return
+        self.steps = steps
+        node = index + sum(step.edges == "join" for step in steps[: index + 1])
+        if field == "grid":
+            graph.set_launch_dims(node, grid=value, block=1)
+        elif field == "salt":
+            graph.set_val(node, 2 if op.kind == "fold" else 0, value)
+        else:
+            graph.set_buf(node, ("dest", "src").index(field), cut(self.pools, value))
+        if edit.choice % 2:
+            graph.set_params(node)
 
     def accept(self, model, patch):
         self.expected, self.bindings = model.arrays, self.bindings | patch
@@ -78,7 +125,7 @@ def check_builder(dev, calls, case, *, keep_scratch=False):
     if not trial.attempt(build):
         return
     with built[0] as graph:
-        models = [trial.replay(graph, patch) for patch in [{}, *case.patches, {}]]
+        models = [trial.replay(graph, patch) for patch in [UNCHANGED, *case.patches, UNCHANGED]]
         trial.compare()
         if keep_scratch and models[-1]:
             for output, expected in zip(graph.outputs, models[-1].temporaries, strict=True):
@@ -104,7 +151,7 @@ def check_node_list(dev, kernel, case):
     trial = Trial(dev, case)
     assume(not trial.model.bad_copy)
     with dg.build(dev, Lister(kernel, case.steps, trial.pools, case.bindings).nodes) as graph:
-        for patch in [{}, *case.patches]:
+        for patch, _ in [UNCHANGED, *case.patches]:
             model = Model(case.steps, trial.expected, trial.bindings | patch)
             if model.bad_copy:
                 continue
@@ -135,13 +182,13 @@ def check_cached(dev, calls, case, threads=3):
         return dg.Graph.create(dev, record, *trial.pools.values(), *windows.values(), cache=cache)
 
     def work(index):
-        trial = Trial(dev, case, seed=index)
+        trial = Trial(dev, case, seed=index, fixed=())
         graph = create(trial)
-        for patch in [*case.patches[index:], {}, *case.patches[:index]]:
+        for patch in [*case.patches[index:], UNCHANGED, *case.patches[:index]]:
             trial.replay(graph, patch)
-        # A new result starts from the recorded bindings, whatever the others were patched to.
-        trial.bindings = case.bindings
-        trial.replay(create(trial), {})
+        # A new result starts as it was recorded, whatever the others were patched to.
+        trial.steps, trial.bindings = case.steps, case.bindings
+        trial.replay(create(trial), UNCHANGED)
         trial.compare()
 
     in_threads(work, threads)

@@ -64,10 +64,23 @@ class Child(NamedTuple):
     scalars: tuple[str, ...]
 
 
+class Edit(NamedTuple):
+    """A `set_*` call on one of the fields that no parameter drives: a new place, or a number."""
+
+    choice: int
+    place: Window
+    number: int
+
+
+class Patch(NamedTuple):
+    bindings: dict
+    edits: tuple[Edit, ...] = ()
+
+
 class Case(NamedTuple):
     steps: tuple
     bindings: dict
-    patches: list[dict]
+    patches: list[Patch]
 
 
 def _views(bases, sizes):
@@ -100,6 +113,7 @@ _VALUES = {
     "size": st.sampled_from([4, 0, 1, 2, 3]),
     "salt": st.sampled_from([1, 0, 7, 0x01020304, 2**32 - 1]),
 }
+_EDITS = st.builds(Edit, st.sampled_from(range(12)), _WINDOW, st.sampled_from([2, 0, 1]))
 
 
 def _step(draw, edges, depth):
@@ -119,6 +133,12 @@ def _step(draw, edges, depth):
     return Child(steps, draw(_BOUND_WINDOWS), draw(_BOUND_SCALARS))
 
 
+def _patch(draw):
+    bindings = {name: draw(values) for name, values in _VALUES.items() if draw(st.booleans())}
+    count = draw(st.sampled_from([0, 0, 1, 2]))
+    return Patch(bindings, tuple(draw(_EDITS) for _ in range(count)))
+
+
 @st.composite
 def _steps(draw, edges, depth):
     return _step(draw, edges, depth)
@@ -130,8 +150,5 @@ def cases(draw, *, edges=("inferred",), depth=0):
     step = _steps(st.sampled_from(edges), depth)
     steps = draw(st.lists(step, min_size=3 if depth else 4, max_size=7 if depth else 14))
     bindings = {name: draw(values) for name, values in _VALUES.items()}
-    patches = [
-        {name: draw(values) for name, values in _VALUES.items() if draw(st.booleans())}
-        for _ in range(draw(st.integers(3, 5)))
-    ]
+    patches = [_patch(draw) for _ in range(draw(st.integers(3, 5)))]
     return Case(tuple(steps), bindings, patches)
