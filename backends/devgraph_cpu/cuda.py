@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from devgraph.backend import Source
 from devgraph_cpu.compiler import header
@@ -232,11 +233,7 @@ def _with_global_ids(tokens: Sequence[Token]) -> list[Token]:
 
 def _missing_typedefs(tokens: Sequence[Token]) -> Iterator[str]:
     """NVRTC has no <stdint.h>, so many programs define its names for themselves."""
-    defined = {
-        token.text
-        for token, following in zip(tokens, tokens[1:], strict=False)
-        if following.text in (";", "=")
-    }
+    defined = {token.text for token, following in pairwise(tokens) if following.text in (";", "=")}
     for name, builtin in _TYPEDEFS.items():
         if name not in defined:
             yield f"typedef {builtin} {name};\n"

@@ -95,7 +95,7 @@ class Guards:
         return None
 
     def _index(self, words: Words) -> tuple[str, str] | None:
-        """If this is a work-item's id along x, returns its type and its value for the first item."""
+        """For a work-item's id along x, returns its type and its value for the first item."""
         words = bare(words)
         if len(words) == 1 and (variable := self._variables.get(words[0])):
             if variable.writes or variable.addressed or variable.type not in INDEX_TYPES:

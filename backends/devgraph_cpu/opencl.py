@@ -70,7 +70,7 @@ def _entry(index: int, kernel: Kernel, function: Function, merged: bool) -> str:
         call = f"dg::each_fiber(dg_launch, dg_ctx, {item})"
     buffers = sum(param.kind == "buffer" for param in kernel.params)
     reads = "".join(
-        f"    auto {variable.name} = dg_in.{param.kind}<{variable.type.removesuffix(' volatile')}>();\n"
+        f"    auto {variable.name} = dg_in.{param.kind}<{variable.type}>();\n"
         for param, variable in zip(kernel.params, function.params, strict=True)
     )
     return f"""{group}#line 1 "<devgraph>"

@@ -18,7 +18,7 @@ def cpu():
 
 @pytest.fixture
 def python(cpu):
-    """Runs a script in a new interpreter, with these environment variables, and checks its status."""
+    """Runs a script in a new interpreter, with more variables, and checks its status."""
 
     def run(script, status=0, **environment):
         result = subprocess.run(

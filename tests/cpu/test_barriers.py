@@ -106,7 +106,9 @@ CASES = {
         False,
     ),
     "goto": (
-        "int k = 0; t[me] = 0; top: WAIT; t[(me + k) % 8]++; if (++k < n) goto top; WAIT; out[i] = t[me];",
+        """int k = 0; t[me] = 0;
+        top: WAIT; t[(me + k) % 8]++; if (++k < n) goto top;
+        WAIT; out[i] = t[me];""",
         4 + 0 * X,
         False,
     ),
@@ -139,9 +141,11 @@ def run(cpu, program, name):
 
 GRID_SOURCE = """
 kernel void turn(global int *out, local char *odd, local int *t) {
-    int me = get_local_id(0) + get_local_size(0) * (get_local_id(1) + get_local_size(1) * get_local_id(2));
+    int me = get_local_id(0) + get_local_size(0)
+        * (get_local_id(1) + get_local_size(1) * get_local_id(2));
     int count = get_local_size(0) * get_local_size(1) * get_local_size(2);
-    int at = get_global_id(0) + get_global_size(0) * (get_global_id(1) + get_global_size(1) * get_global_id(2));
+    int at = get_global_id(0) + get_global_size(0)
+        * (get_global_id(1) + get_global_size(1) * get_global_id(2));
     t[me] = at, odd[me % 3] = 1;
     WAIT;
     out[at] = t[count - 1 - me] * odd[0];

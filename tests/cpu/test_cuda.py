@@ -31,7 +31,8 @@ __global__ void scale(T *__restrict__ y, const T *x, T a, int n) {
 template <> __global__ void scale<short, 1>(short *y, const short *, short a, int) { *y = a; }
 
 extern "C" __global__ void __launch_bounds__(256) ids(uint32_t *out) {
-    const unsigned x = threadIdx.x + blockIdx.x * blockDim.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+    const unsigned x = threadIdx.x + blockIdx.x * blockDim.x;
+    const unsigned y = blockIdx.y * blockDim.y + threadIdx.y;
     const dim3 block = blockDim;
     const size_t z = 1 * blockIdx.z * block.z + threadIdx.z;
     out[(z * gridDim.y * block.y + y) * gridDim.x * block.x + x] = 10000 * z + 100 * y + x;

@@ -115,11 +115,15 @@ def test_either_compiler_builds_the_runtime_and_kernels(python, compiler):
         cpu = dg.device("cpu")
         program = cpu.compile("""
         kernel void split(global int *x) {
-            int next = x[(get_local_id(0) + 1) % 4]; barrier(CLK_GLOBAL_MEM_FENCE); x[get_local_id(0)] = next;
+            int next = x[(get_local_id(0) + 1) % 4];
+            barrier(CLK_GLOBAL_MEM_FENCE);
+            x[get_local_id(0)] = next;
         }
         kernel void fibers(global int *x) {
             if (get_local_id(0) > 2) return;
-            int next = x[get_local_id(0) + 1]; barrier(CLK_GLOBAL_MEM_FENCE); x[get_local_id(0)] = next;
+            int next = x[get_local_id(0) + 1];
+            barrier(CLK_GLOBAL_MEM_FENCE);
+            x[get_local_id(0)] = next;
         }""")
         x = cpu.asarray(np.arange(4, dtype=np.int32))
         cpu.launch(program["split"], x, grid=1, block=4)
