@@ -35,10 +35,13 @@ def open_devices(replay: str) -> list[Device]:
     devices: list[Device] = []
     faults = []
     for device in sorted(_list_devices(cl), key=rank):
-        if fault := find_fault(device):
-            faults.append(f"{device.name.strip()} {fault}")
-        else:
-            devices.append(OpenCLDevice(device, replay))
+        try:
+            if fault := find_fault(device):
+                faults.append(f"{device.name.strip()} {fault}")
+            else:
+                devices.append(OpenCLDevice(device, replay))
+        except cl.Error as error:
+            faults.append(str(error))
     if not devices:
         reason = "; ".join(faults) or "no OpenCL driver offers a device"
         raise UnavailableError(f"{reason}; {_GET_A_DRIVER}")

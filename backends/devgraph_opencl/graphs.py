@@ -194,5 +194,4 @@ class OpenCLExec(Exec):
         if not wait:
             return None
         end.wait()
-        self._queue.note_idle()
         return end.seconds_since(start)

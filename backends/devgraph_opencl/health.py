@@ -77,7 +77,7 @@ def _try_in_another_process(device: Any) -> str | None:
     detail = next(
         (line for line in lines if "error:" in line), lines[-1] if lines else "it crashed"
     )
-    return f"cannot run a kernel on this machine, so it takes a newer PoCL ({detail.strip()})"
+    return f"cannot run a kernel on this machine ({detail.strip()})"
 
 
 def _processor() -> str:

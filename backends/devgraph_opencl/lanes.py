@@ -107,6 +107,8 @@ class LanePlan(Plan):
             route(self._queue.handle)
 
     def _recover(self) -> None:
+        if not any(self._signals):
+            return
         for at, event in enumerate(self._signals):
             if event:
                 self._signals[at] = 0

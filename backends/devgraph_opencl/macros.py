@@ -8,6 +8,11 @@ from devgraph_opencl.programs import Program, question_kernel
 from devgraph_opencl.queues import Queue
 
 _BITS = 22
+# The driver's own copies of these would hide a kernel from the scanner.
+_KERNEL_MACROS = dict.fromkeys(
+    ["kernel_exec(X, T)", "__kernel_exec(X, T)"],
+    "__kernel __attribute__((work_group_size_hint(X, 1, 1))) __attribute__((vec_type_hint(T)))",
+)
 
 
 class DriverMacros:
@@ -35,7 +40,7 @@ class DriverMacros:
         while True:
             guessed.clear()
             try:
-                tokens = preprocess(source, outer=answer)
+                tokens = preprocess(source, _KERNEL_MACROS, outer=answer)
             except CompileError:
                 if not any(self._ask(sorted(guessed))):
                     raise

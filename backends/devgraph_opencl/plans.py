@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 
 from devgraph.backend import KEEP, MOVE, RUN, Error, Tape
 from devgraph_opencl import api
 from devgraph_opencl.commands import Commands
-from devgraph_opencl.queues import END_TIME, Marker, Queue, poll_rows
+from devgraph_opencl.events import END_TIME, Marker, poll_rows
+from devgraph_opencl.queues import Queue
 
 
 class Script:
@@ -60,13 +62,13 @@ class Plan:
         """Releases the driver's objects."""
 
     def run(self) -> None:
-        if failed := self._run():
+        if failed := self._guarded(self._run):
             raise self._failure(failed[1])
 
     def run_timed(self) -> float:
         """Runs and waits, in one native call unless the wait is long, and returns the seconds."""
         self._events[:] = [0, 0]
-        failed = self._run_timed()
+        failed = self._guarded(self._run_timed)
         if not failed:
             return max(int(self._times[1] - self._times[0]), 0) / 1e9
         markers = [Marker(event) for event in self._events if event]
@@ -75,6 +77,14 @@ class Plan:
         start, end = markers
         end.doze()
         return end.seconds_since(start) or 0.0
+
+    def _guarded(self, run: Callable[[], tuple[int, int] | None]) -> tuple[int, int] | None:
+        try:
+            return run()
+        except BaseException:
+            # Without the C extension, Ctrl-C can stop a tape halfway.
+            self._recover()
+            raise
 
     def _rows(self, start: int, stop: int) -> tuple[int, ...]:
         first = self._commands.tape.function_address(start)
@@ -103,7 +113,7 @@ class Plan:
         self._run_timed = script.tape().runner()
 
     def _recover(self) -> None:
-        """Leaves the queues in order after the rows have stopped halfway."""
+        """Leaves the queues in order if the rows have stopped halfway."""
 
     def _failure(self, status: int) -> Error:
         self._recover()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from statistics import median
 
-from devgraph_opencl.queues import Marker
+from devgraph_opencl.events import Marker
 
 _WARM_UP = 2  # A driver may compile a kernel at its first launch.
 _ROUNDS = 5

@@ -63,6 +63,16 @@ def test_the_wheels_driver_without_a_linker_is_reported_and_kills_nothing(tmp_pa
     assert "`ld` on the PATH (apt install binutils)" in output
 
 
+@pytest.mark.slow
+def test_the_wheels_driver_is_left_out_where_it_cannot_build_a_kernel(tmp_path):
+    pytest.importorskip("pocl_binary_distribution")
+    (tmp_path / "ld").write_text("#!/bin/sh\necho 'ld: error: cannot find -lm' >&2\nexit 1\n")
+    (tmp_path / "ld").chmod(0o755)
+    output = run(REASON, OCL_ICD_VENDORS=str(tmp_path), PATH=str(tmp_path))
+    assert "cannot run a kernel on this machine" in output
+    assert "cannot find -lm" in output
+
+
 INTERRUPT = """
 import os, signal, threading
 from tests.opencl.rig import Rig

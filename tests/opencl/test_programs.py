@@ -65,7 +65,7 @@ void outer(__global int *y, __constant int *table, __global int *x, __global int
     if (!absent) inner(y + 1, x);
     x[2 * GROUP + get_global_id(0)] = table[get_global_id(0)] * SCALE + BIAS;
 }
-__kernel void inner(__global int *const y, const __global int *x) {
+kernel_exec(4, int) void inner(__global int *const y, const __global int *x) {
     y[get_global_id(0)] = x[get_global_id(0)] + 100;
 }
 """
@@ -167,7 +167,7 @@ AXES = """
 kernel void digits(global int *y) {
     int code = 0;
     for (int axis = 0; axis < 3; axis++) code = code * 10 + get_group_id(axis) + 1;
-    y[get_group_id(1)] = code;
+    if (get_local_id(0) == 0) y[get_global_id(1)] = code;
 }
 """
 
@@ -175,7 +175,7 @@ kernel void digits(global int *y) {
 def test_group_ids_can_be_read_in_a_loop(dev):
     y = dev.zeros(2, np.int32)
     digits = dev.compile(AXES)["digits"]
-    dev.launch(digits, y, grid=(1, 2), block=1)
+    dev.launch(digits, y, grid=(1, 2), block=2)
     assert list(y.numpy()) == [111, 121]
 
 
@@ -184,12 +184,13 @@ def test_a_kernel_that_the_driver_cannot_link_never_fails_in_silence(dev, eager,
     if "PoCL 7.1" not in dev.description:
         pytest.skip("needs the link failure of PoCL 7.1")
     monkeypatch.setattr("devgraph_opencl.modules.work_around", lambda device, tokens: "")
-    digits = dev.compile(AXES)["digits"]
+    # PoCL would fall back on a loaded kernel of the same name.
+    digits = dev.compile(AXES, defines={"digits": "broken"})["broken"]
     y = dev.zeros(2, np.int32)
-    graph = dg.build(dev, [dg.Kernel(handle=digits, grid=(1, 2), block=1, bufs=(y,), vals=())])
+    graph = dg.build(dev, [dg.Kernel(handle=digits, grid=(1, 2), block=2, bufs=(y,), vals=())])
     for _ in range(3):
-        with pytest.raises(dg.DeviceError, match="kernel digits failed"):
-            dev.launch(digits, y, grid=(1, 2), block=1) if eager else graph.launch()
+        with pytest.raises(dg.DeviceError, match="kernel broken failed"):
+            dev.launch(digits, y, grid=(1, 2), block=2) if eager else graph.launch()
             time.sleep(0.3)  # The failure is then over before the marker is queued.
             dev.synchronize()
     dev.memset(y, 5)
