@@ -129,7 +129,7 @@ def test_parameters_and_set_calls_patch_one_node_in_turn(dev, b, calls):
     node = calls.affine(b.add_kernel, x, zeros, 1, b.param("value", 1), b.param("n", 8))
     graph = b.build()
 
-    def assert_stores(value, count, **patch):
+    def assert_stores(value, count, /, **patch):
         dev.memset(x, 0)
         graph.replay(**patch)
         assert_holds(x, [value] * count + [0] * (32 - count))
