@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -70,6 +71,7 @@ def main(args: list[str]) -> str:
     except toolchain.Missing as error:
         return f"The {args[0]} stand-in cannot run yet: {error}"
     _prepend(env, "PATH", Path(sys.executable).parent)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the command would too.
     try:
         os.execvpe(args[1], args[1:], env)
     except OSError as error:

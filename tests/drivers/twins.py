@@ -13,9 +13,9 @@ from contextlib import suppress
 HEADERS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "twin")
 
 FLAGS = (
-    "-std=gnu++20 -O1 -w -fPIC -fpermissive -fvisibility=hidden -fno-gnu-unique -fno-exceptions"
+    "-O1 -w -fPIC -fpermissive -fvisibility=hidden -fno-gnu-unique -fno-exceptions"
     " -fno-rtti -fno-threadsafe-statics -fno-strict-aliasing -fwrapv -ffp-contract=off"
-    " -fno-math-errno -fno-delete-null-pointer-checks -fno-char8_t -fsanitize=alignment"
+    " -fno-math-errno -fno-delete-null-pointer-checks -fsanitize=alignment"
     " -fno-asynchronous-unwind-tables -fno-stack-protector -pipe -fmax-errors=5"
 )
 
@@ -65,6 +65,7 @@ class Record:
         else:
             names = f"__CUDACC__ __CUDACC_RTC__ __CUDA_ARCH__={self.arch()}0"
         flags = [f"-D{name}" for name in names.split()]
+        flags.append("-std=c++20" if "c++20" in " ".join(self.all("option")) else "-std=c++17")
         long_forms = {"define-macro": "-D", "undefine-macro": "-U", "include-path": "-I"}
         long_forms["pre-include"] = "-include"
         options = iter(self.all("option"))
@@ -86,16 +87,7 @@ def freeze(source, stem, cxx, vendor):
             path = os.path.join(folder, name.lstrip("/"))
             os.makedirs(os.path.dirname(path), exist_ok=True)
             save(path, text.encode("latin-1"))
-        command = [
-            cxx,
-            "-E",
-            "-dD",
-            "-std=gnu++20",
-            "-xc++",
-            "-",
-            f"-I{HEADERS}/include",
-            f"-I{folder}",
-        ]
+        command = [cxx, "-E", "-dD", "-xc++", "-", f"-I{HEADERS}/include", f"-I{folder}"]
         done = run(command + record.preprocessor_flags(vendor), record.all("source")[0])
     if done.returncode == 0:
         # The user's macros serve name expressions. They follow the text, which is expanded already.
@@ -181,7 +173,10 @@ def build(source, stem, cxx, vendor):
         )
     record = Record(source)
     text = record.all("source")[0]
-    program = f'#include "{HEADERS}/device.h"\n#line 1 "<program>"\n{on_host(text)}\n'
+    program = f'#include "{HEADERS}/device.h"\n'
+    if vendor == "hip" and "__half" in text and "TwinHalf" not in text:
+        program += "#include <hip/hip_fp16.h>\n"  # hiprtc has it built in.
+    program += f'#line 1 "<program>"\n{on_host(text)}\n'
     program += tables(record, load(f"{stem}.info").decode(), text)
     flags = [*FLAGS.split(), *record.preprocessor_flags(vendor), f"-I{HEADERS}/include"]
     flags.append(f"-DTWIN_WARP_SIZE={64 if record.arch().startswith('gfx9') else 32}")

@@ -56,6 +56,12 @@ def test_each_module_has_its_own_variables(gpu, program):
         gpu.copy(table, gpu.allocate(20), 20)
 
 
+def test_halves_vectors_and_math_are_there(gpu, kernel):
+    x = gpu.upload([683, 0.25], np.float32)
+    gpu.launch(kernel("library"), x)
+    assert gpu.read(x, 2, np.float32) == [2048, pytest.approx(0.75)]
+
+
 def test_division_by_zero_does_not_trap(gpu, kernel):
     x = gpu.upload([1, 0, 0, 0])
     gpu.launch(kernel("divide"), x)

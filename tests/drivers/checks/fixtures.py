@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.drivers import control
+from tests.drivers import control, toolchain
 from tests.drivers.checks.bindings import Cuda, Hip, Refused
 
 driver = control.active()
@@ -41,7 +41,10 @@ def program(bindings, tmp_path_factory):
     folder = tmp_path_factory.mktemp("include")
     (folder / "factor.h").write_text("#define FACTOR 1000\n")
     source = Path(__file__).with_name("kernels.cu").read_text()
-    image, names = bindings.compile(source, [f"-I{folder}", "-DOFFSET=20000"], ["scale<short, 3>"])
+    options = [f"-I{folder}", "-DOFFSET=20000"]
+    if driver.vendor == "cuda":
+        options.append(f"-I{toolchain.find('cuda').headers}")
+    image, names = bindings.compile(source, options, ["scale<short, 3>"])
     (folder / "factor.h").unlink()
     bindings.select(0)
     return SimpleNamespace(image=image, scale=names[0], module=bindings.ModuleLoadData(image))

@@ -1,4 +1,7 @@
 #include "factor.h"
+#ifndef __HIP__
+#include <cuda_fp16.h>
+#endif
 
 struct Mixed {
     char tag;
@@ -51,6 +54,17 @@ extern "C" __global__ void use_globals(float* out) {
 }
 
 extern "C" __global__ void divide(int* x) { x[2] = x[0] / x[1], x[3] = 7; }
+
+extern "C" __global__ void library(float* x) {
+    float2 v = make_float2(x[0], x[1]);
+#ifdef __HIP__
+    v += 2.0f * v;
+#else
+    v = make_float2(3 * v.x, 3 * v.y);
+#endif
+    x[0] = __half2float(__float2half(v.x));
+    x[1] = erff(erfinvf(v.y)) + sinpif(v.x);
+}
 
 template <class T, int N>
 __global__ void scale(T* x) {

@@ -1,6 +1,7 @@
 // Runs tasks on the worker thread: kernels on fibers, and memory faults turned into statuses.
 #include <setjmp.h>
 #include <signal.h>
+#include <stdio_ext.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 
@@ -230,6 +231,7 @@ int execute(const Task& task, bool backwards) {
     if (task.kind == Task::Copy)
         memmove(reinterpret_cast<void*>(task.dest), reinterpret_cast<void*>(task.src), task.count);
     guarded = false;
+    if (__fpending(stdout)) fflush(stdout);
     return Success;
 }
 

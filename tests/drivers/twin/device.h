@@ -30,6 +30,8 @@ extern "C" {
 int printf(const char*, ...);
 void* memcpy(void*, const void*, size_t);
 void* memset(void*, int, size_t);
+void* malloc(size_t);
+void free(void*);
 }
 
 inline void* operator new(size_t, void* place) noexcept { return place; }
@@ -45,6 +47,13 @@ static constexpr const uint3& blockIdx = standin_link.block;
 static constexpr const uint3& blockDim = standin_link.block_dim;
 static constexpr const uint3& gridDim = standin_link.grid_dim;
 static constexpr int warpSize = TWIN_WARP_SIZE;
+
+#ifdef TWIN_HIP
+typedef int int32_t;
+typedef unsigned uint32_t;
+typedef long long int64_t;
+typedef unsigned long long uint64_t;
+#endif
 
 inline void __trap() { standin_link.fault(719); }
 #define assert(condition) ((condition) ? (void)0 : standin_link.fault(710))

@@ -68,12 +68,23 @@ inline double sine_of_turns(double x) {
     return rest == 0 ? copysign(0.0, x) : sin(rest * 3.14159265358979323846);
 }
 
+inline double inverse_erf(double y) {
+    if (!(fabs(y) < 1)) return fabs(y) == 1 ? y * __builtin_inf() : nan("");
+    double low = 0, high = 6;
+    for (int step = 0; step < 100 && y != 0; step++) {
+        double middle = (low + high) / 2;
+        (erf(middle) < fabs(y) ? low : high) = middle;
+    }
+    return copysign(low, y);
+}
+
 }  // namespace standin
 
 TWIN_FORMULA(rsqrt, 1 / sqrt(x))
 TWIN_FORMULA(rcbrt, 1 / cbrt(x))
 TWIN_FORMULA(sinpi, standin::sine_of_turns(x))
 TWIN_FORMULA(cospi, standin::sine_of_turns(0.5 - fabs(remainder(x, 2.0))))
+TWIN_FORMULA(erfinv, standin::inverse_erf(x))
 TWIN_FORMULA(normcdf, erfc(-x / sqrt(2.0)) / 2)
 
 #define TWIN_TEST(name)                                         \
