@@ -29,8 +29,8 @@ _LOG_BYTES = 8192
 class CudaDriver(Driver):
     kernel_params = nodes.KernelParams
     memset_params = nodes.MemsetParams
-    # ECC, NVLink and contained errors; a reset context; then the ways in which a kernel can fault.
-    sticky = frozenset([214, 220, 226, 709, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721])
+    # ECC, NVLink and contained errors; then the ways in which a kernel can fault.
+    sticky = frozenset([214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721])
 
     def __init__(self, bindings: Any, version: int) -> None:
         self._cu = cu = bindings

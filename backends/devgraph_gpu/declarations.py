@@ -13,6 +13,7 @@ from devgraph.backend import Param
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _VARIABLE = re.compile(r"([\w\s*:]+)\b(\w+)\s*(?:\[[^;=]*\]\s*)?(?:=|$)")
+_BRACE = re.compile(r"\bnamespace\s+([\w:]+)\s*\{|[{}]")
 _PARAM = re.compile(r"(.*[\s*])(\w+)\s*", re.DOTALL)
 _QUALIFIER = re.compile(r"\b(?:const|volatile|__restrict__|__restrict|__grid_constant__)\b")
 _TYPE_WORDS = frozenset(["char", "short", "int", "long", "float", "double", "unsigned", "signed"])
@@ -33,6 +34,18 @@ class Declarations:
             if (match := _VARIABLE.match(statement.strip())) and match[2] == name
         ]
         return set.intersection(*found) if found else set()
+
+    def scoped(self, kernel: str) -> str:
+        """Returns a kernel's name with its namespaces, which `extern "C"` keeps out of a symbol."""
+        pattern = rf"__global__[^;{{}}]*?\b{re.escape(kernel)}\s*\("
+        head = re.search(pattern, self._text) if kernel.isidentifier() else None
+        scopes: list[str | None] = []
+        for brace in _BRACE.finditer(self._text, 0, head.start() if head else 0):
+            if brace[0] != "}":
+                scopes.append(brace[1])
+            elif scopes:
+                scopes.pop()
+        return "::".join([*filter(None, scopes), kernel])
 
     def named(self, kernel: str, params: tuple[Param, ...]) -> tuple[Param, ...]:
         """Returns a kernel's parameters with their declared names and types, if those are plain."""

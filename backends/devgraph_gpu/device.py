@@ -44,7 +44,7 @@ class _Session:
         self.context = context
         self.queue = Queue(context)
         self.loader = Loader(context, compiler, info.max_local_bytes)
-        self.fills = fills.Fills(context, lambda text: compiler.compile(text).image)
+        self.fills = fills.Fills(context, compiler)
         self.builder = Builder(self.queue, self.fills)
         self.launch = Script(context, 1)
         self.run_launch = self.launch.runner()
@@ -106,16 +106,18 @@ class GpuDevice(Device):
         self.session().queue.submit(self._calls.copy, dest, src, nbytes)
 
     def fill(self, dest: int, pattern: bytes, repeats: int) -> None:
-        session, memset = self.session(), Memset(dest, pattern, repeats)
+        session, memset = self.session(), fills.narrowed(Memset(dest, pattern, repeats))
         if fills.is_native(memset):
-            value = int.from_bytes(pattern, "little")
-            session.queue.submit(self._calls.memsets[len(pattern)], dest, value, repeats)
+            call = self._calls.memsets[len(memset.pattern)]
+            session.queue.submit(
+                call, dest, int.from_bytes(memset.pattern, "little"), memset.repeats
+            )
             return
         pinned: list[int] = []
         try:
             self.launch(session.fills.kernel(memset, pinned))
         finally:
-            for address in pinned:
+            for address in pinned:  # The kernel reads a long pattern from there.
                 session.context.release(self._calls.synchronize, session.queue.stream)
                 session.context.release(self._calls.free_pinned, address)
 

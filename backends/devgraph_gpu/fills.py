@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-from devgraph.backend import Dims, Kernel, Memset, Param
+from devgraph.backend import Dims, DiskCache, Kernel, Memset, Param
+from devgraph_gpu.compiler import Compiler
 from devgraph_gpu.context import Context
 from devgraph_gpu.functions import Function
 
@@ -26,6 +26,16 @@ def is_native(memset: Memset) -> bool:
     return length in (1, 2, 4) and memset.dest % length == 0
 
 
+def narrowed(memset: Memset) -> Memset:
+    """Returns the same fill with a pattern that the drivers take, if there is one, as for zero."""
+    dest, pattern, repeats, _ = memset
+    for length in (4, 2, 1):
+        times = len(pattern) // length
+        if dest % length == 0 and pattern[:length] * times == pattern:
+            return memset._replace(pattern=pattern[:length], repeats=repeats * times)
+    return memset
+
+
 def grid_for(length: int, repeats: int) -> Dims:
     """Returns the grid for a fill, at 16 bytes a thread until the device is full."""
     return min(length * repeats // (16 * _BLOCK) + 1, _MAX_GRID), 1, 1
@@ -37,9 +47,9 @@ class Fills:
     Both take the pattern as val 0, then the repeats and the pattern's length.
     """
 
-    def __init__(self, context: Context, compile_text: Callable[[str], bytes]) -> None:
+    def __init__(self, context: Context, compiler: Compiler) -> None:
         self._context = context
-        self._compile_text = compile_text
+        self._compiler = compiler
 
     def kernel(self, memset: Memset, pinned: list[int]) -> Kernel:
         """Returns the launch for a fill. The caller frees what this adds to `pinned`."""
@@ -57,7 +67,7 @@ class Fills:
     @cached_property
     def _functions(self) -> tuple[Function, Function]:
         context, driver = self._context, self._context.driver
-        self._image = self._compile_text(Path(__file__).with_name("fill.cu").read_text())
+        self._image = self._compile()
         module = driver.load(context, self._image)
 
         def find(symbol: bytes, pattern_bytes: int) -> Function:
@@ -66,3 +76,12 @@ class Fills:
             return Function(handle, (_DEST, pattern, _COUNT, _COUNT))
 
         return find(b"fill_short", SHORT_PATTERN), find(b"fill_long", 8)
+
+    def _compile(self) -> bytes:
+        compiler, cache = self._compiler, DiskCache()
+        text = Path(__file__).with_name("fill.cu").read_text()
+        key = f"{compiler.version} {compiler.target} {text}"
+        if (image := cache.get(key)) is None:
+            image = compiler.compile(text).image
+            cache.put(key, image)
+        return image

@@ -99,14 +99,15 @@ def probe(compiler: Compiler, program: Program, names: Sequence[str]) -> Signatu
     if not names:
         return {}
     assert program.text is not None
+    declarations = Declarations(program.text)
+    scoped = [declarations.scoped(n) if program.symbols.get(n) == n else n for n in names]
     expressions = [
         f"dg_probe<{index}, dg_signature<decltype(&{name})>::dg_type>"
-        for index, name in enumerate(names)
+        for index, name in enumerate(scoped)
     ]
     # The traits come first, out of the reach of the program's macros.
     text = PARAM_TRAIT + _PROBE + program.text
     lowered = compiler.compile(text, program.options, expressions).symbols
-    declarations = Declarations(program.text)
     return {
         name: declarations.named(name, tuple(_decode(symbol)))
         for name, symbol in zip(names, lowered, strict=True)

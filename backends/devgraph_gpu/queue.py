@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from threading import get_ident
@@ -12,6 +13,8 @@ from devgraph_gpu.context import Context
 from devgraph_gpu.driver import NOT_READY, Call
 
 _SPARE_EVENTS = 64
+_SPIN_SECONDS = 0.005
+_LONGEST_SLEEP = 0.005
 
 
 class EventFence(Fence):
@@ -28,16 +31,18 @@ class EventFence(Fence):
         self._spares.append(self.event)
 
     def done(self) -> bool:
-        if self._done:
-            return True
-        context = self.context
-        status = int(context.attempt(context.driver.calls.query_event, self.event)[0])
-        if status == NOT_READY:
-            return False
-        if status:
-            raise context.error(status, "a wait")
-        self._done = True
-        return True
+        if not self._done and not self.context.attempt(self._query):
+            self.context.driver.forget_error()
+        return self._done
+
+    def wait(self) -> None:
+        """Polls, as the driver's own wait ignores Ctrl-C. Sleeping adds about 1% to a wait."""
+        start = time.perf_counter()
+        with self.context.current():
+            while not self._done and not self._query():
+                waited = time.perf_counter() - start
+                if waited > _SPIN_SECONDS:
+                    time.sleep(min(waited / 100, _LONGEST_SLEEP))
 
     def seconds_since(self, earlier: Fence) -> float | None:
         context = self.context
@@ -45,6 +50,14 @@ class EventFence(Fence):
             return None
         call = context.driver.calls.milliseconds
         return float(context.call(call, earlier.event, self.event)) / 1000
+
+    def _query(self) -> bool:
+        (status,) = self.context.driver.calls.query_event(self.event)
+        if status and status != NOT_READY:
+            raise self.context.error(int(status), "a wait")
+        if not status:
+            self._done = True
+        return self._done
 
 
 class Queue:

@@ -25,8 +25,8 @@ _LEGACY_STREAM = 1
 class HipDriver(Driver):
     kernel_params = nodes.KernelParams
     memset_params = nodes.MemsetParams
-    # An ECC error; a reset context; then the ways in which a kernel can fault.
-    sticky = frozenset([214, 709, 700, 702, 710, 719])
+    # An ECC error; then the ways in which a kernel can fault.
+    sticky = frozenset([214, 700, 702, 710, 719])
     # Each update holds a few KiB of device memory until its executable is destroyed.
     max_updates = 32768
 

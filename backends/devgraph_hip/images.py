@@ -22,6 +22,7 @@ _WHAT = "code object"
 _EM_AMDGPU = 224
 _NOTE, _DYNSYM = 7, 11
 _METADATA = 32
+_DESCRIPTOR = ".kd"
 _BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 _BUNDLE_ENTRY = struct.Struct("<3Q")
 _NOTE_HEADER = struct.Struct("<3I")
@@ -48,7 +49,7 @@ def inspect(image: bytes, target: str) -> tuple[bytes, Contents]:
     variables = {
         symbol.name: not symbol.writable
         for symbol in elf_symbols(sections, _DYNSYM, _WHAT)
-        if symbol.type == OBJECT and symbol.size
+        if symbol.type == OBJECT and symbol.size and not symbol.name.endswith(_DESCRIPTOR)
     }
     return image, Contents(kernels, variables)
 

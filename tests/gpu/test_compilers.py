@@ -27,6 +27,20 @@ void norms(__global float *out, __global const float4 *in, __local float *tile, 
     out[get_group_id(0)] = exp(tile[63 - get_local_id(0)]);
 }"""
 
+AWKWARD = """
+struct Opaque;
+struct Row { T items[P]; };
+enum Mode : unsigned char { FAST };
+__device__ int total;
+__constant__ const int folded[2] = {1, 2};
+namespace outer {
+__constant__ float weights[2];
+namespace inner { extern "C" __global__ void plain(unsigned long long, const void *) {} }
+}
+static __global__ void hidden(T *__restrict__ out, Row row) { *out = folded[total]; }
+namespace { __global__ void __launch_bounds__(64) unnamed(Opaque *p, Mode mode) {} }
+"""
+
 
 def inspect(target, image):
     if target.startswith("sm_"):
@@ -39,21 +53,31 @@ def build(target, source):
 
 
 @cache
-def fills(target):
-    return build(target, Source((files("devgraph_gpu") / "fill.cu").read_text(), "cuda"))
+def awkward(target):
+    return build(target, Source(AWKWARD, "cuda", defines={"T": "short"}, options=("-DP=3",)))
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_cuda_cxx_compiles_with_the_same_signatures(target):
-    program, signatures = fills(target)
-    assert list(program.symbols) == ["fill_long", "fill_short"]
-    assert [(p.kind, p.dtype, p.size, p.const) for p in signatures["fill_short"]] == [
-        ("buffer", "uint8", 1, False),
-        ("value", None, 64, False),
-        ("value", "uint64", 8, False),
-        ("value", "uint64", 8, False),
-    ]
-    assert signatures["fill_long"][1].const
+def test_cuda_cxx_has_the_same_signatures_and_variables_everywhere(target):
+    program, signatures = awkward(target)
+    found = {
+        name: [(p.name, p.type, p.dtype, p.size, p.const) for p in params]
+        for name, params in signatures.items()
+    }
+    assert found == {
+        "plain": [(None, "ulong", "uint64", 8, False), (None, "void*", None, 0, True)],
+        "hidden": [("out", "T*", "int16", 2, False), ("row", "Row", None, 6, False)],
+        "unnamed": [("p", "Opaque*", None, 0, False), ("mode", "Mode", "uint8", 1, False)],
+    }
+    constant = {name: const for name, (_, const) in program.variables.items()}
+    assert constant == {"outer::weights": True, "total": False}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_fill_kernels_compile(target):
+    image = make_compiler(target).compile((files("devgraph_gpu") / "fill.cu").read_text()).image
+    assert set(inspect(target, image).kernels) == {"fill_long", "fill_short"}
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -84,7 +108,7 @@ def test_the_half_precision_header_is_found():
 
 @pytest.mark.parametrize("target", ["sm_90", "gfx942"])
 def test_a_damaged_image_is_read_or_refused(target):
-    image = fills(target)[0].binary
+    image = awkward(target)[0].binary
     headers = st.integers(0, 63) | st.integers(64, 3000) | st.integers(-1500, -1)
 
     @settings(max_examples=150)
@@ -142,7 +166,9 @@ def test_cuda_structs_match_the_bindings():
     memset = cuda_nodes.MemsetParams(dest=1, value=2, element_size=3, width=4, height=5)
     names = "dst value elementSize width height"
     assert read(cu.CUDA_MEMSET_NODE_PARAMS, memset, names) == [1, 2, 3, 4, 5]
-    copy = cuda_nodes.CopyParams(src_type=1, dest_type=2, src=3, dest=4, nbytes=5, height=6, depth=7)
+    copy = cuda_nodes.CopyParams(
+        src_type=1, dest_type=2, src=3, dest=4, nbytes=5, height=6, depth=7
+    )
     names = "srcMemoryType dstMemoryType srcDevice dstDevice WidthInBytes Height Depth"
     assert read(cu.CUDA_MEMCPY3D, copy, names) == [1, 2, 3, 4, 5, 6, 7]
 

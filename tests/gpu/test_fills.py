@@ -58,3 +58,12 @@ def test_a_wide_fill_grows_in_place_past_its_largest_grid(gpu):
     result = data.numpy()
     assert (result[:-1] == -np.pi).all() and result[-1] == 0
     assert graph.stats.instantiations == 1
+
+
+@pytest.mark.parametrize("value", [0, -1, 0x0102_0304_0102_0304, 1])
+def test_a_wide_pattern_that_repeats_needs_no_kernel(gpu, standin, host, value):
+    data = gpu.asarray(np.full(5, 9, np.int64))
+    with standin.counting() as calls:
+        gpu.memset(data[1:4], value)
+    assert calls[f"{host.prefix}MemsetD32Async"] == (value != 1)
+    assert data.numpy().tolist() == [9, value, value, value, 9]

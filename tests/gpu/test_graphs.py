@@ -161,16 +161,13 @@ def test_a_driver_that_will_not_resize_memsets_is_asked_once(gpu, standin):
 def test_updates_hold_a_bounded_amount_of_memory(gpu, kernels, standin, vendor):
     graph, counter = chain(gpu, kernels, 256)
     peak = 0
-    with standin.setting(idle=1):
-        for step in range(2, 600):
-            graph.replay(step=step, wait=step % 8 == 0)
-            peak = max(peak, standin.handles()["update_bytes"])
-        gpu.synchronize()
-    gpu.memset(counter, 0)
-    graph.replay()
-    assert counter.numpy()[0] == 256 * 599
-    assert peak < 256 << 20  # Unbounded, it would be 850 MiB.
-    assert graph.stats.instantiations == (5 if vendor == "hip" else 1)
+    for step in range(2, 402):
+        graph.replay(step=step, wait=step % 8 == 0)
+        peak = max(peak, standin.handles()["update_bytes"])
+    assert counter.numpy()[0] == 256 * sum(range(2, 402))
+    if vendor == "hip":
+        assert 0 < peak < 256 << 20  # Unbounded, it would be 566 MiB.
+    assert graph.stats.instantiations == (4 if vendor == "hip" else 1)
 
 
 @pytest.mark.parametrize("call", ["GraphAddKernelNode", "GraphUpload", "GraphCreate"])

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from tests.drivers import launch
+import devgraph as dg
+from tests.drivers import control, launch
 from tests.gpu.conftest import KERNELS
 
 REASON = "import devgraph as dg; s = dg.backends()[{!r}]; assert not s.available; print(s.reason)"
@@ -32,7 +33,9 @@ def run(code, env=None):
     return done.stdout
 
 
-def test_a_sticky_error_marks_the_device_lost(standin, vendor):
+def test_a_sticky_error_marks_the_device_lost(vendor):
+    if vendor == "hip" and not control.active():
+        pytest.skip("a fault ends the process before ROCm 7")
     code = """
 gpu.launch(bump, None, 1, grid=1, block=1)
 attempts = gpu.synchronize, graph.launch, counter.numpy, lambda: gpu.zeros(1, np.int32)
@@ -114,8 +117,6 @@ def test_hip_python_interop_is_noticed(tmp_path):
     [("cuda", "cuda.bindings", "install the NVIDIA driver"), ("hip", "rocm.bindings", "ROC")],
 )
 def test_a_missing_driver_is_explained(name, bindings, cure):
-    import devgraph as dg
-
     pytest.importorskip(bindings)
     status = dg.backends()[name]
     if status.available:

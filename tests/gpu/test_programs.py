@@ -17,8 +17,8 @@ __global__ void affine(double *__restrict__ out, const Affine by, bool twice, co
 }
 }
 __global__ void lookup(float *out) { out[threadIdx.x] = table[threadIdx.x] * FACTOR; }
-__global__ void count(T *out) { *out = calls + fixed[calls & 1] * 0; }
-__global__ void nothing() {}
+__global__ void count(T *out) { *out = calls; }
+__global__ void __launch_bounds__(64) nothing() {}
 __global__ void twin(int *) {}
 __global__ void twin(float *) {}
 
@@ -58,7 +58,7 @@ def test_signatures_come_from_the_compiler(gpu, program):
         ("twice", "bool", "bool", 1, False),
         ("in", "float4*", "float32", 16, True),
     ]
-    assert program["nothing"].params == ()
+    assert (program["nothing"].params, program["nothing"].max_block) == ((), 64)
     out = gpu.zeros(1, np.float64)
     by = np.array((-3, 0.5, 100), AFFINE)[()]
     gpu.launch(affine, out, by, True, gpu.asarray(TABLE), grid=1, block=1)
@@ -82,7 +82,8 @@ def test_a_const_variable_cannot_be_set(gpu, program):
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype", "shift"), [("scale<int, 0>", np.int32, 0), ("scale<double, 7>", np.float64, 7)]
+    ("name", "dtype", "shift"),
+    [("scale<int, 0>", np.int32, 0), ("scale<double, 7>", np.float64, 7)],
 )
 def test_a_template_instance_shares_its_programs_variables(gpu, program, name, dtype, shift):
     out, calls = gpu.zeros(4, dtype), gpu.zeros(1, np.int32)
@@ -133,7 +134,7 @@ def test_shared_memory_goes_up_to_the_devices_limit(gpu, kernels, recorded):
     n = gpu.max_local_bytes // 4
     assert 4 * n > 48 << 10
     data = gpu.asarray(np.arange(n, dtype=np.int32))
-    call = dict(grid=1, block=32, shared_bytes=4 * n)
+    call = {"grid": 1, "block": 32, "shared_bytes": 4 * n}
     if recorded:
         b = dg.GraphBuilder(gpu)
         b.add_kernel(kernels["reverse"], data, n, **call)
@@ -162,7 +163,7 @@ def test_clusters_and_attributes_hold_through_a_patch(cuda, kernels, options):
 
 def test_clusters_and_attributes_reach_the_driver(cuda, kernels, standin):
     marks = cuda.zeros(2, np.int32)
-    options = dict(grid=2, block=1, cluster=2, attributes={"priority": -1})
+    options = {"grid": 2, "block": 1, "cluster": 2, "attributes": {"priority": -1}}
     with standin.counting() as calls:
         cuda.launch(kernels["mark"], marks, **options)
         b = dg.GraphBuilder(cuda)
