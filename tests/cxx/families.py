@@ -12,6 +12,8 @@ INTEGERS = ("char", "uchar", "short", "ushort", "int", "uint", "long", "ulong")
 REALS = ("float", "double")
 SIGNED = {"float": "int", "double": "long"} | {name: name.lstrip("u") for name in INTEGERS}
 MODES = ("_rte", "_rtz", "_rtp", "_rtn")
+# PoCL's versions disagree on what integer a NaN gives.
+NO_NAN = "a == a ? a : 0"
 
 
 class Case(NamedTuple):
@@ -108,7 +110,7 @@ def math_functions(t):
         *[Case(t, f"{f}(a, b) + 0", (t, t)) for f in ("fmin", "fmax", "maxmag", "minmag")],
         *[Case(t, f"{f}(a) + 0", (t,), ulps=12) for f in ("sinpi", "cospi", "tanpi", "atanpi")],
         Case(t, "fract(a, &b) + 0", (t, t)),
-        Case(ints, "ilogb(a)", (t,)),
+        Case(ints, f"ilogb({NO_NAN})", (t,)),
         *[Case(t, f"{f}(a, &b)", (t, t), ulps=8) for f in ("modf", "sincos")],
         *[Case(t, f"({f}(a, &b), b)", (t, t), ulps=8) for f in ("fract", "modf", "sincos")],
         Case(t, "frexp(a, &b)", (t, ints)),
@@ -164,7 +166,8 @@ def conversions(t):
     cases = []
     for to in (retyped(t, name) for name in INTEGERS):
         modes = ("", *MODES) if element in REALS else ("",)
-        cases += [Case(to, f"convert_{to}_sat{mode}(a)", (t,)) for mode in modes]
+        given = NO_NAN if element in REALS else "a"
+        cases += [Case(to, f"convert_{to}_sat{mode}({given})", (t,)) for mode in modes]
         if element in INTEGERS:
             cases += calls(f"convert_{to}", to, t)
     for to in (retyped(t, name) for name in REALS):

@@ -50,7 +50,8 @@ def test_zeros_and_halves_where_pocl_is_no_guide(translated):
         if (i) return;
         float whole;
         vstore8((float8)(sinpi(one), sinpi(-one), cospi(one / 2), cospi(one * 1.5f), tanpi(one),
-                         tanpi(-2 * one), fract(-0.0f * one, &whole), 0), 0, zeros);
+                         tanpi(-2 * one), fract(-0.0f * one, &whole),
+                         convert_int_sat(NAN * one) | convert_ulong_sat_rtp(NAN * one)), 0, zeros);
     }"""
     halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float64)
     ties = ((halves[:-1] + halves[1:]) / 2)[::7]

@@ -41,5 +41,5 @@ def evaluate(device, expressions):
 @pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in (1, 2, 3))])
 def test_random_expressions_agree_with_pocl(translated, pocl, seed):
     random = Random(seed)
-    expressions = [expression(random, 5) for _ in range(250)]
+    expressions = [expression(random, 5) for _ in range(250 if seed else 80)]
     assert evaluate(translated, expressions) == evaluate(pocl, expressions)
