@@ -36,8 +36,8 @@ class StandIn:
         self._library = ctypes.CDLL(path)
         self._library.standin_setting.restype = ctypes.c_long
         long, integer = ctypes.c_long, ctypes.c_int
-        inject = [ctypes.c_char_p, integer, long, long, ctypes.c_double, integer]
-        self._library.standin_inject.argtypes = inject
+        inject = self._library.standin_inject
+        inject.argtypes = [ctypes.c_char_p, integer, long, long, ctypes.c_double, integer]
 
     def calls(self) -> Counter[str]:
         """Returns how often each function has been called."""

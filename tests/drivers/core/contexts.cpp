@@ -55,6 +55,10 @@ Context& primary_context(int index) {
     return *device.primary;
 }
 
+Context* known_primary(int index) {
+    return initialized && size_t(index) < devices.size() ? devices[index].primary : nullptr;
+}
+
 vector<Context*>& context_stack() {
     // A pointer, since finalisers call the driver after a thread's destructors have run.
     thread_local vector<Context*>* stack = nullptr;

@@ -112,6 +112,12 @@ inline bool skipped(Call& call) {
     static Call& call = call_named(__func__); \
     return Result(skipped(call) ? 0 : enter(call, [&] { __VA_ARGS__; }))
 
+// The same for one that, in idle mode and if `safe`, touches only its thread's state: no lock.
+#define QUICK(safe, ...)                       \
+    static Call& call = call_named(__func__);  \
+    auto body = [&] { __VA_ARGS__; };          \
+    return Result((safe) && skipped(call) ? (body(), 0) : enter(call, body))
+
 // Sets the status of a call that has not failed, such as a query.
 void answer(int status);
 
@@ -190,6 +196,8 @@ void initialize();
 Device& device_at(int index);
 Context& new_context(Device& device);
 Context& primary_context(int index);
+// Returns a primary context that exists already, or null. It needs no lock.
+Context* known_primary(int index);
 vector<Context*>& context_stack();
 Context& current();
 bool can_access_peer(int index, int peer);

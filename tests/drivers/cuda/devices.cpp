@@ -174,13 +174,15 @@ CUresult cuCtxDestroy(CUcontext handle) {
     });
 }
 
-CUresult cuCtxPushCurrent(CUcontext context) {
-    CALL(context_stack().push_back(&context_at(context)));
+CUresult cuCtxPushCurrent(CUcontext handle) {
+    Context* first = known_primary(0);
+    bool known = first && handle == handle_of(first);
+    QUICK(known, context_stack().push_back(known ? first : &context_at(handle)));
 }
 
 CUresult cuCtxPopCurrent(CUcontext* out) {
-    CALL({
-        auto& stack = context_stack();
+    auto& stack = context_stack();
+    QUICK(!stack.empty(), {
         require(!stack.empty(), InvalidContext, "this thread has no current context");
         if (out) *out = handle_of(stack.back());
         stack.pop_back();

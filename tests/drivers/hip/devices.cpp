@@ -84,11 +84,14 @@ hipError_t hipInit(unsigned flags) { CALL(require(!flags, InvalidValue, "flags m
 hipError_t hipDriverGetVersion(int* version) { CALL(*version = settings.version); }
 hipError_t hipRuntimeGetVersion(int* version) { CALL(*version = settings.version); }
 hipError_t hipGetDeviceCount(int* count) { CALL(*count = settings.devices); }
-hipError_t hipSetDevice(int index) { CALL(context_stack() = {&primary_context(index)}); }
+hipError_t hipSetDevice(int index) {
+    QUICK(known_primary(index), context_stack() = {&primary_context(index)});
+}
 hipError_t hipDeviceSynchronize() { WORK(drain(&current()); current()); }
 
 hipError_t hipGetDevice(int* index) {
-    CALL(*index = context_stack().empty() ? 0 : context_stack().back()->device->index);
+    auto& stack = context_stack();
+    QUICK(initialized, *index = stack.empty() ? 0 : stack.back()->device->index);
 }
 
 hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int device) {
