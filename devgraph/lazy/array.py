@@ -315,7 +315,7 @@ def operand(value: object, name: str, beside: DType | None = None) -> Array:
     if kind := python_kind(value):
         return scalar(value, dtypes.with_python(beside, kind))
     if isinstance(value, np.generic):
-        return scalar(value, dtypes.as_dtype(value.dtype))
+        return scalar(value.item(), dtypes.as_dtype(value.dtype))
     if isinstance(value, np.ndarray | Buffer | list | tuple):
         result: Array = _lazy().asarray(value)
         return result
@@ -364,8 +364,7 @@ def _widened(op: BinaryOp, value: object, other: object) -> object:
         return value
     if op in _ON_FLOATS:
         return scalar(value, _BINARY[op].signature((other.dtype, other.dtype))[0])
-    limits = np.iinfo(other.dtype)
-    if op in _COMPARISONS and not limits.min <= value <= limits.max:
+    if op in _COMPARISONS and value not in dtypes.integers(other.dtype):
         return scalar(value, dtypes.INT64 if value < 0 else dtypes.UINT64)
     return value
 

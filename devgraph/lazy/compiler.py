@@ -103,7 +103,7 @@ class _Variant:
             return writer.input(len(slots) - 1, array)
 
         tape = Writer(leaf).write(traced.arrays)
-        self.executable = Executable(device, tape, slots, variable, fuse)
+        self.executable = Executable(device, tape, slots, variable, fuse=fuse, hot=True)
         pinned = traced.device is not None
         self.specs = [spec(array._spec.type, device, pinned) for array in traced.arrays]
         self.single = traced.structure is None and bool(traced.arrays)

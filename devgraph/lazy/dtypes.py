@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +20,7 @@ SUPPORTED: dict[DType, DType] = {
     np.dtype(code): np.dtype(code)
     for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")
 }
+_FLOAT32_OVERFLOW = float.fromhex("0x1.ffffffp127")
 
 
 def as_dtype(dtype: Any) -> DType:
@@ -57,15 +59,23 @@ def accumulated(dtype: DType) -> DType:
     return {"b": INT64, "i": INT64, "u": UINT64}.get(dtype.kind, dtype)
 
 
+def integers(dtype: DType) -> range:
+    """The values of an integer type."""
+    count = 1 << 8 * dtype.itemsize
+    return range(-count // 2, count // 2) if dtype.kind == "i" else range(count)
+
+
+def narrowed(value: float) -> float:
+    """`value`, or as in NumPy an infinity if it is too large for float32."""
+    return math.copysign(math.inf, value) if abs(value) >= _FLOAT32_OVERFLOW else value
+
+
 def convert(value: Any, dtype: DType) -> np.generic:
     """A Python number as a NumPy scalar. An int must fit; a float may round to infinity."""
     try:
-        if dtype.kind in "iu":
-            limits = np.iinfo(dtype)
-            if not limits.min <= int(value) <= limits.max:
-                raise OverflowError
-        with np.errstate(over="ignore"):
-            result: np.generic = dtype.type(value)
+        if dtype.kind in "iu" and int(value) not in integers(dtype):
+            raise OverflowError
+        result: np.generic = dtype.type(narrowed(value) if dtype == FLOAT32 else value)
     except (OverflowError, ValueError):
         raise ArgumentError(f"lazy: the Python number {value} does not fit {dtype}") from None
     return result

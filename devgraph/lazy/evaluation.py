@@ -119,7 +119,8 @@ def _fail(arrays: Sequence[Array], error: Exception) -> None:
 
 def _run(device: Device, arrays: Sequence[Array]) -> None:
     slots: list[Any] = []
-    held: list[Array] = []
+    known: set[int] = set()
+    held: list[Array] = []  # Until the launch is queued, so that no input's buffer is lent out.
 
     def leaf(writer: Writer, array: Array) -> Use | None:
         if isinstance(array._scalar, np.generic):
@@ -135,7 +136,6 @@ def _run(device: Device, arrays: Sequence[Array]) -> None:
         return writer.input(len(slots) - 1, array)
 
     with lock:
-        known: set[int] = set()
         bases = [base for base in map(_base, arrays) if not settle(base, device)]
         # An operation is evaluated whole, so its other outputs come too.
         roots = list({id(each): each for base in bases for each in graph.siblings(base)}.values())

@@ -2,32 +2,27 @@
 
 from __future__ import annotations
 
-import math
 from collections import deque
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from devgraph.builder import GraphBuilder, apply
+from devgraph.builder import Graph, GraphBuilder, apply
 from devgraph.lazy import codegen
 from devgraph.lazy.cache import Cache
 from devgraph.lazy.codegen import Launch, Plan, Target
 from devgraph.lazy.custom_calls import Argument, CustomCall
-from devgraph.lazy.dtypes import FLOAT32
+from devgraph.lazy.dtypes import FLOAT32, DType, narrowed
 from devgraph.lazy.storage import Storage
 from devgraph.lazy.tape import Input, Literal, Parameter, Sibling, Tape, Use
 from devgraph.runtime import Buffer, Device, Program
 
-_FLOAT32_OVERFLOW = float.fromhex("0x1.ffffffp127")
 _SMALL_BYTES = 1 << 16
+_FEW_BYTES = 1 << 20
+_FEW_NODES = 32
 
 _programs: Cache[Program] = Cache(max_entries=256, max_weight=16 << 20)
-
-
-def _narrowed(value: float) -> float:
-    """As in NumPy, a float too large for float32 becomes infinity. The builder would refuse it."""
-    return math.copysign(math.inf, value) if abs(value) >= _FLOAT32_OVERFLOW else value
 
 
 def _compile(device: Device, tape: Tape, fuse: bool) -> tuple[Plan, Program | None]:
@@ -47,61 +42,83 @@ def _compile(device: Device, tape: Tape, fuse: bool) -> tuple[Plan, Program | No
         target = target._replace(group=target.group // 2)
 
 
+class Output(NamedTuple):
+    name: str
+    spares: deque[Buffer]
+    """Buffers of earlier results that nothing can reach any more."""
+    size: int
+    dtype: DType
+
+
 class Executable:
     """Compiles and records `tape`. `slots` has a Buffer or a number for each of its sources.
 
     The first `variable` slots become the graph's parameters, and the others stay as they are.
+    `hot` says that many runs will follow.
+    `nbytes` is about how much memory the graph keeps alive between runs.
     """
 
     def __init__(
-        self, device: Device, tape: Tape, slots: Sequence[Any], variable: int, fuse: bool = True
+        self,
+        device: Device,
+        tape: Tape,
+        slots: Sequence[Any],
+        variable: int,
+        *,
+        fuse: bool = True,
+        hot: bool = False,
     ) -> None:
         self.device = device
         plan, program = _compile(device, tape, fuse)
         self.source = plan.source
-        recorder = _Recorder(device, plan, slots, variable)
-        self.outputs: list[tuple[str, deque[Buffer], int, Any]] = []
-        """The parameter, the spare buffers, the size and the dtype of each distinct output."""
-        places = {value: place for place, value in enumerate(dict.fromkeys(tape.outputs))}
-        self.places = [places[value] for value in tape.outputs]
-        for value, place in places.items():
+        outputs: dict[int, Output] = {}
+        for value in dict.fromkeys(tape.outputs):
             size, dtype = plan.types[value].size, plan.types[value].dtype
             first = device.empty(size, dtype)
-            pool = deque([first], maxlen=4 if first.nbytes <= _SMALL_BYTES else 1)
-            recorder.bound[value] = recorder.builder.param(f"out{place}", first)
-            self.outputs.append((f"out{place}", pool, size, dtype))
-        for work in plan.work:
-            if isinstance(work, Launch):
-                assert program is not None
-                args = [*map(recorder.argument, work.values), *work.constants]
-                kernel = program[work.kernel]
-                recorder.builder.add_kernel(kernel, *args, grid=work.grid, block=work.block)
-            else:
-                recorder.custom_call(work)
-        self.graph = recorder.builder.build()
-        self.inputs = [(f"in{slot}", slot) for slot in recorder.params]
+            spares = deque([first], maxlen=4 if first.nbytes <= _SMALL_BYTES else 1)
+            outputs[value] = Output(f"out{len(outputs)}", spares, size, dtype)
+        self._outputs = [(o.name, o.spares, o.size, o.dtype) for o in outputs.values()]
+        places = {value: place for place, value in enumerate(outputs)}
+        self._places = (
+            [places[v] for v in tape.outputs] if len(places) < len(tape.outputs) else None
+        )
+
+        recorder = _Recorder(device, plan, slots, variable)
+        self.graph = self._twin = recorder.record(program, outputs)
+        self._inputs = [(f"in{slot}", slot) for slot in recorder.params]
         held = [value for value in slots if isinstance(value, Buffer)]
-        held += [pool[0] for _, pool, _, _ in self.outputs]
-        self.nbytes: int = self.graph.stats.scratch_bytes + sum(each.nbytes for each in held)
-        """About how much memory the graph keeps alive between runs."""
+        held += [output.spares[0] for output in outputs.values()]
+        self.nbytes = self.graph.stats.scratch_bytes + sum(each.nbytes for each in held)
+        # In a loop each result outlives the next call, so two output buffers take turns. With a
+        # graph for each, nothing is rebound, which on small arrays costs more than the kernels.
+        generated = all(isinstance(work, Launch) for work in plan.work)
+        if hot and generated and len(plan.work) <= _FEW_NODES and self.nbytes <= _FEW_BYTES:
+            self._twin = _Recorder(device, plan, slots, variable).record(program, outputs)
+        self._last: Buffer | None = None
 
     def run(self, slots: Sequence[Any]) -> list[Storage]:
         """Replay without waiting. Returns the storage of each of the tape's outputs."""
-        values = {name: slots[slot] for name, slot in self.inputs}
+        values = {}
+        for name, slot in self._inputs:
+            values[name] = slots[slot]
         results = []
-        for name, pool, size, dtype in self.outputs:
+        buffer = None
+        for name, spares, size, dtype in self._outputs:
             try:
-                buffer = pool.pop()
+                buffer = spares.pop()
             except IndexError:
                 buffer = self.device.empty(size, dtype)
             values[name] = buffer
-            results.append(Storage(buffer, pool))
+            results.append(Storage(buffer, spares))
+        # Every value is passed, so either graph is right, whatever other threads do here.
+        if buffer is not self._last:
+            self._last, self.graph, self._twin = buffer, self._twin, self.graph
         self.graph.replay(**values)
-        return [results[place] for place in self.places]
+        return [results[place] for place in self._places] if self._places else results
 
 
 class _Recorder:
-    """Gives each value of a plan its parameter or scratch buffer, on first use."""
+    """Records a plan, and gives each value its parameter or scratch buffer on first use."""
 
     def __init__(self, device: Device, plan: Plan, slots: Sequence[Any], variable: int) -> None:
         self.builder = GraphBuilder(device)
@@ -110,6 +127,19 @@ class _Recorder:
         self.variable = variable
         self.params: dict[int, Any] = {}
         self.bound: dict[int, Any] = {}
+
+    def record(self, program: Program | None, outputs: Mapping[int, Output]) -> Graph:
+        for value, output in outputs.items():
+            self.bound[value] = self.builder.param(output.name, output.spares[0])
+        for work in self.plan.work:
+            if isinstance(work, Launch):
+                assert program is not None
+                args = [*map(self.argument, work.values), *work.constants]
+                kernel = program[work.kernel]
+                self.builder.add_kernel(kernel, *args, grid=work.grid, block=work.block)
+            else:
+                self.custom_call(work)
+        return self.builder.build()
 
     def argument(self, value: int) -> Any:
         if value not in self.bound:
@@ -120,7 +150,7 @@ class _Recorder:
         steps, type = self.plan.tape.steps, self.plan.types[value]
         match steps[value].primitive if value < len(steps) else None:
             case Parameter(slot) if type.dtype == FLOAT32:
-                return apply(_narrowed, self._slot(slot))
+                return apply(narrowed, self._slot(slot))
             case Input(slot) | Parameter(slot):
                 return self._slot(slot)
             case Literal(bits):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -116,6 +117,7 @@ class Layout(NamedTuple):
     offset: int = 0
 
     @staticmethod
+    @functools.lru_cache(maxsize=1024)
     def dense(shape: Shape) -> Layout:
         strides, step = [], 1
         for size in reversed(shape):

@@ -115,6 +115,13 @@ def timed(call, repeats):
     return (time.perf_counter() - start) / repeats
 
 
+def repeats_for(call):
+    repeats = 1
+    while timed(call, repeats) * repeats < ROUND_SECONDS:
+        repeats *= 2
+    return repeats
+
+
 def measure(name, function, args):
     calls, nodes = contenders(function, args)
     expected = calls["numpy"]()
@@ -123,7 +130,7 @@ def measure(name, function, args):
     samples = {}
     # NumPy comes last and alone, because the threads of its BLAS spin for long.
     for libraries, rounds in ((("lazy", "jax"), ROUNDS), (("numpy",), 3)):
-        repeats = {lib: max(1, int(ROUND_SECONDS / timed(calls[lib], 2))) for lib in libraries}
+        repeats = {library: repeats_for(calls[library]) for library in libraries}
         for _ in range(rounds):
             for library in libraries:
                 time.sleep(SETTLE_SECONDS)

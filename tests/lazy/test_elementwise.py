@@ -130,3 +130,15 @@ def test_creation_functions(dev):
     for call, result in zip(calls, results, strict=True):
         assert result.device is dev
         assert_same(result, eval(f"xp.{call}", {"xp": np}), call)
+
+
+def test_tanh_and_softmax_are_accurate_over_their_whole_range(dev):
+    x = np.concatenate([np.linspace(-12, 12, 200_001), np.geomspace(1e-40, 3e38, 2001)])
+    x, low = x.astype(np.float32), np.linspace(-87, -18, 100_000).astype(np.float32)
+    low[0] = 0
+    inputs = (lazy.asarray(array, device=dev) for array in (x, low))
+    tanh, softmax = lazy.compile(lambda x, low: (lazy.tanh(x), lazy.softmax(low)))(*inputs)
+    np.testing.assert_array_max_ulp(tanh.numpy(), np.tanh(x.astype(float)).astype("f4"), 5)
+    assert np.abs(tanh.numpy()).max() == 1
+    ratios = softmax.numpy() / softmax.numpy()[0]
+    np.testing.assert_array_max_ulp(ratios, np.exp(low.astype(float)).astype("f4"), 5)

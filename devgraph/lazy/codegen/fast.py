@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from devgraph.lazy import primitives as prim
-from devgraph.lazy.codegen import scalars
+from devgraph.lazy.codegen import approximations, scalars
 from devgraph.lazy.codegen.formula import Formula
 from devgraph.lazy.codegen.kernel import Index, Kernel, extent
 from devgraph.lazy.codegen.plan import Plan
 from devgraph.lazy.codegen.rows import Rows
+from devgraph.lazy.dtypes import FLOAT32
 from devgraph.lazy.kinds import FastOp
 from devgraph.lazy.tape import Use
 
@@ -67,14 +68,18 @@ class _Writer:
         self.passes += 1
 
     def softmax(self) -> None:
-        self.fold("top", "max")
-        self.fold("total", "sum", "exp({} - top)", keep=True)
+        self.fold("top", "peak")
+        exp, plan = "exp", self.kernel.plan
+        if self.dtype == FLOAT32 and plan.target.loops:
+            exp = "exp_below_zero"
+            plan.helpers[exp] = approximations.EXP_BELOW_ZERO
+        self.fold("total", "sum", exp + "({} - top)", keep=True)
         self.let("scale", "1 / total")
         with self.rows.each(str(self.width)):
             self.kernel.line(f"{self.out.at(self.index('j'))} *= scale;")
 
     def logsumexp(self) -> None:
-        self.fold("top", "max")
+        self.fold("top", "peak")
         self.let("shift", f"fabs(top) < INFINITY ? top : ({self.ctype})0")
         self.fold("total", "sum", "exp({} - shift)")
         self.rows.once(f"{self.out.at({}, 'row')} = log(total) + shift;")

@@ -12,8 +12,7 @@ from devgraph.lazy.fused import Fused, FusedRef
 from devgraph.lazy.layout import Layout
 from devgraph.lazy.tape import Use
 
-STAGE_WIDTH = 128
-_STAGE_COST = 12
+_STAGE_COST = 8
 
 
 class Formula:
@@ -71,7 +70,7 @@ class Formula:
                         loaded.add(name)
                         kernel.let(name, kernel.reads(use).at(index), scalars.ctype(dtype))
                 args.append(scalars.cast(name, dtype, wanted))
-            text = scalars.expression(primitive, args, signature, kernel.plan.helpers)
+            text = scalars.expression(primitive, args, signature, kernel.plan)
             kernel.let(f"t{number}", text, scalars.ctype(signature[-1]))
             if store and number in self.stored:
                 out = kernel.writes(kernel.plan.dense(self.stored[number]))
@@ -81,14 +80,15 @@ class Formula:
         """The steps, cut into runs short enough for a CPU to overlap many elements of one."""
         stages, start, cost = [], 0, 0
         for number, each in enumerate(self._costs):
-            if cost >= _STAGE_COST and sum(self._costs[number:]) > _STAGE_COST // 2:
+            full = cost >= _STAGE_COST or (each > _STAGE_COST and cost > _STAGE_COST // 2)
+            if full and sum(self._costs[number:]) > _STAGE_COST // 2:
                 stages.append(range(start, number))
                 start, cost = number, 0
             cost += each
         return [*stages, range(start, len(self._costs))]
 
-    def emit_stages(self, kernel: Kernel, at: Callable[[str], Index], count: str) -> None:
-        """Compute `count` elements, up to `STAGE_WIDTH`, with one loop for each stage.
+    def emit_stages(self, kernel: Kernel, at: Callable[[str], Index], count: int) -> None:
+        """Compute `count` elements, with one loop for each stage.
 
         One loop over a long formula mostly waits for its own results. What a later stage needs
         passes through small private arrays, which stay in the first-level cache.
@@ -109,7 +109,7 @@ class Formula:
                 free = (a for a in arrays if arrays[a] == ctype and a not in kept.values())
                 kept[number] = next(free, f"held{len(arrays)}[j]")
                 if kept[number] not in arrays:
-                    kernel.line(f"{ctype} held{len(arrays)}[{STAGE_WIDTH}];")
+                    kernel.line(f"{ctype} held{len(arrays)}[{count}];")
                     arrays[kept[number]] = ctype
             with kernel.loop("j", 0, count):
                 self.emit_steps(kernel, at("j"), stage, held)

@@ -8,7 +8,7 @@ from functools import partial
 
 from devgraph.lazy import primitives as prim
 from devgraph.lazy.codegen import scalars
-from devgraph.lazy.codegen.formula import STAGE_WIDTH, Formula
+from devgraph.lazy.codegen.formula import Formula
 from devgraph.lazy.codegen.kernel import Index, Kernel, ceil_div, extent, split
 from devgraph.lazy.codegen.plan import Plan
 from devgraph.lazy.kinds import ScatterReduce
@@ -18,6 +18,8 @@ from devgraph.lazy.tape import Use
 ITEM_WORK = 1 << 17
 """Operations for one work-item on a CPU: some microseconds, which hides the cost of sharing out."""
 
+_TILE = 128
+
 
 @contextlib.contextmanager
 def _each_run(
@@ -25,18 +27,22 @@ def _each_run(
 ) -> Iterator[tuple[Callable[[str], Index], str]]:
     """For a CPU: what is inside runs for each run of evenly spaced elements.
 
-    Gives the index of a place in the run, and the run's length.
+    Gives the index of a place in the run, and the run's length. The last run of a row takes the
+    remainder, so only a short row has a short run.
     """
     shape = layouts[0].shape
     outer, inner = split(range(len(shape)), layouts)
     rows, cols = extent(shape, outer), extent(shape, inner)
     width = 1024 * ceil_div(ITEM_WORK, 1024 * cost)
-    height, across = max(1, width // cols), ceil_div(cols, width)
+    height, across = max(1, width // cols), max(1, cols // width)
     kernel.items(ceil_div(rows, height) * across)
     top, row_count = kernel.piece("row", f"item / {across}", height, rows)
-    left, col_count = kernel.piece("col", f"item % {across}", width, cols)
+    left, last = kernel.let("left", f"item % {across} * {width}"), (across - 1) * width
+    count = str(cols - last)
+    if across > 1 and cols % width:
+        count = kernel.let("count", f"{left} < {last} ? {width} : {count}")
     with kernel.loop("i", 0, row_count):
-        yield lambda place: {f"({top} + i)": outer, f"({left} + {place})": inner}, col_count
+        yield lambda place: {f"({top} + i)": outer, f"({left} + {place})": inner}, count
 
 
 def each_element(
@@ -57,14 +63,12 @@ def elementwise(plan: Plan, formula: Formula) -> None:
     if not plan.target.loops or len(formula.stages()) == 1:
         each_element(kernel, formula.layouts, formula.cost, partial(formula.emit_steps, kernel))
         return
-    with (
-        _each_run(kernel, formula.layouts, formula.cost) as (at, total),
-        kernel.loop("first", 0, total, STAGE_WIDTH),
-    ):
-        count, left = str(STAGE_WIDTH), f"{total} - first"
-        if not total.isdigit() or int(total) % STAGE_WIDTH:
-            count = kernel.let("count", f"{left} < {count} ? {left} : {count}")
-        formula.emit_stages(kernel, lambda place: at(f"first + {place}"), count)
+    with _each_run(kernel, formula.layouts, formula.cost) as (at, total):
+        width = min(_TILE, int(total)) if total.isdigit() else _TILE
+        with kernel.loop("next", 0, total, width):
+            # The last tile overlaps the one before: loops of a fixed length compile much faster.
+            kernel.let("first", f"next + {width} <= {total} ? next : {total} - {width}")
+            formula.emit_stages(kernel, lambda place: at(f"first + {place}"), width)
     kernel.launch()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -10,11 +11,12 @@ from devgraph.lazy.codegen.kernel import Kernel, ceil_div
 from devgraph.lazy.codegen.plan import Plan
 from devgraph.lazy.tape import Use
 
-# Six rows of 64 bytes are twelve AVX2 registers, and a panel 256 deep stays in the first cache.
-_ROWS = 6
+# Five rows of 64 bytes leave enough AVX2 registers for the operands; with six, g++ spills sums.
+# A panel 256 deep stays in the first-level cache.
+_ROWS = 5
 _PANEL_BYTES = 64
 _DEPTH = 256
-_HEIGHT = 40 * _ROWS
+_HEIGHT = 52 * _ROWS
 
 
 def matmul(plan: Plan, inputs: Sequence[Use], out: int) -> None:
@@ -69,26 +71,25 @@ class _Writer:
 
     def _tile(self, width: int, front: str, count: str, left: str, cols: str) -> None:
         kernel, last = self.kernel, self.rows - 1
-        for row in range(_ROWS):
+        # Compilers keep named sums in vector registers, but an array of sums in memory.
+        sums = [[f"sum{row}_{col}" for col in range(width)] for row in range(_ROWS)]
+        for row, names in enumerate(sums):
             # A row past the end repeats the last one, and is not written.
             kernel.let(f"i{row}", f"i + {row} < {last} ? i + {row} : {last}")
-            kernel.line(f"{self.ctype} sum{row}[{width}];")
-        with kernel.loop("j", 0, width):
-            for row in range(_ROWS):
-                kernel.line(f"sum{row}[j] = 0;")
+            kernel.line(f"{self.ctype} {', '.join(f'{name} = 0' for name in names)};")
         with kernel.loop("k", 0, count):
-            for row in range(_ROWS):
+            for row, names in enumerate(sums):
                 kernel.let(f"x{row}", self.read(self.a, f"i{row}", f"{front} + k"), self.ctype)
-            with kernel.loop("j", 0, width):
-                for row in range(_ROWS):
-                    kernel.line(f"sum{row}[j] = fma(x{row}, panel[k * {width} + j], sum{row}[j]);")
-        for row in range(_ROWS):
-            element = self.result(f"i{row}", f"{left} + j")
-            with kernel.block(f"if (i + {row} <= {last})"):
-                with kernel.block("if (slab == 0)"), kernel.loop("j", 0, cols):
-                    kernel.line(f"{element} = sum{row}[j];")
-                with kernel.block("else"), kernel.loop("j", 0, cols):
-                    kernel.line(f"{element} += sum{row}[j];")
+                for col, name in enumerate(names):
+                    kernel.line(f"{name} = fma(x{row}, panel[k * {width} + {col}], {name});")
+        kernel.line(f"{self.ctype} tile[{_ROWS * width}];")
+        for place, name in enumerate(itertools.chain(*sums)):
+            kernel.line(f"tile[{place}] = {name};")
+        with kernel.block(f"for (int row = 0; row < {_ROWS} && i + row <= {last}; row++)"):
+            element = self.result("i + row", f"{left} + j")
+            for head, assign in (("if (slab == 0)", "="), ("else", "+=")):
+                with kernel.block(head), kernel.loop("j", 0, cols):
+                    kernel.line(f"{element} {assign} tile[row * {width} + j];")
 
     def in_local_memory(self) -> None:
         """Each work-group walks one square tile of the result through tiles of A and B."""

@@ -11,7 +11,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from devgraph.lazy import primitives as prim
-from devgraph.lazy.dtypes import DType
+from devgraph.lazy.codegen import approximations
+from devgraph.lazy.codegen.plan import Plan
+from devgraph.lazy.dtypes import FLOAT32, DType
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 
@@ -158,14 +160,17 @@ def expression(
     primitive: prim.Elementwise,
     args: Sequence[str],
     signature: Sequence[DType],
-    helpers: dict[str, str],
+    plan: Plan,
 ) -> str:
     """The expression for `primitive` on `args`, which have the dtypes of its `signature`."""
     if isinstance(primitive, prim.AsType):
         return args[0]
     if isinstance(primitive, prim.Where):
         return "{} ? {} : {}".format(*args)
-    name, dtype = primitive.name, signature[0]
+    name, dtype, helpers = primitive.name, signature[0], plan.helpers
+    if name == "tanh" and dtype == FLOAT32 and plan.target.loops:
+        name = "rational_tanh"
+        helpers[name] = approximations.TANH
     if len(args) == 2 and dtype != signature[1]:
         # A comparison of int64 with uint64: a negative number is below all unsigned ones.
         signed, low = (args[0], ("0", "1")) if dtype.kind == "i" else (args[1], ("1", "0"))
@@ -191,14 +196,17 @@ _COMBINERS = {
 
 
 def combine(op: str, dtype: DType, a: str, b: str) -> str:
+    """`op` names a reduction, or is "peak": a maximum that skips NaN, in one instruction."""
+    if op == "peak":
+        return f"{b} > {a} ? {b} : {a}"
     return function(_COMBINERS[op], dtype, (a, b), {})
 
 
 def identity(op: str, dtype: DType) -> str:
     """The value that a reduction or scan starts from."""
-    if op not in ("max", "min") or dtype.kind == "b":
+    if op not in ("max", "min", "peak") or dtype.kind == "b":
         return literal(dtype.type(op in ("prod", "all", "min")))
     if dtype.kind == "f":
-        return literal(dtype.type(-math.inf if op == "max" else math.inf))
+        return literal(dtype.type(math.inf if op == "min" else -math.inf))
     limits = np.iinfo(dtype)
     return literal(dtype.type(limits.min if op == "max" else limits.max))
