@@ -13,7 +13,7 @@ from devgraph_opencl.command_buffers import CommandBufferPlan, can_record, has_c
 from devgraph_opencl.commands import Commands
 from devgraph_opencl.drivers import has_worker_threads
 from devgraph_opencl.fills import Fills
-from devgraph_opencl.lanes import LanePlan
+from devgraph_opencl.lanes import plan_lanes
 from devgraph_opencl.memory import Memory
 from devgraph_opencl.plans import GatedPlan, Plan
 from devgraph_opencl.queues import Queue
@@ -53,7 +53,7 @@ class OpenCLGraphs(Graphs):
     def _makers(
         self, queue: Queue, commands: Commands, nodes: Sequence[Node]
     ) -> dict[str, Callable[[], Plan]]:
-        """Returns the plans that can run this graph here, the call loop first."""
+        """Returns the plans that can run this graph here, the plain loop first."""
         device = queue.device
         makers: dict[str, Callable[[], Plan]] = {"loop": partial(Plan, queue, commands)}
         if has_worker_threads(device) and len(commands) <= _MAX_GATED:
@@ -64,7 +64,9 @@ class OpenCLGraphs(Graphs):
         if not is_chain and device.type & cl.device_type.CPU and device.max_compute_units > 1:
             deps = [node.deps for node in nodes]
             count = min(device.max_compute_units, _MAX_LANES)
-            makers["lanes"] = partial(LanePlan, queue, commands, deps, count)
+            # This takes Python work for each node, which must not be left for a replay.
+            if lanes := plan_lanes(queue, commands, deps, count):
+                makers["lanes"] = lambda: lanes
         if len(commands) <= _MAX_RECORDED and has_command_buffers(device) and can_record(commands):
             makers["command_buffer"] = partial(CommandBufferPlan, queue, commands)
         return makers

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Sequence
+from itertools import pairwise
 
 from devgraph.backend import MOVE, address_of, scatterer
 from devgraph_opencl import api
@@ -17,6 +18,8 @@ from devgraph_opencl.queues import Queue
 
 Deps = Sequence[tuple[int, ...]]
 _START = -1
+# Each wait takes about 1 KiB of rows.
+_MAX_WAITS = 8192
 # In units of one command. It keeps a chain on its lane unless moving gains a whole step.
 _HAND_OVER_COST = 0.5
 
@@ -59,17 +62,26 @@ def find_waits(deps: Deps, lanes: Sequence[int]) -> dict[int, list[int]]:
     return waits
 
 
+def plan_lanes(queue: Queue, commands: Commands, deps: Deps, count: int) -> LanePlan | None:
+    """Returns None if all work lands on one lane, or if the lanes wait for each other too often."""
+    costs = [stop - start for start, stop in pairwise(commands.first)]
+    lanes = assign_lanes(deps, costs, count)
+    if not any(lanes) or len(waits := find_waits(deps, lanes)) > _MAX_WAITS:
+        return None
+    return LanePlan(queue, commands, lanes, waits)
+
+
 class LanePlan(Plan):
-    def __init__(self, queue: Queue, commands: Commands, deps: Deps, count: int) -> None:
+    def __init__(
+        self, queue: Queue, commands: Commands, lanes: list[int], waits: dict[int, list[int]]
+    ) -> None:
         super().__init__(queue, commands)
-        costs = [len(commands.rows(node)) for node in range(len(deps))]
-        lanes = assign_lanes(deps, costs, count)
         self._handles = [queue.lane(lane) for lane in range(max(lanes) + 1)]
         targets: list[list[int]] = [[] for _ in self._handles]
         for node, lane in enumerate(lanes):
             targets[lane] += (commands.tape.argument_address(row, 0) for row in commands.rows(node))
         self._routes = [scatterer(cells) for cells in targets]
-        self._install(self._script(lanes, find_waits(deps, lanes)))
+        self._install(self._script(lanes, waits))
 
     def _script(self, lanes: list[int], waits: dict[int, list[int]]) -> Script:
         awaited = sorted({node for nodes in waits.values() for node in nodes})

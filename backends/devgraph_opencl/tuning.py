@@ -44,8 +44,12 @@ class Trial:
 
 
 def fastest(seconds: dict[str, list[float]], default: str) -> str:
-    medians = {name: median(times[-_ROUNDS:]) for name, times in seconds.items() if times}
-    if default not in medians:
-        return default
-    best = min(medians, key=medians.__getitem__)
-    return best if medians[best] < _MARGIN * medians[default] else default
+    """A rival must win in its median and in its best time, which a busy machine rarely fakes."""
+    recent = {name: times[-_ROUNDS:] for name, times in seconds.items() if times}
+    rivals = [
+        name
+        for name, times in recent.items()
+        if default in recent
+        and all(score(times) < _MARGIN * score(recent[default]) for score in (median, min))
+    ]
+    return min(rivals, key=lambda name: median(recent[name]), default=default)

@@ -166,7 +166,7 @@ def chain(dev, saxpy):
     print(f"A chain of {NODES} kernels over {SIZE} floats, from the call to the finished result")
     entries = [*peers(dev), *ours(dev, saxpy)]
     runs = {name: run for name, run, _ in entries}
-    warm_up, rounds, burst = 30, 40, 6
+    warm_up, rounds, burst = 24, 30, 5
     measure(runs, 1, warm_up)
     times = report(measure(runs, rounds, burst), NODES)
     for name, _, read in entries:

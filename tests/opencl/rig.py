@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 
-from devgraph.backend import Empty, Kernel, Memset, Source
+from devgraph.backend import Kernel, Memset, Source
 from devgraph_opencl import OpenCLBackend
 
 SOURCE = """
@@ -29,8 +29,8 @@ class Rig:
         self.device = OpenCLBackend(replay).devices()[index]
         self.kernels = self.device.compile(Source(SOURCE)).kernels
         self._addresses, self._execs = [], []
-        y = self.zeros(1)
-        branches = self.build([Memset(y, b"\0", 1), Empty()])
+        y = self.zeros(2)
+        branches = self.build([Memset(y, b"\0", 1), Memset(y + 1, b"\0", 1)])
         self.has_plan = replay in ("auto", branches.plan_name)
 
     def zeros(self, nbytes):
