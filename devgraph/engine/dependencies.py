@@ -40,15 +40,15 @@ def analyse(plan: Plan, aliased: Collection[int]) -> Schedule:
         for asker in askers.pop(node, ()):
             outside[asker] = conflicts(asker)
         inferred = op.infer_before == node
+        is_checked = op.checked and plan.check_races
+        # Asking can make joins, and they must come before the node in the order.
+        required: set[int] = set()
+        if is_checked and not inferred:
+            checked.conflicts(uses[node], required)
         edges.connect(node, op.deps, conflicts(node) if inferred else outside.pop(node, set()))
-        if not (op.checked and plan.check_races):
-            waived.record(node, uses[node], follows_all=inferred)
-            continue
-        if not inferred:
-            earlier: set[int] = set()
-            checked.conflicts(uses[node], earlier)
-            races.require(node, earlier)
-        checked.record(node, uses[node], follows_all=True)
+        if required:
+            races.require(node, required)
+        (checked if is_checked else waived).record(node, uses[node], is_checked or inferred)
 
     if race := races.find():
         raise _race_error(plan, aliased, *race)

@@ -21,7 +21,7 @@ class RaceCheck:
         """Notes that `node`, which has its edges, must follow these nodes and joins."""
         edges = self._edges
         question = (edges.deps[node], earlier)
-        if earlier and question != self._last:
+        if question != self._last:
             self._last = question
             floor = edges.floors[node]
             unsure = [e for e in earlier.difference(edges.deps[node]) if edges.tops[e] >= floor]

@@ -52,6 +52,7 @@ def _plant(cluster: list[Range], base: int, places: dict[Range, Place]) -> int:
     cuts = sorted({end for _, low, high in cluster for end in (low, high)})
     leaves = 1 << (len(cuts) - 2).bit_length()
     leaf = {cut: leaves + place for place, cut in enumerate(cuts)}
+    leaf[cuts[-1]] = 2 * leaves  # So that the whole cluster is one part.
     covers = [_cover(leaf[low], leaf[high]) for _, low, high in cluster]
     used = {part for parts in covers for part in parts}
     over: dict[int, tuple[int, ...]] = {0: ()}

@@ -64,8 +64,10 @@ def _param(kernel: str, declared: Any) -> Param:
     before, star, after = declared.partition("*")
     words = [word for word in before.split() if word not in _IGNORED]
     names = [word for word in after.split() if word not in _IGNORED]
-    if not star and len(words) > 1 and " ".join(words) not in _SCALARS:
+    if not star and len(words) > 1 and words[-1] not in _SCALARS:
         names = [words.pop()]
+    if words[-2:] in (["short", "int"], ["long", "int"]):
+        words.pop()
     spelled = " ".join(words)
     const = bool(star) and "const" in before.split()
     name = names[0] if names else None

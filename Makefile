@@ -1,0 +1,54 @@
+# Every target but test-gpu does its own set-up, in a virtual environment inside the checkout.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PYTEST := $(BIN)/pytest -q -n 2 --dist worksteal
+# What the stand-in drivers run: the tests that a backend can get wrong.
+ON_STAND_IN := devgraph/testing/conformance tests/gpu tests/drivers
+
+.PHONY: demo test test-gpu lint bench soak clean
+
+demo: $(VENV)/.demo
+	$(BIN)/devgraph demo
+
+test: $(VENV)/.test
+	$(PYTEST) -m "not slow"
+	tests/drivers/run cuda $(PYTEST) -m "not slow" --devgraph-device cuda:0 $(ON_STAND_IN)
+
+test-gpu:
+	tests/hardware/run
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.bench
+	tests/benchmarks/run $(BIN)
+
+soak: $(VENV)/.test
+	$(BIN)/python tests/soak.py
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info devgraph/backend/*.so
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: pyproject.toml setup.py constraints.txt devgraph/backend/_calls.c | $(BIN)/pip
+	$(INSTALL) -e '.[pocl]'
+	@touch $@
+
+$(VENV)/.test: $(VENV)/.demo
+	$(INSTALL) -e '.[pocl,cuda,hip,test]' pytest-xdist mpi4py mpich
+	@touch $@
+
+$(VENV)/.lint: $(VENV)/.test
+	$(INSTALL) ruff mypy import-linter build
+	@touch $@
+
+$(VENV)/.bench: $(VENV)/.test
+	$(INSTALL) warp-lang jax tinygrad matplotlib
+	@touch $@

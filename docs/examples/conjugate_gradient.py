@@ -1,0 +1,111 @@
+"""Solves a Poisson problem by conjugate gradients, ten iterations a replay.
+
+Dot products are work-group reductions whose results stay on the device, so the host reads one
+number a replay. $DEVGRAPH_DEVICE picks the device.
+"""
+
+import numpy as np
+
+import devgraph as dg
+
+SIDE, BLOCK, ITERATIONS_A_REPLAY = 24, 64, 10
+N = SIDE * SIDE
+GROUPS = (N + BLOCK - 1) // BLOCK
+
+SOURCE = """
+float group_sum(float value, __local float *sums) {
+    int item = get_local_id(0);
+    sums[item] = value;
+    for (int half_size = get_local_size(0) / 2; half_size > 0; half_size /= 2) {
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (item < half_size) sums[item] += sums[item + half_size];
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return sums[0];
+}
+
+__kernel void partial_dots(__global float *parts, __global const float *a,
+                           __global const float *b, int n, __local float *sums) {
+    int i = get_global_id(0);
+    float total = group_sum(i < n ? a[i] * b[i] : 0.0f, sums);
+    if (get_local_id(0) == 0) parts[get_group_id(0)] = total;
+}
+
+__kernel void total(__global float *out, __global const float *parts, int n, __local float *sums) {
+    float mine = 0.0f;
+    for (int i = get_local_id(0); i < n; i += get_local_size(0)) mine += parts[i];
+    float all = group_sum(mine, sums);
+    if (get_local_id(0) == 0) *out = all;
+}
+
+__kernel void laplace(__global float *out, __global const float *p, int side) {
+    int i = get_global_id(0), x = i % side, y = i / side;
+    if (y < side)
+        out[i] = 4.0f * p[i] - (x > 0 ? p[i - 1] : 0.0f) - (x < side - 1 ? p[i + 1] : 0.0f)
+               - (y > 0 ? p[i - side] : 0.0f) - (y < side - 1 ? p[i + side] : 0.0f);
+}
+
+// The step sizes are ratios of dot products that never leave the device.
+__kernel void update(__global float *y, __global const float *x, __global const float *top,
+                     __global const float *bottom, float sign, int n) {
+    int i = get_global_id(0);
+    float ratio = *bottom != 0.0f ? *top / *bottom : 0.0f;
+    if (i < n) y[i] += sign * ratio * x[i];
+}
+
+__kernel void turn(__global float *p, __global const float *r, __global const float *top,
+                   __global const float *bottom, int n) {
+    int i = get_global_id(0);
+    float ratio = *bottom != 0.0f ? *top / *bottom : 0.0f;
+    if (i < n) p[i] = r[i] + ratio * p[i];
+}
+"""
+
+
+def record(b, program, x, r, p, residual):
+    """Records the iterations. The edges between the nodes are all inferred."""
+    vector = {"grid": GROUPS, "block": BLOCK}
+    sums = dg.Local(4 * BLOCK)
+
+    def dot(u, v):
+        parts, out = b.scratch(GROUPS, np.float32), b.scratch(1, np.float32)
+        b.add_kernel(program["partial_dots"], parts, u, v, N, sums, **vector)
+        b.add_kernel(program["total"], out, parts, GROUPS, sums, grid=1, block=BLOCK)
+        return out
+
+    rr = dot(r, r)
+    for _ in range(ITERATIONS_A_REPLAY):
+        ap = b.scratch(N, np.float32)
+        b.add_kernel(program["laplace"], ap, p, SIDE, **vector)
+        pap = dot(p, ap)
+        b.add_kernel(program["update"], x, p, rr, pap, 1.0, N, **vector)
+        b.add_kernel(program["update"], r, ap, rr, pap, -1.0, N, **vector)
+        old, rr = rr, dot(r, r)
+        b.add_kernel(program["turn"], p, r, rr, old, N, **vector)
+    b.add_copy(residual, rr)
+
+
+def main():
+    dev = dg.device()
+    rhs = np.random.default_rng(0).normal(size=N).astype(np.float32)
+    x, r, p = dev.zeros(N, np.float32), dev.asarray(rhs), dev.asarray(rhs)
+    residual = dev.pinned(1, np.float32)
+    graph = dg.Graph.create(dev, record, dev.compile(SOURCE), x, r, p, residual)
+
+    for _ in range(20):
+        graph.replay(wait=True)
+        if np.asarray(residual)[0] < 1e-10 * (rhs @ rhs):
+            break
+
+    line = 2 * np.eye(SIDE) - np.eye(SIDE, k=1) - np.eye(SIDE, k=-1)
+    matrix = np.kron(line, np.eye(SIDE)) + np.kron(np.eye(SIDE), line)
+    np.testing.assert_allclose(x.numpy(), np.linalg.solve(matrix, rhs), atol=1e-3)
+    stats = graph.stats
+    print(
+        f"{stats.launches} replays of {len(graph.nodes)} nodes with {stats.scratch_bytes} bytes "
+        f"of scratch on {dev.name}; the results match NumPy"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+from tests.core import add, dev, driver, floats, program, registry  # noqa: F401

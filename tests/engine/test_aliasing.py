@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+import devgraph as dg
+from devgraph.engine import executable
+from tests.core import ancestors
+
+
+@pytest.fixture
+def analyses(monkeypatch):
+    made, analyse = [], executable.analyse
+    monkeypatch.setattr(executable, "analyse", lambda *args: made.append(1) or analyse(*args))
+    return made
+
+
+def two_writers(dev, first, second, **settings):
+    b = dg.GraphBuilder(dev)
+    b.add_memset(b.param("p", first), 1)
+    b.add_memset(b.param("q", second), 2, **settings)
+    return b.build()
+
+
+def test_a_pattern_that_was_seen_is_not_analysed_or_instantiated_again(dev, floats, analyses):
+    x, y = floats(0), floats(0)
+    graph = two_writers(dev, x, y)
+    for _ in range(5):
+        fresh = floats(0)
+        graph.replay(p=fresh, q=fresh)
+        graph.replay(p=x, q=y)
+        assert fresh.numpy().tolist() == [2] * 8
+    assert (len(analyses), graph.stats.instantiations) == (2, 2)
+
+
+def test_edges_go_when_buffers_that_were_recorded_as_one_part(dev, floats):
+    x = floats(0)
+    graph = two_writers(dev, x, x)
+    assert ancestors(graph, 1) == {0}
+    graph.replay(q=floats(0))
+    assert ancestors(graph, 1) == set()
+
+
+def test_a_window_that_slides_over_a_fixed_buffer_is_one_pattern(dev, floats, analyses):
+    whole, out = floats(0, 100), floats(0, 100)
+    b = dg.GraphBuilder(dev)
+    b.add_memset(b.param("row", whole[1:2]), b.param("value", 0))
+    b.add_copy(out, whole)
+    graph = b.build()
+    for row in range(100):
+        graph.replay(row=whole[row : row + 1], value=row)
+    assert out.numpy().tolist() == list(range(100))
+    assert len(analyses) == 1
+
+
+def test_views_of_one_buffer_race_only_where_they_overlap(dev, floats):
+    x = floats(0)
+    graph = two_writers(dev, x[:4], x[4:], deps=[])
+    graph.replay(p=x[6:], q=x[:6])
+    with pytest.raises(dg.RaceError, match=r"parameter 'p'.*parameter 'q'"):
+        graph.replay(q=x[:7])
+    x.write([0] * 8)
+    graph.replay()
+    assert x.numpy().tolist() == [2] * 6 + [1] * 2
+
+
+def test_swapping_by_position_is_analysed_once(dev, add, floats, analyses):
+    x, y = floats(0), floats(0)
+    graph = dg.build(dev, [dg.Kernel(add, 1, 8, pair, (1,)) for pair in ((y, x), (x, y))])
+    for _ in range(6):
+        x, y = y, x
+        for node, pair in enumerate(((y, x), (x, y))):
+            for position, buffer in enumerate(pair):
+                graph.set_buf(node, position, buffer)
+        graph.launch()
+    assert x.numpy().tolist() == [7] * 8
+    assert (len(analyses), graph.stats.instantiations) == (2, 1)
+
+
+def test_borrowed_memory_is_judged_by_address():
+    dev, host = dg.device("cpu"), np.zeros(8, np.float32)
+    graph = two_writers(dev, dev.from_dlpack(host[:4]), dev.from_dlpack(host[4:]), deps=[])
+    with pytest.raises(dg.RaceError):
+        graph.replay(q=dev.from_dlpack(host[3:]))
