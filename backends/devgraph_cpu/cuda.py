@@ -8,7 +8,14 @@ from itertools import pairwise
 
 from devgraph.backend import Source
 from devgraph_cpu.compiler import header
-from devgraph_cpu.cuda_outline import Declaration, declarations, declared_names, parameter_list
+from devgraph_cpu.cuda_indexing import lift_guard, with_global_ids
+from devgraph_cpu.cuda_outline import (
+    Declaration,
+    declarations,
+    declared_names,
+    parameter_list,
+    parameter_names,
+)
 from devgraph_cpu.library import LOCAL_BYTES
 from devgraph_cpu.program import Entry, Program
 from devgraph_cxx import PARAM_TRAIT, Token, error_at, preprocess, tokenize, untokenize
@@ -42,18 +49,13 @@ _UNSUPPORTED = re.compile(
 _BARRIERS = {"__syncthreads", "__syncthreads_count", "__syncthreads_and", "__syncthreads_or"}
 _LOOPS = {"for", "while", "goto"}
 _GROUP_WORDS = {"threadIdx", "blockIdx", "__shared__"}
-_GLOBAL_ID = re.compile(
-    r"blockIdx \. ([xyz]) \* blockDim \. \1 \+ threadIdx \. \1"
-    r"|blockDim \. ([xyz]) \* blockIdx \. \2 \+ threadIdx \. \2"
-    r"|threadIdx \. ([xyz]) \+ (?:blockIdx \. \3 \* blockDim|blockDim \. \3 \* blockIdx) \. \3"
-)
 
 
 def generate(source: Source, instance: str | None = None) -> Program:
     """Returns a program with the source's kernels, or else with one instance of a template."""
     tokens = preprocess(source, _PREDEFINED, _SUPPLIED)
     _refuse_unsupported(tokens)
-    parts = list(declarations(_with_global_ids(tokens)))
+    parts = list(declarations(with_global_ids(tokens)))
     kernels = _kernels(parts)
     # Any kernel is taken to call every other function.
     helpers = {token.text for part in parts if not _is_kernel(part) for token in part.tokens}
@@ -64,9 +66,13 @@ def generate(source: Source, instance: str | None = None) -> Program:
     text = [f"#define DG_SHARED_BYTES {LOCAL_BYTES}\n", *map(header, _HEADERS), PARAM_TRAIT]
     text += [header("include/cuda_entry.hpp"), *_missing_typedefs(tokens)]
     variables: list[tuple[str, bool]] = []
+    guards = {}
     for part in parts:
         names = _variable_names(part)
         rewritten = _with_dynamic_shared(part.tokens)
+        for name in (name for name, kernel in chosen.items() if kernel is part):
+            rewritten, guards[name] = lift_guard(rewritten)
+            rewritten = _as_inline(rewritten)
         if instance is not None and names:
             rewritten = _as_references(part.tokens, names, len(variables))
         text.append(untokenize(rewritten))
@@ -82,10 +88,10 @@ def generate(source: Source, instance: str | None = None) -> Program:
         _refuse_calls(part, kernels)
         mode = "FIBERS" if words & _BARRIERS else "GROUPS" if words & _GROUP_WORDS else "MERGED"
         place = part.tokens[0]
-        line = f"DG_EXPORT_KERNEL({index}, dg::{mode}, {name})"
+        line = f"DG_EXPORT_KERNEL({index}, dg::{mode}, dg::Guard<{guards[name]}>, &{name})"
         text.append(untokenize(tokenize(line, place.file, place.line)))
         loops = bool(words & (_LOOPS | _BARRIERS))
-        entries.append(Entry(name, None, loops, param_names=_param_names(part)))
+        entries.append(Entry(name, None, loops, param_names=parameter_names(part.tokens)))
     if variables and instance is None:
         rows = ", ".join(f"dg::describe({name})" for name, _ in variables)
         text.append(f"DG_TABLE dg::Variable dg_variables[] = {{{rows}}};\n")
@@ -150,12 +156,6 @@ def _kernels(parts: Sequence[Declaration]) -> dict[str, Declaration]:
     return kernels
 
 
-def _param_names(part: Declaration) -> tuple[str | None, ...]:
-    start, end = parameter_list(part.tokens) or (0, 0)
-    tokens = part.tokens[start + 1 : end]
-    return tuple(None if at is None else tokens[at].text for at in declared_names(tokens))
-
-
 def _variable_names(part: Declaration) -> list[int]:
     """Returns where a declaration of `__device__` or `__constant__` variables names them."""
     tokens = part.tokens
@@ -175,6 +175,13 @@ def _variable_names(part: Declaration) -> list[int]:
 
 def _beside(place: Token, text: str) -> list[Token]:
     return tokenize(text, place.file, place.line)
+
+
+def _as_inline(kernel: list[Token]) -> list[Token]:
+    """With no copy outside its entry point, a kernel's indices need never be stored."""
+    if any(token.text in ("inline", "__forceinline__") for token in kernel):
+        return kernel
+    return [t._replace(text="inline") if t.text == "__global__" else t for t in kernel]
 
 
 def _as_references(tokens: list[Token], names: Sequence[int], first: int) -> list[Token]:
@@ -208,27 +215,6 @@ def _with_dynamic_shared(tokens: list[Token]) -> list[Token]:
         result += statement
         statement = []
     return result + statement
-
-
-def _with_global_ids(tokens: Sequence[Token]) -> list[Token]:
-    """Replaces `blockIdx.x * blockDim.x + threadIdx.x` where it is a whole expression.
-
-    That sum is unsigned and might wrap for all the compiler knows, so its loop would stay scalar.
-    """
-    result, at, length = [], 0, 11
-    while at < len(tokens):
-        token = tokens[at]
-        if token.text in ("blockIdx", "blockDim", "threadIdx") and 0 < at < len(tokens) - length:
-            match = _GLOBAL_ID.fullmatch(" ".join(word.text for word in tokens[at : at + length]))
-            before, after = tokens[at - 1].text, tokens[at + length].text
-            if match and before in ("=", "(", "[", "return") and after in (";", ",", ")", "]"):
-                axis = "xyz".index(match.group(match.lastindex or 0))
-                result += _beside(token, f"dg_global_id({axis})")
-                at += length
-                continue
-        result.append(token)
-        at += 1
-    return result
 
 
 def _missing_typedefs(tokens: Sequence[Token]) -> Iterator[str]:

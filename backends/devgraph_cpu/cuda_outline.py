@@ -91,6 +91,12 @@ def parameter_list(tokens: Sequence[Token]) -> tuple[int, int] | None:
     return None
 
 
+def parameter_names(function: Sequence[Token]) -> tuple[str | None, ...]:
+    start, end = parameter_list(function) or (0, 0)
+    tokens = function[start + 1 : end]
+    return tuple(None if at is None else tokens[at].text for at in declared_names(tokens))
+
+
 def declared_names(tokens: Sequence[Token]) -> list[int | None]:
     """Returns where the name is in each declarator of a list, if it has one."""
     names: list[int | None] = []

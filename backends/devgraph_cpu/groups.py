@@ -46,6 +46,10 @@ class GroupWriter:
         ]
         return "".join(("{\n", *given, *arrays, self._block(self._plan.steps), "}\n"))
 
+    def kept_bytes(self) -> str:
+        """Returns C++ for the bytes that each work-item keeps across barriers."""
+        return " + ".join(f"sizeof({variable.type})" for variable in self._kept.values()) or "0"
+
     def _shared(self) -> set[str]:
         return {name for name, variable in self._plan.variables.items() if variable.shared}
 

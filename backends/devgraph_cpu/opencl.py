@@ -26,6 +26,8 @@ _GROUP_QUERY = re.compile(r"dg_ctx\.(?!global_id|global_size|local_size|num_grou
 
 def generate(source: Source) -> Program:
     translation = translate(source, Target.CPU)
+    for function in translation.functions.values():
+        _use_global_ids(function)
     text = [*map(header, _HEADERS), _HOOKS, translation.text]
     entries = []
     for index, kernel in enumerate(translation.kernels):
@@ -41,6 +43,22 @@ def generate(source: Source) -> Program:
             Entry(kernel.name, kernel.params, loops, kernel.required_block, kernel.local_bytes)
         )
     return Program("".join(text), translation.expanded, tuple(entries), (), translation.contract)
+
+
+def _use_global_ids(function: Function) -> None:
+    """Spelled out, a global id is 64-bit unsigned arithmetic, which keeps its loop scalar."""
+    for variable in (part.variable for part in walk(function.body)):
+        if variable is None or variable.init is None or "local_id" not in variable.init:
+            continue
+        for axis in range(3):
+            group, size, local, whole = (
+                f"((dg_ulong)dg_ctx.{name}({axis}U))"
+                for name in ("group_id", "local_size", "local_id", "global_id")
+            )
+            products = (f"{group} * {size}", f"{size} * {group}")
+            sums = [text for by in products for text in (f"{by} + {local}", f"{local} + {by}")]
+            if variable.init in (*sums, *(f"(({variable.type})({text}))" for text in sums)):
+                variable.init = whole
 
 
 def _reached(translation: Translation, function: Function) -> list[Function]:
@@ -59,15 +77,14 @@ def _entry(index: int, kernel: Kernel, function: Function, merged: bool) -> str:
     if not plan.possible:
         plan = Plan(function, eager=True)
     args = "".join(f", {param.name}" for param in function.params)
+    item = f"[=](const dg::Item &dg_item) {{ {function.cxx_name}(dg_item{args}); }}"
+    group, call = "", f"dg::each_fiber(dg_launch, dg_ctx, {item})"
     if plan.possible:
-        name = f"dg_group_{index}"
-        group = function.head.replace(f" {function.cxx_name}(", f" {name}(", 1)
-        group += GroupWriter(plan).body()
-        call = f"{name}(dg_ctx{args})"
-    else:
-        group = ""
-        item = f"[=](const dg::Item &dg_item) {{ {function.cxx_name}(dg_item{args}); }}"
-        call = f"dg::each_fiber(dg_launch, dg_ctx, {item})"
+        name, writer = f"dg_group_{index}", GroupWriter(plan)
+        group = function.head.replace(f" {function.cxx_name}(", f" {name}(", 1) + writer.body()
+        split = f"{name}(dg_ctx{args})"
+        fits = f"{writer.kept_bytes()} <= dg::MAX_KEPT_BYTES"
+        call = f"if constexpr ({fits}) {split}; else {call}" if kernel.barrier else split
     buffers = sum(param.kind == "buffer" for param in kernel.params)
     reads = "".join(
         f"    auto {variable.name} = dg_in.{param.kind}<{variable.type}>();\n"

@@ -128,7 +128,7 @@ def kernel(name, body):
 
 
 def is_split(text):
-    return "each_fiber(dg_launch" not in opencl.generate(Source(text)).text
+    return opencl.generate(Source(text)).text.count("void dg_group_") == text.count("kernel void")
 
 
 def run(cpu, program, name):

@@ -68,6 +68,16 @@ __global__ void values(double *out, Pair pair, float4 v, char c, bool, const flo
     printf("%d and %.1f\\n", pair.first, v.x);
 }
 
+__global__ void below(int *out, float real, long n) {
+    unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= n) return;
+    out[i] += 1;
+}
+__global__ void below_real(int *out, float real) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < real) out[i] += 2;
+}
+
 __global__ void divide(long long *out, const int *by, int a) {
     out[0] = a / by[0], out[1] = (long long)a % by[0], out[2] = a / by[1], out[3] = 7 / by[2];
 }
@@ -84,6 +94,14 @@ def test_each_thread_knows_its_place(cpu, program):
     cpu.launch(program["ids"], out, grid=(3, 2, 2), block=(5, 4, 3))
     z, y, x = np.indices(out.shape)
     np.testing.assert_array_equal(out.numpy(), 10000 * z + 100 * y + x)
+
+
+@pytest.mark.parametrize("n", [-1, 0, 1, 37, 64, 2**40])
+def test_a_guard_passes_the_threads_that_it_names(cpu, program, n):
+    out = cpu.zeros(70, np.int32)
+    cpu.launch(program["below"], out, 0, n, grid=4, block=16)
+    cpu.launch(program["below_real"], out, n + 0.5, grid=4, block=16)
+    assert out.numpy().tolist() == [(i < 64) * ((i < n) + 2 * (i <= n)) for i in range(70)]
 
 
 def test_static_and_dynamic_shared_memory(cpu, program):

@@ -39,7 +39,7 @@ def kernel(index):
 
 
 SAXPY = """kernel void saxpy(global float *y, global const float *x, global int *bits, int n) {
-    int i = get_global_id(0);
+    int i = get_group_id(0) * get_local_size(0) + get_local_id(0);
     if (i >= n) return;
     y[i] = 1;
     bits[i] = 0x40000000;
@@ -64,6 +64,7 @@ def test_a_guard_passes_the_items_that_it_names(cpu, program, index):
 
 
 def test_arguments_of_any_type_may_be_one_buffer(cpu, program):
+    assert "each_group<true>(dg_launch" in opencl.generate(Source(SAXPY)).text
     y = cpu.zeros(1000, np.float32)
     cpu.launch(program["saxpy"], y, y, y.view(np.int32), 999, grid=4, block=256)
     assert y.numpy().tolist() == [8.0] * 999 + [0.0]

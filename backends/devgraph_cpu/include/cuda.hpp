@@ -55,6 +55,7 @@ namespace dg {
 static thread_local int local_x, local_y, local_z;
 static thread_local Axes group_origin, group_index, block_size, grid_size;
 static thread_local Services *group_services;
+static thread_local bool inside;  // The thread is known to pass its kernel's guard.
 alignas(128) static thread_local char dynamic_shared[DG_SHARED_BYTES];
 
 static DG_FORCE void set_group(const Item &group) {

@@ -15,29 +15,52 @@ template <class T> static DG_FORCE T next_argument(Arguments &in) {
     else return in.value<T>();
 }
 
-template <Mode mode, auto kernel, class Function = decltype(kernel)> struct Kernel {
+// A kernel's guard compares a global id of type `Index` with the parameter at `position`, if any.
+template <class Index, int position> struct Guard {
+    template <class Bound, class... Rest>
+    static DG_FORCE Span span(const Item &group, Bound bound, Rest... rest) {
+        constexpr unsigned kind = dg_lanes<Bound>::kind;
+        constexpr bool integer = (kind == 2 || kind == 3) && !__is_class(Bound);
+        if constexpr (position > 0) return Guard<Index, position - 1>::span(group, rest...);
+        else if constexpr (integer)
+            return {0, Span::cut<Index, false>(group, group.origin.x, bound)};
+        else return {0, 0};
+    }
+    static constexpr bool exists = position >= 0;
+};
+
+template <Mode mode, class Guard, auto kernel, class Function = decltype(kernel)> struct Kernel {
     static_assert(sizeof(Function) == 0, "a kernel must return void");
 };
 
-template <Mode mode, auto kernel, class... Params> struct Kernel<mode, kernel, void (*)(Params...)> {
+template <Mode mode, class Guard, auto kernel, class... Params>
+struct Kernel<mode, Guard, kernel, void (*)(Params...)> {
     static constexpr int BUFFERS = (0 + ... + is_buffer<Params>);
 
     struct Signature {
         u64 words[1 + sizeof...(Params)] = {sizeof...(Params), dg_param<Params>::code...};
     };
 
+    static DG_FORCE void run_group(const Launch *launch, const Item &group, Params... args) {
+        if constexpr (mode == FIBERS) {
+            inside = false, set_group(group);
+            each_fiber(launch, group, [=](const Item &item) { set_item(item.local), kernel(args...); });
+        } else {
+            Span span{0, group.width};
+            if constexpr (Guard::exists) span = Guard::span(group, args...);
+            each_item<Guard::exists>(group, span, [&](const Item &item, int, bool passes) DG_LAMBDA {
+                // Set afresh for each item, or clang would load them again after every store.
+                inside = passes, set_group(item), set_item(item.local);
+                kernel(args...);
+            });
+        }
+    }
+
     // A constructor, because only braces promise to evaluate arguments from left to right.
     struct Call {
         DG_FORCE Call(const Launch *launch, u64 first, u64 last, Services *services, Params... args) {
             each_group<mode == MERGED>(launch, first, last, services, [&](const Item &group) DG_LAMBDA {
-                set_group(group);
-                if constexpr (mode == FIBERS) {
-                    each_fiber(launch, group, [args...](const Item &item) { set_item(item.local), kernel(args...); });
-                } else {
-                    each_item<false>(group, {0, group.width}, [&](const Item &item, int, bool) DG_LAMBDA {
-                        set_item(item.local), kernel(args...);
-                    });
-                }
+                run_group(launch, group, args...);
             });
         }
     };
@@ -69,11 +92,11 @@ template <class T> constexpr T &movable(T &object) {
 }  // namespace dg
 
 #define DG_TABLE extern "C" __attribute__((visibility("default"))) const
-#define DG_EXPORT_KERNEL(index, mode, ...)                                                          \
+#define DG_EXPORT_KERNEL(index, ...)                                                                \
     DG_ENTRY(dg_entry_##index) {                                                             \
-        dg::Kernel<mode, &__VA_ARGS__>::run(dg_launch, dg_first, dg_last, dg_services);      \
+        dg::Kernel<__VA_ARGS__>::run(dg_launch, dg_first, dg_last, dg_services);             \
     }                                                                                        \
-    DG_TABLE dg::Kernel<mode, &__VA_ARGS__>::Signature dg_params_##index = {};
+    DG_TABLE dg::Kernel<__VA_ARGS__>::Signature dg_params_##index = {};
 #define DG_REFERENCE(name, symbol)                                                           \
     __attribute__((visibility("default"), used)) decltype(dg_own_##name) &name __asm__(symbol) = \
         dg::movable(dg_own_##name);

@@ -10,6 +10,8 @@
 namespace dg {
 
 constexpr int MAX_ITEMS = 1024;
+// A split kernel takes this for the largest group, whatever its block. Fibers take what they touch.
+constexpr u64 MAX_KEPT_BYTES = 4096;
 
 static DG_FORCE void assume(bool fact) {
     if (!fact) __builtin_unreachable();

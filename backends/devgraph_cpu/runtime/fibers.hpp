@@ -116,6 +116,9 @@ static void fiber_main(Fibers &ring) {
 static void barrier(Services *services) {
     Fibers &ring = *static_cast<Thread *>(services)->fibers;
     Fiber &self = *ring.running;
+    // A group's stacks do not fit the first-level cache.
+    const char *soon = static_cast<const char *>(self.next->next->next->stack_pointer);
+    __builtin_prefetch(soon), __builtin_prefetch(soon + 64), __builtin_prefetch(soon + 128);
     if (self.next != &self) switch_to(ring, self, *self.next, false);
 }
 

@@ -67,9 +67,8 @@ static inline Size size_of(const Launch &node) {
 }
 
 __attribute__((noinline)) static void run_timed(Thread &thread, Launch &node, Size size) {
-    if (size.groups == 1) {
+    if (size.groups == 1 && node.flags & LOOPS) {
         node.entry(&node, 0, 1, &thread);
-        node.item_ns = LEAST_ITEM_NS;
         thread.proceed(now_ns());
         return;
     }
