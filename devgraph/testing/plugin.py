@@ -5,6 +5,7 @@ pytest loads this module in every run, so it opens no device until a test or the
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import pytest
@@ -37,7 +38,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "devgraph_device" in metafunc.fixturenames:
-        names = _device_names(metafunc.config) or [
+        names: Sequence[object] = _device_names(metafunc.config) or [
             pytest.param("none", marks=pytest.mark.skip(reason=_why_no_device()))
         ]
         metafunc.parametrize("devgraph_device", names, indirect=True, scope="session")

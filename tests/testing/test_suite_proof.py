@@ -53,7 +53,7 @@ def assert_sound(outcomes, output):
 
 
 def test_graphs_are_right_through_every_fallback():
-    parts = "test_law or test_node_list or test_patching or test_ordering or test_lifetime"
+    parts = "test_law or test_node_list or test_patching or byte_ranges or many_consumers or rebind"
     assert_sound(*check(SOUND, ["-m", "not heavy", "-k", parts], scale=10))
 
 
