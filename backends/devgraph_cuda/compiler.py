@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from devgraph.backend import CompileError
@@ -20,6 +25,7 @@ class Nvrtc(Compiler):
         _, major, minor = bindings.nvrtcVersion()
         self.version = f"NVRTC {major}.{minor}"
         self._capability = capability
+        _load_builtins(f"libnvrtc-builtins.so.{major}.{minor}")
 
     def _options(self, given: Sequence[str]) -> list[str]:
         known = [arch for arch in self._call("GetSupportedArchs") if arch <= self._capability]
@@ -41,6 +47,16 @@ class Nvrtc(Compiler):
 
     def _destroy(self, program: Any) -> None:
         self._call("DestroyProgram", program)
+
+
+@cache
+def _load_builtins(name: str) -> None:
+    """NVRTC opens this library by its bare name, and 13.0's wheel does not look beside itself."""
+    with suppress(OSError):
+        maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
+        for folder in set(re.findall(r" (/.*)/libnvrtc\.so[.\d]*$", maps, re.MULTILINE)):
+            with suppress(OSError):
+                ctypes.CDLL(f"{folder}/{name}")
 
 
 @cache

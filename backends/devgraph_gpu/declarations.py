@@ -61,5 +61,8 @@ class Declarations:
                 # In a template instance, the compiler's type says more than "T".
                 spelt = param.type if "<" in kernel else declared.replace(" *", "*")
                 param = replace(param, name=part[2], type=spelt)
+                if spelt.removesuffix("*") in ("half", "__half") and param.size == 2:
+                    # To the compiler it is a struct like any other.
+                    param = replace(param, dtype=param.dtype or "float16")
             named.append(param)
         return tuple(named)

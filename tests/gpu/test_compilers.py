@@ -100,10 +100,11 @@ def test_a_gpu_older_than_nvrtc_is_told_the_cure():
         make_compiler("sm_35").compile("")
 
 
-def test_the_half_precision_header_is_found():
+def test_the_half_precision_header_is_found_and_its_type_is_float16():
     pytest.importorskip("nvidia", reason="the CUDA headers are not installed")
-    text = "#include <cuda_fp16.h>\n__global__ void k(__half *p) { *p = __float2half(1); }"
-    assert make_compiler("sm_80").compile(text).image.startswith(b"\x7fELF")
+    text = "#include <cuda_fp16.h>\n__global__ void k(__half *p, half v) { *p = v; }\n"
+    _, signatures = build("sm_80", Source(text, "cuda"))
+    assert [param.dtype for param in signatures["k"]] == ["float16", "float16"]
 
 
 @pytest.mark.parametrize("target", ["sm_90", "gfx942"])

@@ -91,7 +91,7 @@ def test_a_waited_replay_returns_the_device_time(gpu, kernels):
     assert 0 < graph.replay(wait=True) < 10
 
 
-@pytest.mark.parametrize("sizes", [(8, 0, 8, 0, 0, 3), (0, 0, 8, 0, 2)], ids=["full", "empty"])
+@pytest.mark.parametrize("sizes", [(8, 0, 0, 8), (8, 0, 3), (0, 0, 8, 0, 2)], ids=str)
 def test_sizes_go_to_zero_and_back(gpu, kernels, vendor, sizes):
     marks, copied, filled = (gpu.zeros(8, np.int32) for _ in range(3))
     b = dg.GraphBuilder(gpu)
@@ -106,8 +106,8 @@ def test_sizes_go_to_zero_and_back(gpu, kernels, vendor, sizes):
         expected[0, :size] += 1
         expected[1:, :size] = expected[0, :size], np.full(size, turn)
         np.testing.assert_array_equal([x.numpy() for x in (marks, copied, filled)], expected)
-    if vendor == "cuda":
-        assert graph.stats.instantiations <= 2  # The driver may refuse to resize a memset, once.
+    if vendor == "cuda" and sizes == (8, 0, 0, 8):  # The driver may refuse any other new length.
+        assert graph.stats.instantiations == 1
 
 
 def test_a_patch_made_at_size_zero_holds_afterwards(gpu, kernels):

@@ -122,3 +122,31 @@ def test_a_missing_driver_is_explained(name, bindings, cure):
     if status.available:
         pytest.skip("there is a driver")
     assert cure.lower() in status.reason.lower() or "nvidia-smi" in status.reason
+
+
+@pytest.mark.slow
+def test_a_stored_binary_names_its_target(standin, vendor):
+    first, second = ("sm_80", "sm_90") if vendor == "cuda" else ("gfx942", "gfx1100")
+    code = """
+try:
+    dg.devices(VENDOR)[1].load(gpu.compile("__kernel void k() {}").binary)
+except dg.CompileError as error:
+    print(error)
+"""
+    env = launch.environment(vendor, arch=f"{first},{second}")
+    message = run(f"VENDOR = {vendor!r}{SETUP}{code}", env)
+    assert f"is for {first}" in message and f"{vendor}:1 is {second}" in message
+
+
+@pytest.mark.slow
+def test_it_works_without_the_c_extension(vendor):
+    hide = "import sys; sys.modules['devgraph.backend._calls'] = None\n"
+    code = """
+b = dg.GraphBuilder(gpu)
+b.add_kernel(bump, counter, b.param("step", 1), grid=1, block=1)
+b.build().replay(step=20)
+gpu.launch(bump, counter, 300, grid=1, block=1)
+graph.launch()
+print(counter.numpy()[0])
+"""
+    assert run(f"{hide}VENDOR = {vendor!r}{SETUP}{code}") == "321\n"
