@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from devgraph.backend import ArgumentError, StateError
+from devgraph.backend import ArgumentError, RaceError, StateError
 from devgraph.builder import drawing
 from devgraph.builder.profiling import Profile
 from devgraph.engine.bindings import Bindings
@@ -121,11 +122,16 @@ class Graph:
         with queue.lock:
             bindings = self._bindings or self._open()
             executable = bindings.executable
-            if values or executable.owner is not bindings.token or bindings.epoch != queue.epoch:
+            if executable.owner is not bindings.token or bindings.epoch != queue.epoch:
                 self._listing = None
                 if self._edits:
                     self._edits.commit_all()
                 bindings.apply(values)
+            elif values:
+                self._listing = None
+                shortcut = executable.loaded.shortcuts.get(tuple(values))  # type: ignore[union-attr]
+                if shortcut is None or not shortcut(bindings, values):
+                    bindings.apply_and_learn(values)
             if self.debug:
                 total = sum(step_through(executable))
                 seconds = total if wait else None
@@ -260,9 +266,9 @@ class Graph:
             bindings = self._open()
             if self._shared:
                 # Edits change the plan itself, which other results of the cache must not see.
-                shared = bindings.executable
-                own = bindings.executable = Executable(shared.plan.clone())
-                own.mode, own.reason = shared.mode, shared.reason
+                with suppress(StateError, RaceError):
+                    self._settled()
+                bindings.executable = bindings.executable.fork()
                 bindings.epoch, self._shared = -1, False
             self._edits = Edits(bindings)
         return self._edits

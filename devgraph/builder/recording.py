@@ -32,9 +32,9 @@ class _Pending:
     def __call__(self, address: int, nbytes: int, write: bool) -> None:
         for low, high, written in self.uses if self.active else ():
             if (write or written) and max(low, address) < min(high, address + nbytes):
-                call, deed = ("write()", "use") if write else ("numpy()", "write")
+                call, deed = ("writing", "use") if write else ("reading", "write")
                 raise StateError(
-                    f"{call} would run before the recorded work that will {deed} this buffer; "
+                    f"{call} this buffer now would overtake the recorded work that will {deed} it; "
                     "build the graph first"
                 )
 

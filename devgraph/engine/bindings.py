@@ -10,11 +10,14 @@ import numpy as np
 from devgraph.backend import ArgumentError, Error, StateError
 from devgraph.engine.executable import Executable
 from devgraph.engine.plan import Key, Plan
+from devgraph.engine.shortcuts import make_shortcut
 from devgraph.engine.views import Root, View
 from devgraph.runtime import Buffer
 from devgraph.runtime.arguments import check_buffer, check_device_memory, unknown, within
 from devgraph.runtime.layout import describe
 from devgraph.runtime.scalars import plain
+
+_MAX_SHORTCUTS = 64
 
 
 def scalar(value: Any) -> Any:
@@ -113,6 +116,16 @@ class Bindings:
         held.update(changed)
         executable.owner, self.epoch = self.token, epoch
         return None
+
+    def apply_and_learn(self, given: dict[str, Any]) -> None:
+        """Like `apply`, and makes a shortcut if the patch went in place."""
+        executable, names = self.executable, tuple(given)
+        loaded = executable.loaded
+        self.apply(given)
+        if loaded is None or loaded is not executable.loaded or names in loaded.shortcuts:
+            return
+        if len(loaded.shortcuts) < _MAX_SHORTCUTS and executable.plan.params.keys() >= set(names):
+            loaded.shortcuts[names] = make_shortcut(executable, loaded, names)
 
     def _checked_scalar(self, name: str, value: Any) -> Any:
         try:

@@ -37,7 +37,7 @@ class Edits:
                 raise ArgumentError("the graph's own scratch cannot be bound to it")
             op.set_buf(self._plan.table, self._bindings.queue, position, buffer)
             if isinstance(op, KernelOp) and given is buffer:
-                op.writes |= (not op.function._pointers[position].const) << position
+                op.writes |= op.function._writes & 1 << position
         except Error as error:
             raise within(op.label(node), error) from None
         self.staged[node] = op

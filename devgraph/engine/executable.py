@@ -21,6 +21,16 @@ from devgraph.runtime.arguments import within
 
 _MAX_PATTERNS = 256
 _MAX_SCHEDULES = 8
+_NO_SCHEDULE = Schedule([], (), [])
+
+
+def _moved(old: Op, new: Op) -> list[int]:
+    """Returns the positions whose buffers lie elsewhere, or in another allocation."""
+    return [
+        position
+        for position, (was, now) in enumerate(zip(old.bufs, new.bufs, strict=True))
+        if was is not now and (was is None or now is None or was._span != now._span)
+    ]
 
 
 class Executable:
@@ -38,20 +48,27 @@ class Executable:
         self.values = plan.table.values
         self.loaded: Loaded | None = None
         self.owner: object = None
-        self.schedule = Schedule([], (), [])
+        self.schedule = _NO_SCHEDULE
         self.scratch: dict[Root, Buffer] = {}
         self.scratch_bytes = 0
         self.private: set[int] = set()
         self.instantiations = 0
         self.mode = "native"
         self.reason: str | None = None
-        self._slots = Slots(plan)
+        self.slots = Slots(plan)
         self._edited: set[tuple[int, int]] = set()
         self._aliases: AliasTable | None = None
         self._pattern: Pattern | None = None
         self._schedules: dict[Pattern, Schedule] = {}
         self._fixed: list[Buffer] | None = None
         self._open_at: int | None = None
+
+    def fork(self) -> Executable:
+        """Returns a copy that shares no state, and that will instantiate when first patched."""
+        twin = Executable(self.plan.clone())
+        twin.mode, twin.reason, twin.scratch_bytes = self.mode, self.reason, self.scratch_bytes
+        twin.instantiations = self.instantiations
+        return twin
 
     def patch(self, sources: dict[int, Any]) -> int:
         """Sets source cells and makes `loaded` ready to launch, or raises and changes no value.
@@ -62,9 +79,7 @@ class Executable:
             return self._apply([], moved=False)
         values = self.values
         key = tuple(sources)
-        cells, snapshot, steps, slots, moves = self._slots.updates.get(key) or self._slots.update(
-            key
-        )
+        cells, snapshot, steps, slots, moves = self.slots.updates.get(key) or self.slots.update(key)
         before = snapshot(values)
         try:
             for cell, value in sources.items():
@@ -73,7 +88,7 @@ class Executable:
                 for cell, function, fetch in steps:
                     values[cell] = function(*fetch(values))
             except Error as error:
-                raise within(self._slots.blame(cell), error) from error.__cause__
+                raise within(self.slots.blame(cell), error) from error.__cause__
             changes = []
             for cell, place, always in slots:
                 if always or values[cell] != before[place]:
@@ -104,12 +119,16 @@ class Executable:
             except UpdateRefused:
                 pass
             else:
-                count = self._slots.count_nodes(next(zip(*changes, strict=True)))
+                count = self.slots.count_nodes(next(zip(*changes, strict=True)))
                 self.loaded, self._pattern = loaded, pattern
                 return count
         self._instantiate(schedule)
         self._pattern = pattern
         return 0
+
+    def overlaps_as_before(self) -> bool:
+        """Whether the present values overlap in the pattern that was last checked."""
+        return self._aliases is not None and self._aliases.pattern(self.values) == self._pattern
 
     def _schedule_for(self, pattern: Pattern) -> Schedule:
         """Returns edges for a pattern of overlap: the present ones, wherever they will do."""
@@ -120,7 +139,7 @@ class Executable:
             return self.schedule if enough or known.deps == self.schedule.deps else known
         schedule = analyse(self.plan, aliased_cells(pattern))
         for earlier in (self.schedule, *self._schedules.values()):
-            if self.instantiations and earlier.deps == schedule.deps:
+            if earlier is not _NO_SCHEDULE and earlier.deps == schedule.deps:
                 schedule = earlier
                 break
         distinct = {id(each) for each in self._schedules.values()}
@@ -137,10 +156,10 @@ class Executable:
             values = values[:]
             for root, buffer in scratch.items():
                 values[root.cell.index] = buffer._span
-            moved = self._slots.downstream(root.cell.index for root in scratch)
-            for cell, function, fetch in self._slots.steps(moved):
+            moved = self.slots.downstream(root.cell.index for root in scratch)
+            for cell, function, fetch in self.slots.steps(moved):
                 values[cell] = function(*fetch(values))
-        loaded = Loaded(self.plan, self._slots, schedule, values)
+        loaded = Loaded(self.plan, self.slots, schedule, values)
         self.loaded = None
         self.values[:] = values
         self.schedule, self.scratch, self.scratch_bytes = schedule, scratch, nbytes
@@ -164,19 +183,17 @@ class Executable:
         Returns the number of nodes updated in place.
         """
         old = self.plan.ops[index]
-        moved = [
-            position
-            for position, (was, now) in enumerate(zip(old.bufs, op.bufs, strict=True))
-            if was is not now and (was is None or now is None or was._span != now._span)
-        ]
-        sites = [
-            (Site(index, field, position), now)
-            for (field, position, now), (_, _, was) in zip(op.lowered(), old.lowered(), strict=True)
-            if now != was or (field == "buf" and position in moved)
-        ]
-        rewired = any(type(now) is Cell for _, now in sites) or (
-            type(op.guard) is Cell and op.guard is not old.guard
-        )
+        rebound = op.bufs != old.bufs
+        moved = _moved(old, op) if rebound else []
+        sites = [(Site(index, "buf", position), op.addresses[position]) for position in moved]
+        for position, packed in enumerate(op.packed):
+            if packed != old.packed[position]:
+                sites.append((Site(index, "val", position), packed))
+        if op.dims != old.dims:
+            sites.append((Site(index, "dims", 0), op.dims))
+        rewired = type(op.guard) is Cell and op.guard is not old.guard
+        for _, value in sites:
+            rewired |= type(value) is Cell
         if rewired:
             self._refresh([op.guard, *(now for _, now in sites)])
         loaded, updated = self.loaded, 0
@@ -191,8 +208,8 @@ class Executable:
                 pass
         self.plan.ops[index] = op
         if rewired:
-            self._slots = Slots(self.plan)
-        if any(was is not now for was, now in zip(old.bufs, op.bufs, strict=True)):
+            self.slots = Slots(self.plan)
+        if rebound:
             self._fixed = None
         if op.kind == "copy" and op.vals != old.vals:
             moved = [0, 1]
@@ -203,7 +220,7 @@ class Executable:
     def _refresh(self, items: list[Any]) -> None:
         """Evaluates cells that may have missed patches while no node used them."""
         cells = self.plan.table.upstream(item.index for item in items if type(item) is Cell)
-        for cell, function, fetch in self._slots.steps(cells):
+        for cell, function, fetch in self.slots.steps(cells):
             self.values[cell] = function(*fetch(self.values))
 
     def _note_moves(self, positions: set[tuple[int, int]], reflagged: bool) -> None:

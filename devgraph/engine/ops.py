@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
 
@@ -117,9 +116,12 @@ class Op:
             yield "dims", 0, self.dims
 
     def clone(self) -> Self:
-        twin = copy.copy(self)
+        twin = object.__new__(type(self))
+        twin.name, twin.origin, twin.writes = self.name, self.origin, self.writes
+        twin.deps, twin.infer_before, twin.checked = self.deps, self.infer_before, self.checked
         twin.bufs, twin.addresses = self.bufs[:], self.addresses[:]
         twin.vals, twin.packed = self.vals[:], self.packed[:]
+        twin.dims, twin.guard = self.dims, self.guard
         return twin
 
     def _set_buf(self, table: Table, queue: Queue, position: int, value: Any) -> None:
@@ -129,7 +131,10 @@ class Op:
         raise NotImplementedError
 
     def _store(self, table: Table, position: int, buffer: Buffer | View, align: int) -> None:
-        self.addresses[position] = table.derive(arguments.aligned_address, align, span_of(buffer))
+        if isinstance(buffer, View):
+            self.addresses[position] = table.derive(arguments.aligned_address, align, buffer.span)
+        else:
+            self.addresses[position] = arguments.aligned_address(align, buffer._span)
         self.bufs[position] = buffer
 
 
@@ -161,8 +166,7 @@ class KernelOp(Op):
         self.function = function
         self.options: LaunchOptions = launch.NO_OPTIONS
         self.sizes: tuple[Any, ...] = ()
-        for position, pointer in enumerate(function._pointers):
-            self.writes |= (not pointer.const) << position
+        self.writes = function._writes
 
     @property
     def title(self) -> str:
@@ -173,6 +177,11 @@ class KernelOp(Op):
             return "launch size"
         slots = self.function._pointers if field == "buf" else self.function._values
         return self.function._argument(slots[position].argument)
+
+    def clone(self) -> Self:
+        twin = super().clone()
+        twin.function, twin.options, twin.sizes = self.function, self.options, self.sizes
+        return twin
 
     def set_dims(self, table: Table, sizes: tuple[Any, ...]) -> None:
         """Takes the grid's three entries, then the block's."""

@@ -160,8 +160,8 @@ class Buffer:
         queue = memory.queue
         address, nbytes, _, _ = self._span
         self._check_open()
-        for watcher in memory.watchers:
-            watcher(address, nbytes, write)
+        if memory.watchers:
+            self._check_unclaimed(write)
         # Waiting here, not in the backend's copy, frees the lock and lets Ctrl-C through.
         if not queue.synchronous:
             queue.synchronize()
@@ -231,6 +231,11 @@ class Buffer:
     def _check_open(self) -> None:
         if self._memory.lease is None:
             raise StateError(f"{self!r} is closed")
+
+    def _check_unclaimed(self, write: bool) -> None:
+        """Raises if using the contents now would overtake work that is still being recorded."""
+        for watcher in self._memory.watchers:
+            watcher(self._span[0], self._span[1], write)
 
     def __reduce__(self) -> NoReturn:
         raise ArgumentError(f"{self!r} cannot be pickled or copied; use its numpy()")

@@ -66,6 +66,7 @@ class Function:
             for place, param in enumerate(info.params)
             if param.kind == "buffer"
         )
+        self._writes = sum((not p.const) << place for place, p in enumerate(self._pointers))
         self._values = tuple(
             Value(place, param_packer(param) if param.kind == "value" else None)
             for place, param in enumerate(info.params)

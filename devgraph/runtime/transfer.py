@@ -19,6 +19,8 @@ def copy(queue: Queue, dest: Buffer, src: Buffer) -> None:
     if to is source is queue:
         _copy_within(dest, src)
         return
+    dest._check_unclaimed(write=True)
+    src._check_unclaimed(write=False)
     third = queue is not to and queue is not source
     if third:
         Event(queue)._precede(to)

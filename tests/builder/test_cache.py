@@ -175,3 +175,15 @@ def test_a_record_that_raises_leaves_no_entry_and_no_block(dev, floats):
     with pytest.raises(KeyError, match="mine") as caught:
         dg.Graph.create(dev, record, x, cache=cache)
     assert (len(cache), x.numpy()[0], caught.type) == (0, 5, KeyError)
+
+
+def test_an_edit_is_checked_against_its_own_results_bindings(dev, floats):
+    def record(b, dest):
+        b.add_copy(dest, source)
+
+    source, cache, x, y = floats(1), dg.GraphCache(), floats(0), floats(2, 12)
+    one, two = (dg.Graph.create(dev, record, dest, cache=cache) for dest in (x, y[:8]))
+    two.replay()
+    one.set_buf(0, 1, y[4:])
+    one.replay()
+    assert x.numpy().tolist() == [1] * 4 + [2] * 4

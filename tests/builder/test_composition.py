@@ -96,7 +96,7 @@ def test_recorded_work_blocks_host_access_until_its_builder_is_dropped(dev, floa
     x, y, b = floats(0), floats(1), dg.GraphBuilder(dev)
     b.recording_context().copy(x[:4], y[:4])
     assert (y.numpy()[0], x[4:].numpy()[0]) == (1, 0)
-    for access in (x.numpy, lambda: y.write(np.zeros(8, np.float32))):
+    for access in (x.numpy, lambda: y.write([0] * 8), lambda: dg.device("watched:1").asarray(x)):
         with pytest.raises(dg.StateError, match="recorded work"):
             access()
     del b
