@@ -17,7 +17,7 @@ _SCALAR_TYPES = INTEGER_TYPES | {"float", "double", "dg_float", "dg_double"}
 
 _ASSIGNMENTS = frozenset(("=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>="))
 _STEPS = frozenset(("++", "--"))
-_GROUP_QUERIES = frozenset(("group_id", "local_size", "global_size", "num_groups", "work_dim"))
+_GROUP_QUERIES = frozenset(("group_id", "local_size", "global_size", "num_groups"))
 _ITEM_QUERIES = frozenset(("global_id", "local_id"))
 _ARITHMETIC = frozenset(("dg_divide", "dg_modulo", "const_cast", "dg_vector", "dg_array"))
 # The user's names end in an underscore and perhaps a number.

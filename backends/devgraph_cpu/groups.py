@@ -31,11 +31,11 @@ class GroupWriter:
         self._recomputed: dict[str, frozenset[str]] = {}
         self._kept: dict[str, Variable] = {}
         for name, variable in plan.variables.items():
-            if name not in self._home:
+            if name not in self._home or len(regions) == 1:
                 continue
             if (inputs := self._inputs(variable)) is not None:
                 self._recomputed[name] = inputs
-            elif uses[name] > 1 or (variable.addressed and len(regions) > 1):
+            elif uses[name] > 1 or variable.addressed:
                 self._kept[name] = variable
 
     def body(self) -> str:

@@ -21,7 +21,7 @@ _HOOKS = """
 #define DG_LOCAL static thread_local
 """
 _CALL = re.compile(r"(\w+)\(dg_ctx\b")
-_GROUP_QUERY = re.compile(r"dg_ctx\.(?!global_id|global_size|local_size|num_groups|work_dim)")
+_GROUP_QUERY = re.compile(r"dg_ctx\.(?!global_id|global_size|local_size|num_groups)")
 
 
 def generate(source: Source) -> Program:

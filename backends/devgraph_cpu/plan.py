@@ -67,21 +67,14 @@ class Plan:
         tail = _tail_start(body)
 
         # Takes every variable for uniform, and drops those that prove not to be until none does.
-        while True:
+        count = -1
+        while count != len(self.uniform):
+            count = len(self.uniform)
             self.possible = not (jumps and function.body.barrier)
-            self._seen: set[str] = set()
             self._writes: Counter[str] = Counter()
             steady = frozenset(name for name in self.uniform if not self.variables[name].writes)
             self.steps = self._steps(body[:tail], steady) + self._tail(body[tail:], steady)
-            varying = {
-                name
-                for name in self.uniform.intersection(declared)
-                if not declared[name].shared
-                and (name not in self._seen or self._writes[name] != declared[name].writes)
-            }
-            if not varying:
-                break
-            self.uniform -= varying
+            self._drop([name for name, v in declared.items() if self._writes[name] != v.writes])
 
     def regions(self) -> Iterator[Region]:
         pending = list(self.steps)
@@ -97,7 +90,10 @@ class Plan:
         hoisted: list[Step] = []
         region = Region([], steady)
         for statement in statements:
-            (hoisted if self._hoists(statement) else region.statements).append(statement)
+            if self._hoists(statement):
+                hoisted.append(statement)
+            else:
+                self._add(region, statement)
         return [*hoisted, region] if region.statements else hoisted
 
     def _steps(self, statements: Sequence[Statement], steady: frozenset[str]) -> list[Step]:
@@ -108,7 +104,7 @@ class Plan:
                 steps.append(statement)
                 continue
             if not self._belongs_to_group(statement):
-                region.statements.append(statement)
+                self._add(region, statement)
                 continue
             if region.statements:
                 steps.append(region)
@@ -116,11 +112,24 @@ class Plan:
             if statement.kind in ("if", *_LOOPS):
                 steps.append(self._control(statement, steady))
             elif self._is_uniform(statement):
-                self._count(statement)
+                if statement.kind == "expression":
+                    self._writes.update(self._assigned(statement.code) or ())
                 steps.append(statement)
             elif statement.kind != "barrier":
                 self.possible = False
         return [*steps, region] if region.statements else steps
+
+    def _add(self, region: Region, statement: Statement) -> None:
+        region.statements.append(statement)
+        for part in walk(statement):
+            if part.variable:
+                self._drop([part.variable.name])
+            elif part.kind == "expression" and (found := assignment(words_of(part.code))):
+                # Counting writes would find this too, but only one link of a chain in each round.
+                self._drop([found[0]])
+
+    def _drop(self, names: Sequence[str]) -> None:
+        self.uniform -= {n for n in names if n in self.uniform and not self.variables[n].shared}
 
     def _belongs_to_group(self, statement: Statement) -> bool:
         if statement.barrier or _escapes(statement) or self._is_uniform(statement):
@@ -151,10 +160,7 @@ class Plan:
         if variable is None or variable.name not in self.uniform:
             return False
         found = self._uniform_value(variable.init or "")
-        if found is None or found.memory:
-            return False
-        self._seen.add(variable.name)
-        return True
+        return found is not None and not found.memory
 
     def _uniform_value(self, code: str) -> Reads | None:
         found = reads(words_of(code), self.variables)
@@ -187,12 +193,6 @@ class Plan:
             if not known:
                 return False
         return True
-
-    def _count(self, statement: Statement) -> None:
-        if statement.variable:
-            self._seen.add(statement.variable.name)
-        elif statement.kind == "expression":
-            self._writes.update(self._assigned(statement.code) or ())
 
 
 def _flat(statements: Sequence[Statement]) -> list[Statement]:

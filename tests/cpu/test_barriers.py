@@ -7,7 +7,7 @@ import pytest
 
 import devgraph as dg
 from devgraph.backend import Source
-from devgraph_cpu import opencl
+from devgraph_cpu import opencl, plan
 
 SPLIT = "#define WAIT barrier(CLK_LOCAL_MEM_FENCE)\n"
 # A barrier inside an expression cannot be split at.
@@ -192,6 +192,14 @@ def test_large_private_arrays_do_not_meet(cpu, program):
     out = cpu.zeros(4, np.int32)
     cpu.launch(program["deep"], out, grid=1, block=4)
     assert out.numpy().tolist() == [0, 60000, 120000, 180000]
+
+
+def test_planning_a_long_chain_of_variables_takes_few_rounds(monkeypatch):
+    rounds, tail = [], plan.Plan._tail
+    monkeypatch.setattr(plan.Plan, "_tail", lambda *args: rounds.append(1) or tail(*args))
+    chain = "".join(f"int v{k + 1} = v{k} + 1, w{k}; w{k} = v{k};" for k in range(200))
+    assert is_split(SPLIT + kernel("chain", f"int v0 = x[i]; WAIT; {chain} out[i] = v200;"))
+    assert len(rounds) <= 3
 
 
 def random_body(rng):

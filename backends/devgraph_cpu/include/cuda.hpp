@@ -51,19 +51,23 @@ struct dim3 {
 
 namespace dg {
 
-// Nothing takes the address of these, so the compiler keeps them in registers through a loop.
-static thread_local int local_x, local_y, local_z;
-static thread_local Axes group_origin, group_index, block_size, grid_size;
-static thread_local Services *group_services;
+// Scalars whose address is never taken, so that the compiler can keep them in registers.
+#define DG_AXES(name)                                                                        \
+    static thread_local int name##_x, name##_y, name##_z;                                    \
+    static DG_FORCE void set_##name(const Axes &to) {                                        \
+        name##_x = to.x, name##_y = to.y, name##_z = to.z;                                   \
+    }                                                                                        \
+    static DG_FORCE uint3 get_##name() { return {u32(name##_x), u32(name##_y), u32(name##_z)}; }
+DG_AXES(local) DG_AXES(global) DG_AXES(group) DG_AXES(block) DG_AXES(grid)
 static thread_local bool inside;  // The thread is known to pass its kernel's guard.
+static thread_local Services *fiber_services;
 alignas(128) static thread_local char dynamic_shared[DG_SHARED_BYTES];
 
-static DG_FORCE void set_group(const Item &group) {
-    group_origin = group.origin, group_index = group.group;
-    block_size = group.block, grid_size = group.grid, group_services = group.services;
+static DG_FORCE void enter(const Item &item, bool passes) {
+    set_local(item.local), set_global({item.global_id(0), item.global_id(1), item.global_id(2)});
+    set_group(item.group), set_block(item.block), set_grid(item.grid);
+    inside = passes;
 }
-static DG_FORCE void set_item(Axes local) { local_x = local.x, local_y = local.y, local_z = local.z; }
-static DG_FORCE uint3 as_uint3(Axes axes) { return {u32(axes.x), u32(axes.y), u32(axes.z)}; }
 
 static inline void *opaque(void *pointer) {
     __asm__ volatile("" : "+r"(pointer));
@@ -82,20 +86,20 @@ template <class T, class Update> static inline T update_atomically(T *at, Update
 
 }  // namespace dg
 
-#define threadIdx (dg::as_uint3({dg::local_x, dg::local_y, dg::local_z}))
-#define blockIdx (dg::as_uint3(dg::group_index))
-#define blockDim (dim3(dg::as_uint3(dg::block_size)))
-#define gridDim (dim3(dg::as_uint3(dg::grid_size)))
+#define threadIdx (dg::get_local())
+#define blockIdx (dg::get_group())
+#define blockDim (dim3(dg::get_block()))
+#define gridDim (dim3(dg::get_grid()))
 
 static DG_FORCE unsigned dg_global_id(int axis) {
-    using namespace dg;
-    return axis == 0 ? group_origin.x + local_x : axis == 1 ? group_origin.y + local_y : group_origin.z + local_z;
+    return axis == 0 ? dg::global_x : axis == 1 ? dg::global_y : dg::global_z;
 }
 
 DG_FUNCTION void __syncthreads() {
-    const dg::Axes local{dg::local_x, dg::local_y, dg::local_z};
-    dg::group_services->barrier(dg::group_services);
-    dg::set_item(local);
+    using namespace dg;
+    const Axes local{local_x, local_y, local_z}, global{global_x, global_y, global_z};
+    fiber_services->barrier(fiber_services);
+    set_local(local), set_global(global);
 }
 DG_FUNCTION int __syncthreads_count(int predicate) {
     static thread_local int count;
@@ -134,7 +138,8 @@ DG_FUNCTION double atomicAdd(double *at, double value) {
     return dg::update_atomically(at, [value](double old) { return old + value; });
 }
 template <class T>
-DG_FUNCTION T atomicCAS(T *at, typename dg::Same<T>::Type expected, typename dg::Same<T>::Type value) {
+DG_FUNCTION T atomicCAS(T *at, typename dg::Same<T>::Type expected,
+                        typename dg::Same<T>::Type value) {
     __atomic_compare_exchange_n(at, &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
     return expected;
 }
@@ -143,23 +148,27 @@ DG_FUNCTION T atomicCAS(T *at, typename dg::Same<T>::Type expected, typename dg:
 #define DG_MATH_1(name)                                                         \
     DG_FUNCTION float name##f(float x) { return __builtin_##name##f(x); }       \
     DG_FUNCTION float name(float x) { return name##f(x); }                      \
-    template <class T> DG_FUNCTION auto name(T x) -> decltype(double(x)) { return __builtin_##name(double(x)); }
+    template <class T> DG_FUNCTION auto name(T x) -> decltype(double(x)) {      \
+        return __builtin_##name(double(x));                                     \
+    }
 #define DG_MATH_2(name, single, twice)                                          \
     DG_FUNCTION float name##f(float x, float y) { return single; }              \
     DG_FUNCTION float name(float x, float y) { return single; }                 \
-    template <class T, class U> DG_FUNCTION auto name(T a, U b) -> decltype(double(a) + double(b)) { \
+    template <class T, class U>                                                 \
+    DG_FUNCTION auto name(T a, U b) -> decltype(double(a) + double(b)) {        \
         const double x = a, y = b;                                              \
         return twice;                                                           \
     }
 #define DG_BUILTIN_2(name) DG_MATH_2(name, __builtin_##name##f(x, y), __builtin_##name(x, y))
 DG_MATH_1(sqrt) DG_MATH_1(cbrt) DG_MATH_1(fabs) DG_MATH_1(floor) DG_MATH_1(ceil) DG_MATH_1(trunc)
-DG_MATH_1(round) DG_MATH_1(rint) DG_MATH_1(nearbyint) DG_MATH_1(exp) DG_MATH_1(exp2) DG_MATH_1(expm1)
+DG_MATH_1(round) DG_MATH_1(rint) DG_MATH_1(nearbyint)
+DG_MATH_1(exp) DG_MATH_1(exp2) DG_MATH_1(expm1)
 DG_MATH_1(log) DG_MATH_1(log2) DG_MATH_1(log10) DG_MATH_1(log1p) DG_MATH_1(sin) DG_MATH_1(cos)
 DG_MATH_1(tan) DG_MATH_1(asin) DG_MATH_1(acos) DG_MATH_1(atan) DG_MATH_1(sinh) DG_MATH_1(cosh)
 DG_MATH_1(tanh) DG_MATH_1(asinh) DG_MATH_1(acosh) DG_MATH_1(atanh) DG_MATH_1(erf) DG_MATH_1(erfc)
 DG_MATH_1(tgamma) DG_MATH_1(lgamma)
-DG_BUILTIN_2(pow) DG_BUILTIN_2(atan2) DG_BUILTIN_2(fmod) DG_BUILTIN_2(remainder) DG_BUILTIN_2(hypot)
-DG_BUILTIN_2(copysign) DG_BUILTIN_2(fdim) DG_BUILTIN_2(nextafter)
+DG_BUILTIN_2(pow) DG_BUILTIN_2(atan2) DG_BUILTIN_2(fmod) DG_BUILTIN_2(remainder)
+DG_BUILTIN_2(hypot) DG_BUILTIN_2(copysign) DG_BUILTIN_2(fdim) DG_BUILTIN_2(nextafter)
 DG_MATH_2(fmin, x < y || y != y ? x : y, x < y || y != y ? x : y)
 DG_MATH_2(fmax, x > y || y != y ? x : y, x > y || y != y ? x : y)
 
@@ -170,23 +179,30 @@ DG_FUNCTION float ldexpf(float x, int power) { return __builtin_ldexpf(x, power)
 DG_FUNCTION double ldexp(double x, int power) { return __builtin_ldexp(x, power); }
 DG_FUNCTION float rsqrtf(float x) { return 1 / sqrtf(x); }
 template <class T> DG_FUNCTION auto rsqrt(T x) { return 1 / sqrt(x); }
-DG_FUNCTION void sincosf(float x, float *sine, float *cosine) { *sine = sinf(x), *cosine = cosf(x); }
-template <class T> DG_FUNCTION void sincos(T x, T *sine, T *cosine) { *sine = sin(x), *cosine = cos(x); }
+DG_FUNCTION void sincosf(float x, float *sine, float *cosine) {
+    *sine = sinf(x), *cosine = cosf(x);
+}
+template <class T> DG_FUNCTION void sincos(T x, T *sine, T *cosine) {
+    *sine = sin(x), *cosine = cos(x);
+}
 template <class T> DG_FUNCTION bool isnan(T x) { return x != x; }
 template <class T> DG_FUNCTION bool isinf(T x) { return __builtin_isinf(x); }
 template <class T> DG_FUNCTION bool isfinite(T x) { return __builtin_isfinite(x); }
 template <class T> DG_FUNCTION bool signbit(T x) { return __builtin_signbit(x); }
 
 // Programs often define `min`, `max` and `abs` for themselves. With the trailing pack, theirs win.
-template <class T, class U, class... None> DG_FUNCTION auto min(T a, U b, None...) -> decltype(a < b, a + b) {
+template <class T, class U, class... None>
+DG_FUNCTION auto min(T a, U b, None...) -> decltype(a < b, a + b) {
     const decltype(a + b) x = a, y = b;
     return x < y || y != y ? x : y;
 }
-template <class T, class U, class... None> DG_FUNCTION auto max(T a, U b, None...) -> decltype(a < b, a + b) {
+template <class T, class U, class... None>
+DG_FUNCTION auto max(T a, U b, None...) -> decltype(a < b, a + b) {
     const decltype(a + b) x = a, y = b;
     return x > y || y != y ? x : y;
 }
-template <class T, class... None> DG_FUNCTION auto abs(T x, None...) -> decltype(x <= 0 ? 0 - x : x + 0) {
+template <class T, class... None>
+DG_FUNCTION auto abs(T x, None...) -> decltype(x <= 0 ? 0 - x : x + 0) {
     return x <= 0 ? 0 - x : x + 0;
 }
 

@@ -43,25 +43,25 @@ struct Kernel<mode, Guard, kernel, void (*)(Params...)> {
 
     static DG_FORCE void run_group(const Launch *launch, const Item &group, Params... args) {
         if constexpr (mode == FIBERS) {
-            inside = false, set_group(group);
-            each_fiber(launch, group, [=](const Item &item) { set_item(item.local), kernel(args...); });
+            fiber_services = group.services;
+            each_fiber(launch, group,
+                       [=](const Item &item) { enter(item, false), kernel(args...); });
         } else {
             Span span{0, group.width};
             if constexpr (Guard::exists) span = Guard::span(group, args...);
-            each_item<Guard::exists>(group, span, [&](const Item &item, int, bool passes) DG_LAMBDA {
-                // Set afresh for each item, or clang would load them again after every store.
-                inside = passes, set_group(item), set_item(item.local);
-                kernel(args...);
-            });
+            each_item<Guard::exists>(group, span,
+                                     [&](const Item &item, int, bool passes)
+                                         DG_LAMBDA { enter(item, passes), kernel(args...); });
         }
     }
 
     // A constructor, because only braces promise to evaluate arguments from left to right.
     struct Call {
-        DG_FORCE Call(const Launch *launch, u64 first, u64 last, Services *services, Params... args) {
-            each_group<mode == MERGED>(launch, first, last, services, [&](const Item &group) DG_LAMBDA {
-                run_group(launch, group, args...);
-            });
+        DG_FORCE Call(const Launch *launch, u64 first, u64 last, Services *services,
+                      Params... args) {
+            each_group<mode == MERGED>(launch, first, last, services,
+                                       [&](const Item &group)
+                                           DG_LAMBDA { run_group(launch, group, args...); });
         }
     };
 
@@ -92,10 +92,10 @@ template <class T> constexpr T &movable(T &object) {
 }  // namespace dg
 
 #define DG_TABLE extern "C" __attribute__((visibility("default"))) const
-#define DG_EXPORT_KERNEL(index, ...)                                                                \
-    DG_ENTRY(dg_entry_##index) {                                                             \
-        dg::Kernel<__VA_ARGS__>::run(dg_launch, dg_first, dg_last, dg_services);             \
-    }                                                                                        \
+#define DG_EXPORT_KERNEL(index, ...)                                                               \
+    DG_ENTRY(dg_entry_##index) {                                                                   \
+        dg::Kernel<__VA_ARGS__>::run(dg_launch, dg_first, dg_last, dg_services);                   \
+    }                                                                                              \
     DG_TABLE dg::Kernel<__VA_ARGS__>::Signature dg_params_##index = {};
 #define DG_REFERENCE(name, symbol)                                                           \
     __attribute__((visibility("default"), used)) decltype(dg_own_##name) &name __asm__(symbol) = \

@@ -37,7 +37,6 @@ struct Item {
     DG_FORCE int local_size(unsigned axis) const { return block.at(axis, 1); }
     DG_FORCE int num_groups(unsigned axis) const { return grid.at(axis, 1); }
     DG_FORCE int global_size(unsigned axis) const { return num_groups(axis) * local_size(axis); }
-    DG_FORCE int work_dim() const { return global_size(2) > 1 ? 3 : global_size(1) > 1 ? 2 : 1; }
     DG_FORCE void barrier() const { services->barrier(services); }
 };
 

@@ -5,7 +5,9 @@
 
 namespace dg::math {
 
-template <class To, class From> static DG_FORCE To bits(From value) { return __builtin_bit_cast(To, value); }
+template <class To, class From> static DG_FORCE To bits(From value) {
+    return __builtin_bit_cast(To, value);
+}
 
 #if defined(__FMA__) || defined(__aarch64__)
 static DG_FORCE float mad(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
@@ -16,7 +18,8 @@ template <class T> static DG_FORCE T mad(T a, T b, T c) { return a * b + c; }
 
 // The coefficients start with the constant term.
 template <class T> static DG_FORCE T polynomial(T, T last) { return last; }
-template <class T, class... Rest> static DG_FORCE T polynomial(T x, T first, T second, Rest... rest) {
+template <class T, class... Rest>
+static DG_FORCE T polynomial(T x, T first, T second, Rest... rest) {
     return mad(polynomial(x, second, rest...), x, first);
 }
 
@@ -30,7 +33,8 @@ static DG_FORCE float scaled_exp(float r, float rounded) {
                                   1.3981999507e-3f, 1.9875691500e-4f);
     // Two factors reach both the subnormal numbers and infinity.
     const int n = bits<u32>(rounded) - bits<u32>(ROUND_FLOAT), half = n >> 1;
-    return (mad(tail, r * r, r) + 1) * bits<float>(u32(half + 127) << 23) * bits<float>(u32(n - half + 127) << 23);
+    return (mad(tail, r * r, r) + 1) * bits<float>(u32(half + 127) << 23) *
+           bits<float>(u32(n - half + 127) << 23);
 }
 
 // Results that are zero are chosen, not computed, since underflow is very slow on some processors.
@@ -51,10 +55,13 @@ static DG_FORCE double exp(double x) {
     const double safe = x < -746 ? 0 : x > 710 ? 710 : x;
     const double rounded = mad(safe, 1.4426950408889634, ROUND_DOUBLE), n = rounded - ROUND_DOUBLE;
     const double r = mad(n, -1.90821492927058770002e-10, mad(n, -6.93147180369123816490e-01, safe));
-    const double tail = polynomial(r, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320,
-                                   1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800);
-    const u64 exponents = bits<u64>(rounded) - bits<u64>(ROUND_DOUBLE) + 2 * 1023, half = exponents >> 1;
-    const double result = (mad(tail, r * r, r) + 1) * bits<double>(half << 52) * bits<double>((exponents - half) << 52);
+    const double tail =
+        polynomial(r, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320,
+                   1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800);
+    const u64 exponents = bits<u64>(rounded) - bits<u64>(ROUND_DOUBLE) + 2 * 1023,
+              half = exponents >> 1;
+    const double result = (mad(tail, r * r, r) + 1) * bits<double>(half << 52) *
+                          bits<double>((exponents - half) << 52);
     return x < -746 ? 0 : result;
 }
 
@@ -66,8 +73,10 @@ static DG_FORCE float log(float x) {
     const float k = float(int(word) >> 23) - (subnormal ? 25.f : 0.f);
     const float f = bits<float>((word & 0x7fffff) + ROOT_OF_HALF) - 1;
     const float s = f / (2 + f), z = s * s, half_square = 0.5f * f * f;
-    const float tail = z * polynomial(z, 0.66666662693f, 0.40000972152f, 0.28498786688f, 0.24279078841f);
-    const float result = mad(k, 6.9313812256e-1f, mad(s, half_square + tail, k * 9.0580006145e-6f) - half_square + f);
+    const float tail =
+        z * polynomial(z, 0.66666662693f, 0.40000972152f, 0.28498786688f, 0.24279078841f);
+    const float result = mad(k, 6.9313812256e-1f,
+                             mad(s, half_square + tail, k * 9.0580006145e-6f) - half_square + f);
     const float special = x == 0 ? -__builtin_inff() : x < 0 ? __builtin_nanf("") : x;
     return (x > 0) & (x < __builtin_inff()) ? result : special;
 }

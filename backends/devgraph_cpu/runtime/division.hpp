@@ -30,7 +30,8 @@ static void on_division(int signal, siginfo_t *info, void *context) {
             return;
         }
     }
-    if (earlier_action.sa_flags & SA_SIGINFO) return earlier_action.sa_sigaction(signal, info, context);
+    if (earlier_action.sa_flags & SA_SIGINFO)
+        return earlier_action.sa_sigaction(signal, info, context);
     if (earlier_action.sa_handler != SIG_DFL && earlier_action.sa_handler != SIG_IGN)
         return earlier_action.sa_handler(signal);
     sigaction(SIGFPE, &earlier_action, nullptr);

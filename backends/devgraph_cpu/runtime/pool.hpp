@@ -69,7 +69,8 @@ static int64_t work(Thread &thread, Part &own, int64_t start) {
     for (u32 k = 0, at = own.index; k < own.count; k++, at = at + 1 == own.count ? 0 : at + 1) {
         Part &part = parts[at];
         for (u64 seen; (seen = part.next.load(std::memory_order_relaxed)) < part.end;) {
-            if (loop.uneven) chunk = least(chunk, most((part.end - seen) / 2, loop.steps_in(PART_NS)));
+            if (loop.uneven)
+                chunk = least(chunk, most((part.end - seen) / 2, loop.steps_in(PART_NS)));
             const u64 first = part.next.fetch_add(chunk, std::memory_order_relaxed);
             if (first >= part.end) break;
             chunk = loop.run(thread, first, least(first + chunk, part.end), time);
@@ -102,7 +103,8 @@ struct alignas(CACHE_LINE) Worker {
     }
 
     // Linux often wakes a thread on its waker's core and leaves it there, though others are idle,
-    // above all in a virtual machine. So a worker may use the caller's cores but for the caller's own.
+    // above all in a virtual machine. So a worker may use the caller's cores but for the caller's
+    // own.
     void keep_off([[maybe_unused]] int core) {
 #ifdef __linux__
         cpu_set_t cores;
@@ -126,7 +128,9 @@ private:
         pthread_attr_init(&attributes);
         pthread_attr_setstacksize(&attributes, 8 << 20);
         pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-        auto main = [](void *self) -> void * { return static_cast<Worker *>(self)->serve(), nullptr; };
+        auto main = [](void *self) -> void * {
+            return static_cast<Worker *>(self)->serve(), nullptr;
+        };
         const bool made = pthread_create(&id, &attributes, main, this) == 0;
         pthread_attr_destroy(&attributes);
         pthread_sigmask(SIG_SETMASK, &before, nullptr);
@@ -208,12 +212,14 @@ static int64_t wait_for(Thread &thread, Part &part, Worker &worker) {
 
 // Runs [first, last) in `count` parts. Returns the time that all threads together spent on it.
 static int64_t share(Thread &thread, const Loop &loop, u64 first, u64 last, u32 count) {
-    Part *parts = static_cast<Part *>(__builtin_alloca_with_align(count * sizeof(Part), 8 * CACHE_LINE));
+    Part *parts =
+        static_cast<Part *>(__builtin_alloca_with_align(count * sizeof(Part), 8 * CACHE_LINE));
     prefetch_to_write(&workers[0].offer);
     const u64 each = (last - first) / count, extra = (last - first) % count;
     for (u32 i = 0; i < count; i++) {
         const u64 end = first + each + (i < extra);
-        new (parts + i) Part{loop, thread.run, {first}, end, {0}, uint16_t(i), uint16_t(count), {false}};
+        new (parts + i)
+            Part{loop, thread.run, {first}, end, {0}, uint16_t(i), uint16_t(count), {false}};
         first = end;
     }
     const int core = current_core();
@@ -261,7 +267,8 @@ static int64_t run_loop(Thread &thread, Loop loop, u64 steps) {
         done = last;
         if (!thread.proceed(time)) break;
         const double left_ns = double(steps - done) * loop.step_ns;
-        if (u32 count = left_ns < WAKE_NS ? 1 : threads_for(thread, steps - done, left_ns); count > 1)
+        if (u32 count = left_ns < WAKE_NS ? 1 : threads_for(thread, steps - done, left_ns);
+            count > 1)
             return time - start + share(thread, loop, done, steps, count);
     }
     return time - start;

@@ -124,7 +124,8 @@ static bool is_wide(const Strand &strand) {
     for (u64 i = 0; i < strand.count; i++) {
         const Launch &node = *strand.nodes[i];
         const Size size = size_of(node);
-        if (size.groups >= 2 * settings.threads && size.items * node.item_ns >= WAKE_NS) return true;
+        if (size.groups >= 2 * settings.threads && size.items * node.item_ns >= WAKE_NS)
+            return true;
     }
     return false;
 }
@@ -173,7 +174,8 @@ DG_EXPORT Status dg_launch(Launch *node) {
 DG_EXPORT Status dg_replay(Graph *graph) {
     const int64_t start = now_ns();
     return with_thread(start, [&](Thread &thread) {
-        for (u64 i = 0; i < graph->count && !thread.stopped(); i++) run_wave(thread, graph->waves[i]);
+        for (u64 i = 0; i < graph->count && !thread.stopped(); i++)
+            run_wave(thread, graph->waves[i]);
         graph->seconds = (now_ns() - start) * 1e-9;
     });
 }
