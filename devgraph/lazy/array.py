@@ -285,15 +285,20 @@ def from_host(data: NDArray[Any]) -> Array:
     return array
 
 
-def scalar(value: Any, dtype: DType, device: Device | None = None) -> Array:
+def scalar(value: Any, dtype: DType) -> Array:
     """A 0-d array that reaches kernels as an argument or a literal, not through memory."""
-    array = new(spec(Type((), dtype), device))
-    if not isinstance(value, Number):
-        array._scalar = dtypes.convert(value, dtype)
-        return array
-    if dtype.kind != "f":
-        return scalar(value, dtypes.FLOAT64, device).astype(dtype)
-    array._scalar, array._trace = value, value.trace
+    if isinstance(value, Number):
+        if dtype.kind == "f":
+            return traced_scalar(value, dtype)
+        return traced_scalar(value, dtypes.FLOAT64).astype(dtype)
+    array = new(spec(Type((), dtype), None))
+    array._scalar = dtypes.convert(value, dtype)
+    return array
+
+
+def traced_scalar(number: Number, dtype: DType) -> Array:
+    array = placeholder(spec(Type((), dtype), None), number.trace)
+    array._scalar = number
     return array
 
 

@@ -13,11 +13,10 @@ import numpy as np
 from devgraph.backend import ArgumentError
 from devgraph.builder import Graph
 from devgraph.lazy import evaluation, graph, trees
-from devgraph.lazy.array import Array, common_device, new, operand, placeholder, spec
+from devgraph.lazy.array import Array, common_device, new, operand, placeholder, spec, traced_scalar
 from devgraph.lazy.dtypes import as_dtype
 from devgraph.lazy.executable import Executable
 from devgraph.lazy.layout import as_int
-from devgraph.lazy.primitives import Type
 from devgraph.lazy.tape import Use, Writer
 from devgraph.lazy.tracing import Number, Trace, clock, running
 from devgraph.runtime import Buffer, Device
@@ -66,9 +65,7 @@ class _Traced:
         if isinstance(leaf, Array):
             stand_in = placeholder(spec(leaf._spec.type, device), self.trace)
         elif isinstance(leaf, np.generic):
-            number, type = stand_in, Type((), as_dtype(leaf.dtype))
-            stand_in = placeholder(spec(type, device), self.trace)
-            stand_in._scalar = number
+            stand_in = traced_scalar(stand_in, as_dtype(leaf.dtype))
         self.placeholders.append(stand_in)
         return stand_in
 

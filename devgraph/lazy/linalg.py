@@ -26,13 +26,13 @@ def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Array:
     return sum(products, axis=-1, dtype=products.dtype)
 
 
-def softmax(x: Operand, /, *, axis: int = -1) -> Array:
+def softmax(x: Operand, /, axis: int = -1) -> Array:
     """`exp(x) / sum(exp(x))` along `axis`, without overflow."""
     array = operand(x, "softmax")
     return record(prim.Fast(FastOp.SOFTMAX, as_axis(axis, array.ndim, "softmax")), array)
 
 
-def logsumexp(x: Operand, /, *, axis: Any = -1, keepdims: bool = False) -> Array:
+def logsumexp(x: Operand, /, axis: Any = -1, *, keepdims: bool = False) -> Array:
     """`log(sum(exp(x)))` over `axis`, without overflow. `axis` may be a tuple, or None for all."""
     array = operand(x, "logsumexp")
     axes = as_axes(axis, array.ndim, "logsumexp")
@@ -48,13 +48,13 @@ def _norm(op: FastOp, x: Operand, *others: Operand) -> Array:
     return record(prim.Fast(op), array, *(operand(each, op.value, dtype) for each in others))
 
 
-def rms_norm(x: Operand, /, weight: Operand | None = None, *, eps: float = 1e-5) -> Array:
+def rms_norm(x: Operand, /, weight: Operand | None = None, eps: float = 1e-5) -> Array:
     """`x / sqrt(mean(x * x) + eps) * weight` along the last axis."""
     return _norm(FastOp.RMS_NORM, x, eps, 1 if weight is None else weight)
 
 
 def layer_norm(
-    x: Operand, /, weight: Operand | None = None, bias: Operand | None = None, *, eps: float = 1e-5
+    x: Operand, /, weight: Operand | None = None, bias: Operand | None = None, eps: float = 1e-5
 ) -> Array:
     """`(x - mean(x)) / sqrt(var(x) + eps) * weight + bias` along the last axis."""
     scale, shift = 1 if weight is None else weight, 0 if bias is None else bias

@@ -124,7 +124,10 @@ class Writer:
             op, primitive = graph.id(array), graph.primitive(array)
             assert primitive is not None
             if op not in results:
-                given = [uses[id(each)] for each in graph.inputs(array)]
+                inputs = graph.inputs(array)
+                given = [uses[id(each)] for each in inputs]
+                if isinstance(primitive, CustomCall):
+                    given = list(map(self._for_custom_call, inputs, given))
                 types = [each._spec.type for each in graph.siblings(array)]
                 results[op] = self._lower(primitive, given, types)
             uses[id(array)] = results[op][graph.output_index(array)]
@@ -164,12 +167,15 @@ class Writer:
         lent = isinstance(step.primitive, borrow) or not isinstance(step.primitive, SOURCES)
         return use if whole and lent else self._copy(use)
 
+    def _for_custom_call(self, array: Array, use: Use) -> Use:
+        """A number stays one. Any array, even a constant 0-d one, must be in a buffer."""
+        return use if array._scalar is not None else self._owned(use, borrow=(Input,))
+
     def _lower(
         self, primitive: Primitive, inputs: Sequence[Use], types: Sequence[Type]
     ) -> list[Use]:
         if isinstance(primitive, CustomCall):
-            given = [self._owned(use, (Input,) if use.shape else SOURCES) for use in inputs]
-            first = self._add(primitive, given, types[0])
+            first = self._add(primitive, inputs, types[0])
             others = enumerate(types[1:], 1)
             return [first, *(self._add(Sibling(index), (first,), type) for index, type in others)]
         if isinstance(primitive, Fused):

@@ -8,7 +8,10 @@ import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import numpy as np
+
 from devgraph.backend import StateError
+from devgraph.lazy.dtypes import BOOL
 
 clock = itertools.count()
 """Orders recorded operations and the starts of traces."""
@@ -35,11 +38,11 @@ class Trace:
         self._slots: dict[tuple[object, ...], int] = {}
 
     def __enter__(self) -> Trace:
-        running.trace = self
+        self._outer, running.trace = running.trace, self
         return self
 
     def __exit__(self, *_: object) -> None:
-        running.trace = None
+        running.trace = self._outer
 
     @property
     def active(self) -> bool:
@@ -87,23 +90,31 @@ class _Forever(Trace):
 FOREVER: Trace = _Forever("", 0)
 
 
-def _arithmetic(function: Callable[..., float], flip: bool = False) -> Callable[[Number, Any], Any]:
+def _operator(function: Callable[..., Any], flip: bool = False) -> Callable[[Number, Any], Any]:
     def method(self: Number, other: Any) -> Any:
-        if type(other) not in (Number, float, int, bool):
+        from devgraph.lazy import array
+
+        if isinstance(other, np.generic | np.ndarray):
+            other = array.operand(other, function.__name__)
+        elif not array.python_kind(other):
             return NotImplemented
-        return self.trace.derive(function, *((other, self) if flip else (self, other)))
+        args = (other, self) if flip else (self, other)
+        if isinstance(other, array.Array):
+            return function(*args)
+        result = self.trace.derive(function, *args)
+        return array.traced_scalar(result, BOOL) if function in _COMPARISONS else result
 
     return method
 
 
-def _comparison(self: Number, other: Any) -> Any:
-    if isinstance(other, Number | float | int):
-        raise self.trace.no_value()
-    return NotImplemented
+_COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 
 
 class Number:
-    """A Python float argument during a trace. Python redoes its arithmetic at each call."""
+    """A Python float argument during a trace. Python redoes its arithmetic at each call.
+
+    A comparison gives a 0-d array, as does arithmetic with a NumPy scalar, which has a dtype.
+    """
 
     __array_ufunc__ = None
 
@@ -111,16 +122,16 @@ class Number:
         self.trace = trace
         self.slot = slot
 
-    __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, True)
-    __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, True)
-    __mul__, __rmul__ = _arithmetic(operator.mul), _arithmetic(operator.mul, True)
-    __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, True)
-    __pow__, __rpow__ = _arithmetic(operator.pow), _arithmetic(operator.pow, True)
-    __truediv__ = _arithmetic(operator.truediv)
-    __rtruediv__ = _arithmetic(operator.truediv, True)
-    __floordiv__ = _arithmetic(operator.floordiv)
-    __rfloordiv__ = _arithmetic(operator.floordiv, True)
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _comparison
+    __add__, __radd__ = _operator(operator.add), _operator(operator.add, True)
+    __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, True)
+    __mul__, __rmul__ = _operator(operator.mul), _operator(operator.mul, True)
+    __mod__, __rmod__ = _operator(operator.mod), _operator(operator.mod, True)
+    __pow__, __rpow__ = _operator(operator.pow), _operator(operator.pow, True)
+    __truediv__ = _operator(operator.truediv)
+    __rtruediv__ = _operator(operator.truediv, True)
+    __floordiv__ = _operator(operator.floordiv)
+    __rfloordiv__ = _operator(operator.floordiv, True)
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_operator, _COMPARISONS)
 
     def __neg__(self) -> Number:
         return self.trace.derive(operator.neg, self)

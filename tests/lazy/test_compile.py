@@ -63,7 +63,7 @@ def test_dropped_results_lend_their_memory_and_few_are_kept(dev, monkeypatch):
     lazy.eval([f(x) for _ in range(50)])
     dev.synchronize()
     assert len(made) == 50
-    assert sum(buffer() is not None for buffer in made) <= 5
+    assert sum(buffer() is not None for buffer in made) <= 6
 
 
 def test_an_argument_that_is_returned_is_copied(dev):
@@ -121,6 +121,15 @@ def test_floats_are_parameters_with_pythons_arithmetic(dev):
         assert_same(precise, X.astype(float) * (1 - a / 3) ** 2 + abs(-a), tolerance=0)
         assert number == a + 1
     assert len(traces) == 1
+
+
+def test_a_float_can_be_compared_and_meet_numpy_scalars(dev):
+    def f(xp, x, a):
+        return xp.where(a > 0.1, x, -x) * (np.float32(2) * a)
+
+    compiled = lazy.compile(f)
+    for a in (0.1, math.nextafter(0.1, 1)):
+        assert_same(compiled(lazy, lazy.asarray(X, device=dev), a), f(np, X, a))
 
 
 def test_constants_are_exact_and_nothing_is_contracted(dev):

@@ -98,6 +98,15 @@ def test_custom_calls_share_a_graph_with_generated_kernels(dev):
     assert_same(split(x, 2)[1], (X > 2).astype("i4"))
 
 
+def test_a_custom_call_gets_a_buffer_for_every_array(dev):
+    @lazy.custom(outputs=lambda x: (x.shape, x.dtype))
+    def copy(b, x, out):
+        b.add_copy(out.buffer, x.buffer)
+
+    arrays = [lazy.full((), 7, device=dev), lazy.arange(1, device=dev)[0], lazy.ones(0, device=dev)]
+    assert [copy(array).numpy().tolist() for array in arrays] == [7, 0, []]
+
+
 def test_custom_calls_are_equal_by_the_identity_of_their_function():
     x = graph.placeholder("f4", 4)
     twin = lazy.custom(outputs=split.outputs)(split.record)
