@@ -96,12 +96,16 @@ def operators(t):
 
 def math_functions(t):
     ints = retyped(t, "int")
+    # In PoCL 3.0, a huge angle in one lane spoils the other lanes.
+    angles = {"ulps": 10, "moderate": split(t)[1] > 1}
     return [
         *calls("ceil floor rint round trunc fabs logb", t, t),
         *calls("copysign fdim fmod remainder nextafter", t, t, t),
         *calls("fma", t, t, t, t),
         *calls("sqrt rsqrt cbrt exp exp2 exp10 expm1 log log2 log10 log1p", t, t, ulps=6),
-        *calls("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh", t, t, ulps=10),
+        *calls("sin cos tan", t, t, **angles),
+        *[Case(t, code, (t, t), **angles) for code in ("sincos(a, &b)", "(sincos(a, &b), b)")],
+        *calls("asin acos atan sinh cosh tanh asinh acosh atanh", t, t, ulps=10),
         *calls("asinpi acospi", t, t, ulps=12),
         *calls("erf erfc tgamma lgamma", t, t, ulps=32, moderate=True),
         *calls("atan2 atan2pi hypot pow powr", t, t, t, ulps=32),
@@ -111,8 +115,8 @@ def math_functions(t):
         *[Case(t, f"{f}(a) + 0", (t,), ulps=12) for f in ("sinpi", "cospi", "tanpi", "atanpi")],
         Case(t, "fract(a, &b) + 0", (t, t)),
         Case(ints, f"ilogb({NO_NAN})", (t,)),
-        *[Case(t, f"{f}(a, &b)", (t, t), ulps=8) for f in ("modf", "sincos")],
-        *[Case(t, f"({f}(a, &b), b)", (t, t), ulps=8) for f in ("fract", "modf", "sincos")],
+        Case(t, "modf(a, &b)", (t, t)),
+        *[Case(t, f"({f}(a, &b), b)", (t, t)) for f in ("fract", "modf")],
         Case(t, "frexp(a, &b)", (t, ints)),
         Case(ints, "(frexp(a, &b), b)", (t, ints)),
         Case(t, "remquo(a, b, &c)", (t, t, ints), moderate=True),
