@@ -18,6 +18,10 @@ __kernel void spin(__global uint *y, uint rounds) {
     for (uint i = 0; i < rounds; i++) value = value * value + 1;
     *y = value;
 }
+__kernel void await_flag(__global uchar *seen, volatile __global uchar *flag) {
+    for (ulong i = 0; i < 20000000000 && !*flag; i++) {}
+    *seen = *flag;
+}
 """
 ONE = (1, 1, 1)
 uint = struct.Struct("I").pack

@@ -184,6 +184,16 @@ def test_branches_follow_a_slow_producer_and_precede_later_work(rig):
     assert list(rig.read(out, 16, np.uint32)) == [value] * 16
 
 
+def test_independent_branches_really_run_side_by_side(open_rig):
+    rig = open_rig("lanes")
+    if not rig.has_plan:
+        pytest.skip("the device has one core")
+    y = rig.zeros(2)
+    waiter = Kernel(rig.kernels["await_flag"].handle, ONE, ONE, (y, y + 1), ())
+    rig.build([waiter, Memset(y + 1, b"\7", 1)]).launch(wait=True)
+    assert list(rig.read(y, 2)) == [7, 7]
+
+
 def test_the_device_time_covers_the_work(rig):
     y = rig.zeros(4)
     rounds = 2000 if "Oclgrind" in rig.device.info.description else 5_000_000
