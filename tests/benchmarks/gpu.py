@@ -6,6 +6,7 @@ The stand-in driver does no work while the clock runs. These are host overheads,
 import itertools
 import statistics
 import sys
+import time
 import timeit
 from pathlib import Path
 
@@ -18,12 +19,13 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 from tests.drivers import control
 
 N = 256
-ROUNDS = 21
+ROUNDS = 41
 
 
 def compare(title, ours, theirs, names, number, target):
     """Times two statements in turns, and prints their medians and the median of their ratios."""
-    timers = [timeit.Timer(statement, globals=names) for statement in (ours, theirs)]
+    # Nothing here blocks, so this thread's CPU time is the wall time less other programs' turns.
+    timers = [timeit.Timer(code, timer=time.thread_time, globals=names) for code in (ours, theirs)]
     with control.active().setting(idle=1):
         rounds = [[timer.timeit(number) / number for timer in timers] for _ in range(ROUNDS)]
         names["gpu"].synchronize()
