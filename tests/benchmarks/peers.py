@@ -53,7 +53,8 @@ def ways():
     for name, run, read in opencl.peers(pocl):
         run()
         np.testing.assert_array_equal(read(), NODES)
-        yield name.replace("C loop", "C loop, OpenCL"), run
+        # `read` holds the buffers, which the kernel objects do not.
+        yield name.replace("C loop", "C loop, OpenCL"), lambda run=run, alive=read: run()
     yield "Warp, captured graph", cpu.warp_chain(SIZE)
     yield "tinygrad, TinyJit", tinygrad_chain()
     yield "JAX, one compiled loop", jax_chain()
