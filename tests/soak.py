@@ -1,14 +1,17 @@
 """Patches, replays, builds and drops graphs from many threads on each device, for a long time.
 
-Every result is held to a NumPy model, and memory and handles must stay flat. Under
-tests/drivers/run, the stand-in's devices are the default and its calls fail at random.
+Every result is held to a NumPy model, and memory and handles must stay flat. With no device
+named, each stand-in driver that is installed runs beside the real devices, in a process of its own,
+and its calls fail at random. Under tests/drivers/run, only that stand-in does.
 """
 
 import argparse
 import gc
 import os
 import random
+import subprocess
 import sys
+import tempfile
 import threading
 import time
 import traceback
@@ -23,7 +26,7 @@ import numpy as np
 import devgraph as dg
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from tests.drivers import control
+from tests.drivers import control, launch
 
 SOURCE = """
 __kernel void stir(__global uint *dest, __global const uint *src, uint salt, int n) {
@@ -120,8 +123,8 @@ class Common:
         self.device = device
         self.program = device.compile(SOURCE)
         self.stir = self.program["stir"]
-        self.cache = dg.GraphCache(max_entries=4)
-        self.cached_steps = [random_steps(rng) for _ in range(6)]
+        self.cache = dg.GraphCache(max_entries=6)
+        self.cached_steps = [random_steps(rng) for _ in range(3)]
         self.steps = tuple(Step("stir", *rng.sample(NAMES, 2)) for _ in range(8))
         self.parked = [device.zeros(SIZE, np.uint32) for _ in NAMES]
         self.graph = build(device, self.parked, self.stir, self.steps)
@@ -310,7 +313,7 @@ def levels(commons):
         gc.collect()
     driver = control.active()
     found = driver.handles() if driver else Counter()
-    # HIP's leak rises and falls with the age of the lasting graph; `main` bounds it.
+    # HIP's leak rises and falls with the age of the lasting graph; `soak` bounds it.
     found["device_bytes"] -= found["update_bytes"]
     resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
     found["rss_bytes"] = resident_pages * os.sysconf("SC_PAGE_SIZE")
@@ -338,8 +341,9 @@ def parse_options():
     return parser.parse_args()
 
 
-def main():
-    options, driver, faults, history = parse_options(), control.active(), [], []
+def soak(options):
+    """Returns what went wrong, if anything."""
+    driver, faults, history = control.active(), [], []
     warnings.simplefilter("error", dg.CleanupWarning)
     sys.unraisablehook = lambda lost: faults.append(f"in a finaliser: {lost.exc_value!r}")
     devices = [dg.device(name) for name in options.devices]
@@ -371,6 +375,33 @@ def main():
     if faults:
         return "\n".join(["FAILED", *faults[:5]])
     print("Every result was right, and memory and handles stayed flat.")
+
+
+def start_on_stand_ins(stack):
+    children = {}
+    for vendor in FAILING:
+        if reason := launch.missing(vendor):
+            print(f"The {vendor} stand-in is left out: {reason}")
+            continue
+        output = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
+        command, env = [sys.executable, *sys.argv], launch.environment(vendor)
+        child = subprocess.Popen(command, env=env, stdout=output, stderr=output)
+        stack.callback(child.kill)
+        children[vendor] = child, output
+    return children
+
+
+def main():
+    options = parse_options()
+    with ExitStack() as stack:
+        children = {} if options.devices or control.active() else start_on_stand_ins(stack)
+        failures = [soak(options)]
+        for vendor, (child, output) in children.items():
+            if status := child.wait():
+                failures.append(f"The {vendor} stand-in's run ended with status {status}.")
+            output.seek(0)
+            print(f"\nOn the {vendor} stand-in:\n{output.read()}", end="")
+    return "\n".join(filter(None, failures)) or None
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.drivers import launch
+from tests.drivers import control, launch
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
@@ -15,6 +15,8 @@ ROOT = HERE.parents[1]
 
 @pytest.fixture(params=["cuda", "hip"])
 def vendor(request):
+    if control.active() and control.active().vendor != request.param:
+        pytest.skip("this run is about the other stand-in")
     if reason := launch.missing(request.param):
         pytest.skip(reason)
     return request.param
