@@ -133,10 +133,16 @@ def _step(draw, edges, depth):
     return Child(steps, draw(_BOUND_WINDOWS), draw(_BOUND_SCALARS))
 
 
-def _patch(draw):
-    bindings = {name: draw(values) for name, values in _VALUES.items() if draw(st.booleans())}
-    count = draw(st.sampled_from([0, 0, 1, 2]))
-    return Patch(bindings, tuple(draw(_EDITS) for _ in range(count)))
+def _patches(draw):
+    """Patches come in runs that name the same parameters, since the engine specialises those."""
+    patches = []
+    for _ in range(draw(st.integers(2, 3))):
+        names = [name for name in _VALUES if draw(st.booleans())]
+        for _ in range(draw(st.sampled_from([3, 1, 4]))):
+            bindings = {name: draw(_VALUES[name]) for name in names}
+            count = draw(st.sampled_from([0, 0, 0, 0, 1, 2]))
+            patches.append(Patch(bindings, tuple(draw(_EDITS) for _ in range(count))))
+    return patches
 
 
 @st.composite
@@ -150,5 +156,4 @@ def cases(draw, *, edges=("inferred",), depth=0):
     step = _steps(st.sampled_from(edges), depth)
     steps = draw(st.lists(step, min_size=3 if depth else 4, max_size=7 if depth else 14))
     bindings = {name: draw(values) for name, values in _VALUES.items()}
-    patches = [_patch(draw) for _ in range(draw(st.integers(3, 5)))]
-    return Case(tuple(steps), bindings, patches)
+    return Case(tuple(steps), bindings, _patches(draw))
