@@ -23,6 +23,7 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	MYPYPATH=docs/examples/plugin $(BIN)/mypy docs/examples/plugin/devgraph_numpy
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.bench
