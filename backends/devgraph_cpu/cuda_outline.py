@@ -83,10 +83,13 @@ def _outermost(tokens: Sequence[Token]) -> Iterator[int]:
 def parameter_list(tokens: Sequence[Token]) -> tuple[int, int] | None:
     """Returns where a function's parentheses are, or None for a variable or a type."""
     for at in _outermost(tokens):
+        if tokens[at].text == "operator":
+            start = next((i for i in range(at + 2, len(tokens)) if tokens[i].text == "("), at)
+            return start, _closer(tokens, start)
         if tokens[at].text == "(":
             pointer = tokens[at + 1 : at + 2] and tokens[at + 1].text == "*"
             return None if pointer else (at, _closer(tokens, at))
-        if tokens[at].text in ("=", "[", "{") and tokens[at - 1].text != "operator":
+        if tokens[at].text in ("=", "[", "{"):
             return None
     return None
 

@@ -175,6 +175,44 @@ def test_integer_division_does_not_kill_the_process(cpu, program):
     assert out.numpy()[3] == 3
 
 
+def test_kernels_are_found_among_other_declarations(cpu):
+    source = """
+    struct V { float x; __device__ V operator+(V other) const { return {x + other.x}; } };
+    __device__ bool operator<(V a, V b) { return a.x < b.x; }
+    __constant__ V table[2] = {{1}, {2}};
+    constexpr int THREE = 1 < 2 ? 3 : 4;
+    template <class T> struct Shared {
+        __device__ operator T *() { extern __shared__ int raw[]; return (T *)raw; }
+    };
+    template <class T, int = (3 > 2)> __device__ __forceinline__ T square(T x) { return x * x; }
+    __device__ int max(int a, int b) { return 10; }
+    __global__ void declared(float *);
+    namespace { static __global__ void nothing(void) {} }
+    __global__ void declared(float out[]) {
+        float *room = Shared<float>();
+        *room = square(THREE) + max(1, 2) + (table[0] + table[1]).x + (table[0] < table[1]);
+        *out = *room;
+    }
+    template <class... Terms> __global__ void sum(float *out, Terms... terms) {
+        *out += (terms + ...);
+    }
+    """
+    program, out = cpu.compile(source, language="cuda"), cpu.zeros(1, np.float32)
+    cpu.launch(program["nothing"], grid=1, block=1)
+    cpu.launch(program["declared"], out, grid=1, block=1, shared_bytes=4)
+    cpu.launch(program["sum<int, double>"], out, 100, 0.5, grid=1, block=1)
+    assert out.numpy()[0] == 123.5
+
+
+@pytest.mark.parametrize(
+    ("kernel", "words"),
+    [("int k() { return 1; }", "must return void"), ("void k(int &) {}", "cannot be a reference")],
+)
+def test_a_signature_that_cuda_forbids_is_refused(cpu, kernel, words):
+    with pytest.raises(dg.CompileError, match=words):
+        cpu.compile(f"__global__ {kernel}", language="cuda")
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [

@@ -10,6 +10,9 @@ enum Mode { MERGED, GROUPS, FIBERS };
 
 template <class T> constexpr bool is_buffer = dg_param<T>::code & 1;
 
+template <class T> constexpr bool is_reference = false;
+template <class T> constexpr bool is_reference<T &> = true;
+
 template <class T> static DG_FORCE T next_argument(Arguments &in) {
     if constexpr (is_buffer<T>) return in.buffer<T>();
     else return in.value<T>();
@@ -35,6 +38,7 @@ template <Mode mode, class Guard, auto kernel, class Function = decltype(kernel)
 
 template <Mode mode, class Guard, auto kernel, class... Params>
 struct Kernel<mode, Guard, kernel, void (*)(Params...)> {
+    static_assert(!(is_reference<Params> || ...), "a kernel's parameter cannot be a reference");
     static constexpr int BUFFERS = (0 + ... + is_buffer<Params>);
 
     struct Signature {
