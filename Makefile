@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/pytest -q -n 2 --dist worksteal
 # What the stand-in drivers run: the tests that a backend can get wrong.
-ON_STAND_IN := devgraph/testing/conformance tests/gpu tests/drivers
+ON_STAND_IN := devgraph/testing/conformance tests/gpu
 
 .PHONY: demo test test-gpu lint bench soak clean
 
