@@ -39,6 +39,7 @@ def mixed(xp, x, y):
         a = xp.exp(-0.5 * x * x) * (y + 1.5) - x / (y * y + 2.0)
         b = xp.tanh(a * 0.7 + y) + xp.sqrt(xp.abs(x) + 1.0 + step)
         x = xp.log(b * b + 1.25) * 0.3 + xp.maximum(a, y) * 0.1 - b / 4.0
+        x = x * 0.9 - y
     return x
 
 

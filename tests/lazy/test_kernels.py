@@ -54,6 +54,20 @@ def test_reductions_of_rows_columns_and_pieces(shaped):
     check(shaped, cases, 1e-5)
 
 
+def test_long_formulas_reach_every_element_of_ragged_and_transposed_rows(shaped):
+    def formula(x, y):
+        for _ in range(10):
+            x = x * y - y
+        return x
+
+    x, y, line = sample((70, 300), "i4"), sample((300, 70), "i4"), sample(20_011, "i4")
+    cases = [
+        ("transposed", lambda x, y: formula(x, y.T), [x, y], formula(x, y.T)),
+        ("ragged", lambda x: formula(x, x[::-1]), [line], formula(line, line[::-1])),
+    ]
+    check(shaped, cases)
+
+
 def test_scans(shaped):
     cases = [
         scanned("sum", sample((2, 150), "i1"), 1, reverse=True),

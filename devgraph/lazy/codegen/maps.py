@@ -21,6 +21,11 @@ ITEM_WORK = 1 << 17
 _TILE = 128
 
 
+def _is_transposed(layout: Layout, outer: Shape, inner: Shape) -> bool:
+    down, along = layout.runs(outer), layout.runs(inner)
+    return bool(down and along) and 0 < abs(down[-1][1]) < abs(along[-1][1])
+
+
 @contextlib.contextmanager
 def _each_run(
     kernel: Kernel, layouts: Sequence[Layout], cost: int
@@ -33,8 +38,10 @@ def _each_run(
     shape = layouts[0].shape
     outer, inner = split(range(len(shape)), layouts)
     rows, cols = extent(shape, outer), extent(shape, inner)
-    width = 1024 * ceil_div(ITEM_WORK, 1024 * cost)
-    height, across = max(1, width // cols), max(1, cols // width)
+    area = width = 1024 * ceil_div(ITEM_WORK, 1024 * cost)
+    if any(_is_transposed(layout, outer, inner) for layout in layouts):
+        width = _TILE  # The next row then finds the same cache lines.
+    height, across = max(1, area // min(width, cols)), max(1, cols // width)
     kernel.items(ceil_div(rows, height) * across)
     top, row_count = kernel.piece("row", f"item / {across}", height, rows)
     left, last = kernel.let("left", f"item % {across} * {width}"), (across - 1) * width

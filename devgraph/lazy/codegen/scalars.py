@@ -68,7 +68,7 @@ _UNSIGNED = _ANY_TYPE | {
     "bitwise_right_shift": "({U}){b} < {bits} ? ({U}){a} >> {b} : ({U})0",
 }
 _SIGNED = _UNSIGNED | {
-    "abs": "{a} < 0 ? 0 - ({U}){a} : ({U}){a}",
+    "abs": "abs({a})",
     "sign": "({a} > 0) - ({a} < 0)",
     "bitwise_right_shift": "{a} >> (({U}){b} < {bits} ? (int){b} : {bits} - 1)",
 }
