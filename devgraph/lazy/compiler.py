@@ -124,7 +124,7 @@ def _varies(leaf: object) -> bool:
     return isinstance(leaf, Array | float | np.number | np.bool_)
 
 
-def _kind(leaf: Any) -> Hashable:
+def _kind(leaf: Any) -> tuple[Any, ...]:
     """What a trace depends on."""
     if isinstance(leaf, Array):
         return leaf._spec.type
