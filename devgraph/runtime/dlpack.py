@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from devgraph.backend import ArgumentError, UnsupportedError
-from devgraph.runtime.layout import DType, Shape, describe
+from devgraph.runtime.layout import DType, Shape, as_int, describe
 from devgraph.runtime.memory import Lease, Memory
 from devgraph.runtime.queue import Queue
 
@@ -89,6 +89,13 @@ def _open(capsule: object) -> tuple[_Tensor, int]:
     raise ArgumentError("from_dlpack: the producer gave a used capsule, or one newer than DLPack 1")
 
 
+def stream_handle(stream: Any) -> int:
+    handle = as_int(stream, "a stream's handle")
+    if not 0 <= handle < 1 << 64:
+        raise ArgumentError(f"a stream's handle is an address, got {describe(handle)}")
+    return handle
+
+
 def device_of(memory: Memory) -> tuple[int, int]:
     place = (_CPU, 0) if memory.pinned else memory.queue.driver.info.dlpack
     if place is None:
@@ -124,6 +131,8 @@ def export(
 ) -> object:
     """Returns a capsule whose consumer's stream, or the host, follows the work so far."""
     place = device_of(buffer._memory)
+    if stream is not None and as_int(stream, "a stream's handle") != _NO_SYNC:
+        stream = stream_handle(stream)
     if dl_device is not None and tuple(dl_device) != place:
         if tuple(dl_device) != (_CPU, 0) or copy is False:
             raise _ExportError(f"cannot export {buffer!r} to DLPack device {tuple(dl_device)}")

@@ -191,7 +191,7 @@ class Device:
         if hasattr(stream, "__cuda_stream__"):
             stream = stream.__cuda_stream__()[1]
         try:
-            return self._queue.driver.on_stream(layout.as_count(stream, "a stream's handle"))
+            return self._queue.driver.on_stream(dlpack.stream_handle(stream))
         except UnsupportedError as error:
             raise within(f"on_stream: {self.name}", error) from None
 

@@ -107,3 +107,10 @@ def test_a_backend_that_cannot_share_says_so(dev, floats):
         with pytest.raises(dg.UnsupportedError, match="watched:0"):
             use()
     assert not hasattr(x, "__cuda_array_interface__")
+
+
+@pytest.mark.parametrize("stream", [-7, 2**70, "x", 1.5])
+def test_a_streams_handle_is_checked_before_any_driver_sees_it(dev, stream):
+    for use in (dev.on_stream, lambda stream: dev.pinned(1).__dlpack__(stream=stream)):
+        with pytest.raises(dg.ArgumentError, match="stream's handle"):
+            use(stream)
