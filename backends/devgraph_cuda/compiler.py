@@ -61,11 +61,14 @@ def _load_builtins(name: str) -> None:
 
 @cache
 def _header_options() -> list[str]:
-    """NVRTC has no path of its own to cuda_fp16.h and its kin."""
+    """NVRTC has no path of its own to cuda_fp16.h, cooperative_groups.h and their kin."""
     try:
         from cuda.pathfinder import find_nvidia_header_directory
-
-        folder = find_nvidia_header_directory("cudart")
-    except (ImportError, RuntimeError):
+    except ImportError:
         return []
-    return [f"-I{folder}"] if folder else []
+    options = []
+    for library in ("cudart", "cccl"):
+        with suppress(RuntimeError):
+            if folder := find_nvidia_header_directory(library):
+                options.append(f"-I{folder}")
+    return options

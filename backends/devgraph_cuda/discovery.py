@@ -7,7 +7,7 @@ from typing import Any
 
 from devgraph.backend import Device, DeviceInfo, UnavailableError
 
-_INSTALL = "pip install 'devgraph[cuda]'"
+_INSTALL = "in devgraph's folder, pip install '.[cuda]'"
 _INSTALL_12 = "pip install 'cuda-bindings==12.9.*' nvidia-cuda-nvrtc-cu12 nvidia-cuda-runtime-cu12"
 _NO_DEVICE = 100
 _DLPACK_CUDA = 2

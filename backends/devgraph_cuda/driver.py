@@ -8,6 +8,7 @@ from typing import Any
 from devgraph.backend import (
     CompileError,
     Copy,
+    Dims,
     Kernel,
     LaunchOptions,
     Tape,
@@ -118,6 +119,15 @@ class CudaDriver(Driver):
         # Raising the ceiling past 48 KiB once, here, means that no launch or patch has to.
         ceiling = self._cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         context.call(self._cu.cuFuncSetAttribute, function, ceiling, dynamic_bytes)
+
+    def smallest_grid(self, context: Context, function: int) -> Dims:
+        def required(side: str) -> int:
+            name = f"CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_{side}"
+            which = getattr(self._cu.CUfunction_attribute, name)
+            status, blocks = context.attempt(self._cu.cuFuncGetAttribute, which, function)
+            return 1 if status else max(int(blocks), 1)
+
+        return required("WIDTH"), required("HEIGHT"), required("DEPTH")
 
     def param_sizes(self, context: Context, function: int) -> list[int] | None:
         if self._version < 12040:

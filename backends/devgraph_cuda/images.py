@@ -15,6 +15,8 @@ from devgraph_gpu.images import (
     damaged,
     elf_sections,
     elf_symbols,
+    last_name,
+    source_name,
 )
 
 _EM_CUDA = 190
@@ -31,6 +33,9 @@ _VARIABLE = re.compile(
     r"^[ \t]*(?:\.visible\s+|\.weak\s+)?\.(const|global)\s+(?:\.align\s+\d+\s+|\.\w+\s+)+([\w$]+)",
     re.MULTILINE,
 )
+_LIBRARY = re.compile(
+    r"_ZZ?NK?(?:\d+_INTERNAL_\w+?)?(?:4cuda\d+(?:std|ptx|__)|18cooperative_groups|6thrust|3cub\d)"
+)
 
 
 def inspect(image: bytes) -> tuple[bytes, Contents]:
@@ -46,15 +51,28 @@ def inspect(image: bytes) -> tuple[bytes, Contents]:
         raise CompileError("the binary is not PTX, a cubin, a fat binary or one of devgraph's")
     kernels = {name: _slots(params) for name, params in _KERNEL.findall(text)}
     variables = {name: space == "const" for space, name in _VARIABLE.findall(text)}
-    return image + b"\0", Contents(kernels, variables)
+    return image + b"\0", _contents(kernels, variables)
 
 
 def _cubin(image: bytes) -> Contents:
     symbols = elf_symbols(elf_sections(image, _EM_CUDA, "cubin"), _SYMTAB, "cubin")
-    return Contents(
+    return _contents(
         {s.name: None for s in symbols if s.type == FUNCTION and s.other & _ENTRY},
         {s.name: not s.writable for s in symbols if s.type in (OBJECT, _CUDA_OBJECT) and s.size},
     )
+
+
+def _contents(kernels: dict[str, tuple[Slot, ...] | None], variables: dict[str, bool]) -> Contents:
+    """NVRTC emits every constant that it has seen, used or not, as a writable variable."""
+    variables = {symbol: const for symbol, const in variables.items() if not _LIBRARY.match(symbol)}
+    statics = [
+        symbol
+        for symbol, const in variables.items()
+        if symbol.startswith("_Z") and not const and not source_name(symbol)
+        # CUDA allows a class template no static member that is not const.
+        if not (symbol.startswith("_ZN") and last_name(symbol[:-1]))
+    ]
+    return Contents(kernels, variables, statics)
 
 
 def _slots(params: str) -> tuple[Slot, ...] | None:

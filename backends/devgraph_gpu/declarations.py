@@ -13,6 +13,7 @@ from devgraph.backend import Param
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _VARIABLE = re.compile(r"([\w\s*:]+)\b(\w+)\s*(?:\[[^;=]*\]\s*)?(?:=|$)")
+_STORAGE = re.compile(r"\b(?:__constant__|__device__|static)\b")
 _BRACE = re.compile(r"\bnamespace\s+([\w:]+)\s*\{|[{}]")
 _PARAM = re.compile(r"(.*[\s*])(\w+)\s*", re.DOTALL)
 _QUALIFIER = re.compile(r"\b(?:const|volatile|__restrict__|__restrict|__grid_constant__)\b")
@@ -30,7 +31,7 @@ class Declarations:
             set(re.findall(r"\w+", match[1].rpartition("*")[2]))
             | set(re.findall(r"__\w+", match[1]))
             for statement in re.split(r"[;{}]|^\s*#.*$", self._text, flags=re.MULTILINE)
-            if name in statement and ("__constant__" in statement or "__device__" in statement)
+            if name in statement and _STORAGE.search(statement)
             if (match := _VARIABLE.match(statement.strip())) and match[2] == name
         ]
         return set.intersection(*found) if found else set()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from devgraph.backend import Copy, Kernel, LaunchOptions, Tape, UnsupportedError
+from devgraph.backend import Copy, Dims, Kernel, LaunchOptions, Tape, UnsupportedError
 
 if TYPE_CHECKING:
     from devgraph_gpu.context import Context
@@ -144,6 +144,10 @@ class Driver(ABC):
 
     def prepare(self, context: Context, function: int, dynamic_bytes: int) -> None:  # noqa: B027
         """Lets a kernel use this much dynamic shared memory."""
+
+    def smallest_grid(self, context: Context, function: int) -> Dims:
+        """Returns the least grid that a kernel takes: the cluster that its source names."""
+        return 1, 1, 1
 
     def param_sizes(self, context: Context, function: int) -> list[int] | None:
         """Returns the bytes of each parameter of a kernel, if the driver tells."""

@@ -63,7 +63,8 @@ class Builder:
         context = self._context
         if isinstance(node, Kernel):
             if is_zero_sized(node):
-                node = node._replace(grid=node.options.cluster or (1, 1, 1))
+                least = context.driver.smallest_grid(context, node.handle.handle)
+                node = node._replace(grid=node.options.cluster or least)
             return KernelStep(context, node)
         if isinstance(node, Copy):
             if is_zero_sized(node):

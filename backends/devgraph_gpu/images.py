@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -35,10 +35,13 @@ class Contents:
     Attributes:
         kernels: Each kernel's parameters, where they show. None if even the kernels do not.
         variables: Whether each variable is constant.
+        statics: The symbols of writable variables that cannot be looked up by a C++ name, such
+            as a function's static ones.
     """
 
     kernels: Mapping[str, tuple[Slot, ...] | None] | None
     variables: Mapping[str, bool] = field(default_factory=dict)
+    statics: Sequence[str] = ()
 
 
 class Section(NamedTuple):
@@ -99,6 +102,14 @@ def elf_symbols(sections: list[Section], table_type: int, what: str) -> list[Sym
     except (struct.error, IndexError, ValueError):
         raise damaged(what) from None
     return symbols
+
+
+def last_name(symbol: str) -> str | None:
+    """Returns the name that a symbol ends in: "total" for "_ZZ1kPfE5total"."""
+    for match in re.finditer(r"(?=([1-9]\d{0,5})(\w+)$)", symbol):
+        if int(match[1]) == len(match[2]):
+            return match[2]
+    return None
 
 
 def source_name(symbol: str) -> str | None:

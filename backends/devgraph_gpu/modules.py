@@ -24,7 +24,8 @@ from devgraph_gpu.context import Context
 from devgraph_gpu.driver import NOT_FOUND
 from devgraph_gpu.functions import Function
 from devgraph_gpu.images import Contents, Slot, source_name
-from devgraph_gpu.programs import MAGIC, Program, compile_program, probe, variable_symbols
+from devgraph_gpu.programs import MAGIC, Program, compile_program, probe
+from devgraph_gpu.variables import is_stateful, variable_symbols
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +76,7 @@ class GpuModule(Module):
         self._cleanup = ExitStack()
         try:
             self._handle = self._load(program.binary)
-            self.variables = self._variables(self._handle)
+            self.variables = self._variables(self._handle) | self._statics()
             self.kernels = {
                 name: self._kernel(self._handle, name, symbol, signatures[name])
                 for name, symbol in program.symbols.items()
@@ -120,6 +121,15 @@ class GpuModule(Module):
             else:
                 variables[name] = Variable(int(address), int(nbytes), const)
         return variables
+
+    def _statics(self) -> dict[str, Variable]:
+        """Returns a byte that stands for the nameless variables, so their users are ordered."""
+        if not self._program.stateful:
+            return {}
+        context, calls = self._context, self._context.driver.calls
+        address = int(context.call(calls.allocate, 1))
+        self._cleanup.callback(context.release, calls.free, address)
+        return {"(static variables)": Variable(address, 1, const=False)}
 
     def _kernel(self, module: int, name: str, symbol: str, params: tuple[Param, ...]) -> KernelInfo:
         context, calls = self._context, self._context.driver.calls
@@ -171,10 +181,17 @@ class GpuModule(Module):
         params = probe(loader.compiler, program, [name])[name]
         if symbol in own_kernels:
             return self._kernel(self._handle, name, symbol, params)
+        if is_stateful(loader.contents(binary), program.text):
+            raise CompileError(
+                f"{name} would get its own copy of the program's static variables; instantiate "
+                f"it in the source: template __global__ void {name}(PARAMETERS);"
+            )
         module = self._load(binary)
         kernel = self._kernel(module, name, symbol, params)
         twins = self._variables(module)
         pairs = [(own, twins[key]) for key, own in self.variables.items() if key in twins]
+        if any(a.nbytes != b.nbytes for a, b in pairs):
+            raise CompileError(f"cannot instantiate {name}: a header has changed; compile again")
         kernel.handle.before = tuple(Copy(b.address, a.address, a.nbytes) for a, b in pairs)
         kernel.handle.after = tuple(
             Copy(a.address, b.address, a.nbytes) for a, b in pairs if not a.const

@@ -13,6 +13,7 @@ from devgraph_cxx import PARAM_TRAIT, Target, compiler_options, decode_param, tr
 from devgraph_gpu.compiler import Compiler
 from devgraph_gpu.declarations import Declarations
 from devgraph_gpu.images import Contents, source_name
+from devgraph_gpu.variables import is_stateful, mutable_variables
 
 MAGIC = b"devgraph-gpu "
 FORMAT = 1
@@ -39,6 +40,7 @@ class Program:
         required_blocks: The only block that a kernel accepts, by its name.
         variables: The symbol of each variable and whether it is constant, by its name.
         text: CUDA C++, kept with its `options` for compiling template instances.
+        stateful: Whether kernels can write to variables that are not in `variables`.
     """
 
     binary: bytes
@@ -48,6 +50,7 @@ class Program:
     variables: dict[str, tuple[str, bool]] = field(default_factory=dict)
     text: str | None = None
     options: Sequence[str] = ()
+    stateful: bool = False
 
     def pack(self) -> bytes:
         table = asdict(self)
@@ -83,14 +86,9 @@ def compile_program(
     binary = compiler.compile(text, options).image
     contents = inspect(binary)
     symbols = kernel_symbols(contents)
-    declarations = Declarations(text)
-    variables = {}
-    for variable, (symbol, const) in variable_symbols(contents).items():
-        words = declarations.qualifiers(variable)
-        # A compiler folds a const's value into the code, so a write to it would be lost.
-        if not words & {"const", "constexpr"}:
-            variables[variable] = symbol, const or "__constant__" in words
-    program = Program(binary, compiler.target, symbols, {}, variables, text, options)
+    variables = mutable_variables(compiler, contents, text, options)
+    stateful = is_stateful(contents, text)
+    program = Program(binary, compiler.target, symbols, {}, variables, text, options, stateful)
     return program, probe(compiler, program, list(symbols))
 
 
@@ -119,14 +117,6 @@ def kernel_symbols(contents: Contents) -> dict[str, str]:
     names = {symbol: source_name(symbol) for symbol in contents.kernels or ()}
     uses = Counter(names.values())
     return {name: symbol for symbol, name in sorted(names.items()) if name and uses[name] == 1}
-
-
-def variable_symbols(contents: Contents) -> dict[str, tuple[str, bool]]:
-    return {
-        name: (symbol, const)
-        for symbol, const in contents.variables.items()
-        if (name := source_name(symbol))
-    }
 
 
 def _compile_opencl(compiler: Compiler, source: Source) -> tuple[Program, Signatures]:

@@ -19,7 +19,7 @@ def open_devices() -> list[Device]:
     except ImportError as error:
         raise UnavailableError(
             f"hip-python 10 or later is not installed ({error}); on x86-64 Linux, "
-            "pip install 'devgraph[hip]'"
+            "in devgraph's folder, pip install '.[hip]'"
         ) from None
     version = _start(hip)
     try:

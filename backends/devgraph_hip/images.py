@@ -16,11 +16,12 @@ from devgraph_gpu.images import (
     damaged,
     elf_sections,
     elf_symbols,
+    source_name,
 )
 
 _WHAT = "code object"
 _EM_AMDGPU = 224
-_NOTE, _DYNSYM = 7, 11
+_SYMTAB, _NOTE, _DYNSYM = 2, 7, 11
 _METADATA = 32
 _DESCRIPTOR = ".kd"
 _BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
@@ -51,7 +52,14 @@ def inspect(image: bytes, target: str) -> tuple[bytes, Contents]:
         for symbol in elf_symbols(sections, _DYNSYM, _WHAT)
         if symbol.type == OBJECT and symbol.size and not symbol.name.endswith(_DESCRIPTOR)
     }
-    return image, Contents(kernels, variables)
+    statics = [
+        symbol.name
+        for symbol in elf_symbols(sections, _SYMTAB, _WHAT)
+        if symbol.type == OBJECT and symbol.size and symbol.writable
+        if symbol.name.startswith("_Z")
+        if not (symbol.name in variables and source_name(symbol.name))
+    ]
+    return image, Contents(kernels, variables, statics)
 
 
 def _slots(args: Any) -> tuple[Slot, ...]:

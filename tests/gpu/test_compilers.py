@@ -12,7 +12,7 @@ import devgraph as dg
 from devgraph.backend import Source
 from devgraph_cuda import images as cuda_images
 from devgraph_cuda import nodes as cuda_nodes
-from devgraph_gpu.images import source_name
+from devgraph_gpu.images import Contents, source_name
 from devgraph_gpu.programs import Program, compile_program
 from devgraph_hip import images as hip_images
 from devgraph_hip import nodes as hip_nodes
@@ -33,11 +33,19 @@ struct Row { T items[P]; };
 enum Mode : unsigned char { FAST };
 __device__ int total;
 __constant__ const int folded[2] = {1, 2};
+#define DECLARE(what) __device__ what
+DECLARE(int by_macro);
+DECLARE(const int table_by_macro[2]) = {3, 4};
+constexpr int TILE = 16;
+template <int N> struct Twice { static constexpr int value = 2 * N; };
 namespace outer {
 __constant__ float weights[2];
 namespace inner { extern "C" __global__ void plain(unsigned long long, const void *) {} }
 }
-static __global__ void hidden(T *__restrict__ out, Row row) { *out = folded[total]; }
+static __global__ void hidden(T *__restrict__ out, Row row) {
+    static const int steps[3] = {4, 9, 6};
+    *out = folded[total] + steps[total] + table_by_macro[by_macro] + Twice<TILE>::value;
+}
 namespace { __global__ void __launch_bounds__(64) unnamed(Opaque *p, Mode mode) {} }
 """
 
@@ -70,7 +78,8 @@ def test_cuda_cxx_has_the_same_signatures_and_variables_everywhere(target):
         "unnamed": [("p", "Opaque*", None, 0, False), ("mode", "Mode", "uint8", 1, False)],
     }
     constant = {name: const for name, (_, const) in program.variables.items()}
-    assert constant == {"outer::weights": True, "total": False}
+    assert constant == {"outer::weights": True, "total": False, "by_macro": False}
+    assert not program.stateful
 
 
 @pytest.mark.slow
@@ -105,6 +114,16 @@ def test_the_half_precision_header_is_found_and_its_type_is_float16():
     text = "#include <cuda_fp16.h>\n__global__ void k(__half *p, half v) { *p = v; }\n"
     _, signatures = build("sm_80", Source(text, "cuda"))
     assert [param.dtype for param in signatures["k"]] == ["float16", "float16"]
+
+
+@pytest.mark.slow
+def test_cooperative_groups_are_found_and_bring_no_variables():
+    finder = pytest.importorskip("cuda.pathfinder")
+    if not finder.find_nvidia_header_directory("cccl"):
+        pytest.skip("nvidia-cuda-cccl is not installed")
+    text = "__global__ void k() { cooperative_groups::this_cluster().sync(); }"
+    image = make_compiler("sm_90").compile(f"#include <cooperative_groups.h>\n{text}").image
+    assert inspect("sm_90", image) == Contents({"_Z1kv": None}, {}, [])
 
 
 @pytest.mark.parametrize("target", ["sm_90", "gfx942"])

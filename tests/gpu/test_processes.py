@@ -100,7 +100,7 @@ def test_a_driver_too_old_for_nvrtc_is_explained(standin, cuda):
 @pytest.mark.parametrize(("name", "package"), [("cuda", "cuda"), ("hip", "rocm")])
 def test_missing_bindings_are_explained(name, package):
     hide = f"import sys; sys.modules[{package!r}] = None; "
-    assert f"pip install 'devgraph[{name}]'" in run(hide + REASON.format(name))
+    assert f"pip install '.[{name}]'" in run(hide + REASON.format(name))
 
 
 def test_hip_python_interop_is_noticed(tmp_path):

@@ -170,3 +170,42 @@ def test_clusters_and_attributes_reach_the_driver(cuda, kernels, standin):
         b.add_kernel(kernels["mark"], marks, **options)
         b.build()
     assert (calls["cuLaunchKernelEx"], calls["cuGraphKernelNodeSetAttribute"]) == (1, 2)
+
+
+STATICS = """
+__global__ void ticket(int *out) { static int next; *out = ++next; }
+template <class T> __global__ void apart(T *out) { static int next; *out = ++next; }
+"""
+
+
+def test_kernels_that_share_a_static_variable_keep_their_order(gpu):
+    program, out = gpu.compile(STATICS, language="cuda"), gpu.zeros(12, np.int32)
+    b = dg.GraphBuilder(gpu)
+    for index in range(12):
+        b.add_kernel(program["ticket"], out[index : index + 1], grid=1, block=1)
+    b.build().replay()
+    assert out.numpy().tolist() == list(range(1, 13))
+    with pytest.raises(dg.CompileError, match="instantiate it in the source"):
+        program["apart<int>"]
+
+
+def test_an_instance_whose_variables_no_longer_fit_is_refused(gpu, tmp_path):
+    source = '#include "size.h"\n__device__ int a[N];\ntemplate <int I> __global__ void k() {}'
+    (tmp_path / "size.h").write_text("#define N 64\n")
+    program = gpu.compile(source, language="cuda", include_dirs=[tmp_path])
+    (tmp_path / "size.h").write_text("#define N 1\n")
+    with pytest.raises(dg.CompileError, match="header has changed"):
+        program["k<0>"]
+
+
+def test_a_kernel_with_its_own_cluster_may_start_at_size_zero(cuda):
+    if int(target_of(cuda)[3:]) < 90:
+        pytest.skip("clusters need sm_90")
+    source = "__global__ void __cluster_dims__(2, 1, 1) mark(int *out) { out[blockIdx.x] += 1; }"
+    marks, b = cuda.zeros(5, np.int32), dg.GraphBuilder(cuda)
+    mark = cuda.compile(source, language="cuda")["mark"]
+    b.add_kernel(mark, marks, grid=b.param("groups", 0), block=1)
+    graph = b.build()
+    for groups in (0, 4):
+        graph.replay(groups=groups)
+    assert marks.numpy().tolist() == [1, 1, 1, 1, 0]

@@ -229,7 +229,30 @@ def test_a_copy_past_4_gib_is_whole(gpu):
     assert dest[-4:].numpy().tolist() == [7] * 4
 
 
-# Last, because a driver that disagrees may crash.
+# These come last, because a driver that disagrees may crash.
+def test_nodes_that_name_freed_memory_are_refused_or_take_an_update(raw, memory):
+    count = 1 << 22  # Enough for its own mapping, which a free removes.
+    old, new, out = raw.zeros(count), memory("plain", 2), raw.zeros(64)
+    _, copy, copy_node = single(cu.cuGraphAddMemcpyNode, copy_params(out, old, 256), raw.context)
+    _, fill, fill_node = single(cu.cuGraphAddMemsetNode, memset_params(old, 7, 64), raw.context)
+    raw.launch(copy)
+    raw.launch(fill)
+    raw.synchronize()
+    check(cu.cuMemFree(old))
+    params = copy_params(out, new, 256)
+    (status,) = cu.cuGraphExecMemcpyNodeSetParams(copy, copy_node, params, raw.context)
+    answer("copy from freed memory updated", status)
+    if not status:
+        raw.launch(copy)
+    assert set(raw.read(out, 64)) == {0 if status else 2}
+    params = memset_params(new, 0, 64)
+    (status,) = cu.cuGraphExecMemsetNodeSetParams(fill, fill_node, params, raw.context)
+    answer("memset of freed memory updated", status)
+    if not status:
+        raw.launch(fill)
+    assert set(raw.read(new, 64)) == {2 if status else 0}
+
+
 def test_a_disabled_copy_may_name_freed_memory(raw):
     src, dest = raw.zeros(1 << 22), raw.zeros(1 << 22)
     params = copy_params(dest, src, 1 << 24)
