@@ -36,7 +36,10 @@ _UNSUPPORTED = {
 
 @dataclass(eq=False, slots=True)
 class Signature:
-    """A function of the program. `calls` has the first call of each function that it uses."""
+    """A function of the program. `calls` has the first call of each function that it uses.
+
+    It is `pure` if it is known to write only to its own variables.
+    """
 
     name: str
     result: Type
@@ -44,6 +47,7 @@ class Signature:
     kernel: bool = False
     block: tuple[int, int, int] | None = None
     barrier: bool = False
+    pure: bool = False
     local_bytes: int = 0
     calls: dict[Signature, Token] = field(default_factory=dict)
 

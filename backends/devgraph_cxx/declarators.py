@@ -149,14 +149,14 @@ class Declarators(Cursor, ABC):
             if not isinstance(known, Type) or known.record:
                 raise Refusal(f"unknown enum '{tag}'")
             return known
-        value, of = -1, UINT
+        value, highest, of = -1, 0, UINT
         while not self.accept("}"):
             name = self.name()
             value = self.integer("an enumerator") if self.accept("=") else value + 1
-            if not -(1 << 31) <= value < 1 << 31:
-                raise Refusal(f"the enumerator '{name}' does not fit in an int")
-            self.declare(name, constant(INT, value))
-            of = INT if value < 0 else of
+            of, highest = INT if value < 0 else of, max(highest, value)
+            if value < -(1 << 31) or highest >> (32 if of is UINT else 31):
+                raise Refusal(f"with '{name}', the enum does not fit in 32 bits")
+            self.declare(name, constant(UINT if value >= 1 << 31 else INT, value))
             if self.peek() != "}":
                 self.expect(",")
         self.attributes(found)
@@ -186,8 +186,18 @@ class Declarators(Cursor, ABC):
                 raise Refusal(f"redefinition of '{of}'")
             members = self._members(of.record)
             self.attributes(found)
-            self._lay_out(of.record, members, found)
+            self._lay_out(of.record, members, found, 0 if tag else self._alignment_ahead())
         return of
+
+    def _alignment_ahead(self) -> int:
+        """Looks for `name __attribute__((aligned(N)));`, and returns N or 0."""
+        start, found = self.index, Attributes()
+        if self.at_name():
+            self.take()
+            self.attributes(found)
+        alone = self.peek() == ";"
+        self.index = start
+        return found.align * alone
 
     def _members(self, record: Record) -> list[Declared]:
         members: list[Declared] = []
@@ -213,7 +223,10 @@ class Declarators(Cursor, ABC):
                     raise self.expected("';'")
         return members
 
-    def _lay_out(self, record: Record, members: list[Declared], found: Attributes) -> None:
+    def _lay_out(
+        self, record: Record, members: list[Declared], found: Attributes, wish: int
+    ) -> None:
+        """`wish` is the alignment of the type's only name. It cannot change the size."""
         if not members:
             raise Refusal("an empty struct or union is not supported")
         lines, size, align = [], 0, max(found.align, 1)
@@ -228,7 +241,10 @@ class Declarators(Cursor, ABC):
             record.members[member.name] = member.type
             record.holds_array |= member.type.holds_array
             lines.append(f"{member.type.cxx} {member_name(member.name)} {member.attributes.cxx};")
-        record.size, record.align = size + -size % align, align
+        size += -size % align
+        if wish > align and size % wish == 0:
+            align = found.align = wish
+        record.size, record.align = size, align
         if record.size > _MAX_BYTES:
             raise Refusal(f"'{record.name}' is too large")
         keyword = "union" if record.union else "struct"

@@ -10,10 +10,10 @@ from devgraph_cxx import builtins, operators, vectors
 from devgraph_cxx.constants import PRECEDENCE, read_chars, read_literal
 from devgraph_cxx.cursor import Signature, cxx_name, unknown
 from devgraph_cxx.declarators import Declarators, member_name
-from devgraph_cxx.output import Target
+from devgraph_cxx.output import Target, Variable
 from devgraph_cxx.overloads import Call
 from devgraph_cxx.types import FLOAT, INT, ULONG, Refusal, Type, number, pointer
-from devgraph_cxx.values import Value, constant, convert, load
+from devgraph_cxx.values import Value, after, constant, convert, load
 
 _ASSIGNMENTS = ("=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>=")
 _MAX_CHARACTERS = 1 << 18
@@ -26,15 +26,48 @@ _VALUES = {
 
 
 class Expressions(Declarators):
-    """`barriers` counts the calls so far that can reach one."""
+    """`barriers` counts the calls so far that can reach one, and `effects` whatever writes."""
 
     function: Signature | None = None
     barriers = 0
+    effects = 0
     single_precision = False
 
     @abstractmethod
     def compound_literal(self, of: Type) -> Value:
         """Parses the braces of `(of){...}`."""
+
+    @abstractmethod
+    def temporary(self, of: str) -> Variable:
+        """Declares a variable of this C++ type before the present statement."""
+
+    def _wrote(self, target: Value | None = None) -> None:
+        self.effects += 1
+        if self.function and not (target and target.owner):
+            self.function.pure = False
+
+    def _in_order(self, operands: list[Value], effects: int, steps: list[str]) -> list[Value]:
+        """If something wrote since `effects`, adds `steps` that evaluate operands left to right.
+
+        C leaves the order open, but kernels such as `(float2)(random(&s), random(&s))` count on
+        that of clang, and g++ has the opposite one.
+        """
+        result = list(operands)
+        if self.effects > effects and self.function:
+            for index in [k for k, operand in enumerate(operands) if not operand.known][:-1]:
+                value = load(operands[index])
+                if value.type.kind != "void":
+                    name = self.temporary(value.type.cxx).name
+                    steps.append(f"{name} = ({value.code})")
+                    result[index] = Value(name, value.type)
+        return result
+
+    def _arguments(self, steps: list[str]) -> list[Value]:
+        """Parses up to the closing parenthesis."""
+        effects = self.effects
+        args = [] if self.peek() == ")" else [load(arg) for arg in self._list()]
+        self.expect(")")
+        return self._in_order(args, effects, steps)
 
     def integer(self, what: str) -> int:
         value = self._conditional().number
@@ -56,25 +89,33 @@ class Expressions(Declarators):
         if self.peek() not in _ASSIGNMENTS:
             return target
         op = self.take().text[:-1]
+        self._wrote(target)
         return operators.assign(self.prelude, op, target, self.assignment())
 
     def _conditional(self) -> Value:
         test = self._binary(1)
         if not self.accept("?"):
             return test
+        if self.peek() == ":":
+            raise Refusal("'?:' with no middle operand is not supported")
         yes = self.expression()
         self.expect(":")
         yes = replace(yes, code=f"({yes.code})")
         return operators.conditional(self.prelude, test, yes, self._conditional())
 
     def _binary(self, lowest: int) -> Value:
+        effects = self.effects
+        steps: list[str] = []
         left = self._unary()
         while (level := PRECEDENCE.get(self.peek(), 0)) >= lowest:
             if len(left.code) > _MAX_CHARACTERS:
                 raise Refusal("the expression is too long")
             op = self.take().text
-            left = operators.binary(self.prelude, op, left, self._binary(level + 1))
-        return left
+            operands = [left, self._binary(level + 1)]
+            if op not in ("&&", "||"):
+                operands = self._in_order(operands, effects, steps)
+            left = operators.binary(self.prelude, op, *operands)
+        return after(steps, left)
 
     def _unary(self) -> Value:
         op = self.peek()
@@ -98,6 +139,7 @@ class Expressions(Declarators):
                 operand.owner.addressed = True
             return Value(f"& {operand.code}", pointer(operand.type))
         if op in ("++", "--"):
+            self._wrote(operand)
             return operators.increment(self.prelude, op, operand, postfix=False)
         return operators.unary(self.prelude, op, operand)
 
@@ -117,10 +159,10 @@ class Expressions(Declarators):
             return self._postfix(self.compound_literal(of))
         if of.is_vector and self.peek() == "(" and not self.at_type(1):
             self.take()
-            parts = self._list()
-            self.expect(")")
+            steps: list[str] = []
+            literal = vectors.literal(self.prelude, of, self._arguments(steps))
             # As in clang, what follows applies to the literal: `(float4)(a, b).x`.
-            return self._postfix(vectors.literal(self.prelude, of, parts))
+            return self._postfix(after(steps, literal))
         return convert(self.prelude, self._unary(), of, explicit=True)
 
     def _primary(self) -> Value:
@@ -166,23 +208,28 @@ class Expressions(Declarators):
         builtin = None if callee else builtins.find(name)
         if not callee and not builtin:
             raise unknown(name, "undeclared function")
-        args = [] if self.peek() == ")" else [load(arg) for arg in self._list()]
-        self.expect(")")
+        steps: list[str] = []
+        args = self._arguments(steps)
         if self.function is None:
             raise Refusal(f"a call of '{name}' is not a constant")
         if builtin:
             self.barriers += name in builtins.BARRIERS
-            return builtin(Call(self.prelude, name, args))
+            if not name.startswith("vload") and any(arg.type.kind == "pointer" for arg in args):
+                self._wrote()
+            return after(steps, builtin(Call(self.prelude, name, args)))
         assert callee is not None
         if len(args) != len(callee.params):
             raise Refusal(f"'{name}' takes {len(callee.params)} arguments, not {len(args)}")
         self.function.calls.setdefault(callee, at)
         self.barriers += callee.barrier
+        if not callee.pure and any(of.kind != "number" for of in callee.params):
+            self._wrote()
         codes = [
             convert(self.prelude, *pair).code for pair in zip(args, callee.params, strict=True)
         ]
         context = ["dg_ctx"] if self.target is Target.CPU else []
-        return Value(f"{cxx_name(name)}({', '.join(context + codes)})", callee.result)
+        call = f"{cxx_name(name)}({', '.join(context + codes)})"
+        return after(steps, Value(call, callee.result))
 
     def _postfix(self, value: Value) -> Value:
         while (op := self.peek()) in ("[", ".", "->", "++", "--"):
@@ -191,6 +238,7 @@ class Expressions(Declarators):
                 value = _subscript(value, load(self.expression()))
                 self.expect("]")
             elif op in ("++", "--"):
+                self._wrote(value)
                 value = operators.increment(self.prelude, op, value, postfix=True)
             else:
                 if op == "->":

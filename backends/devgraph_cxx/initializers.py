@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from devgraph_cxx import vectors
 from devgraph_cxx.expressions import Expressions, member_path
 from devgraph_cxx.types import Refusal, Type, number
-from devgraph_cxx.values import Value, constant, convert, load
+from devgraph_cxx.values import Value, after, constant, convert, load
 
 _MAX_GAPS = 1 << 18
 
@@ -100,13 +100,15 @@ class Initializers(Expressions):
             self.expect(",")
 
     def _vector(self, of: Type) -> Value:
-        parts = []
+        parts, effects = [], self.effects
         while not self.accept("}"):
             parts.append(self.assignment())
             self._more()
         if len(parts) == 1 and parts[0].type.is_scalar and parts[0].number != 0:
             raise Refusal(f"a '{of.plain}' in braces needs {of.lanes} components, not 1")
-        return vectors.literal(self.prelude, of, parts or [constant(of.element, 0)])
+        steps: list[str] = []
+        parts = self._in_order(parts, effects, steps) or [constant(of.element, 0)]
+        return after(steps, vectors.literal(self.prelude, of, parts))
 
     def _fill(self, of: Type) -> _Aggregate:
         """Parses up to the closing brace. `path` leads to the part whose braces were left out."""

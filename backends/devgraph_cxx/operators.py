@@ -234,6 +234,8 @@ def assign(prelude: Prelude, op: str, target: Value, value: Value) -> Value:
         value = convert(prelude, value, of)
         if of.is_vector and (target.whole or target.type.volatile):
             return _update_lanes(prelude, op, target, value, old=False)
+        if of.record and target.type.volatile:
+            return Value(f"dg_write_volatile({target.code}, {value.code})", of)
         return Value(f"{target.code} = {value.code}", of)
     value = load(value)
     result = binary(prelude, op, Value("a0", of), replace(value, code="a1"))

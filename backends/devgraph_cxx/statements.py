@@ -58,6 +58,7 @@ class Statements(Initializers):
         self, signature: Signature, params: list[Declared]
     ) -> tuple[list[Variable], Statement]:
         self.function, self._body = signature, _Body(signature)
+        signature.pure = True
         with self.scope():
             variables = [self._variable(param.name, param.type) for param in params]
             body = self._compound()
@@ -80,6 +81,11 @@ class Statements(Initializers):
             self.declare(name, Value(variable.name, of, lvalue=True, owner=variable))
         return variable
 
+    def temporary(self, of: str) -> Variable:
+        variable = Variable(self.fresh("temporary"), of, writes=1)
+        self._body.temporaries.append(Statement("declaration", self.previous, variable=variable))
+        return variable
+
     def compound_literal(self, of: Type) -> Value:
         value = self.initializer(of)
         if of.kind not in ("array", "record"):
@@ -87,8 +93,8 @@ class Statements(Initializers):
         if self.function is None:
             raise Refusal("a compound literal outside a function is not supported")
         box = f"dg_box<{value.type.cxx}>"
-        variable = Variable(self.fresh("literal"), box, addressed=True, writes=1)
-        self._body.temporaries.append(Statement("declaration", self.previous, variable=variable))
+        variable = self.temporary(box)
+        variable.addressed = True
         return Value(f"({variable.name} = {box}{{{value.code}}}).value", value.type, lvalue=True)
 
     def _compound(self) -> Statement:
@@ -213,6 +219,8 @@ class Statements(Initializers):
         code = ""
         if at.text == "case":
             code = spell(fit(self.integer("a case"), switch.type) or 0, switch.type)
+        if self.peek() == "...":
+            raise Refusal("case ranges are not supported")
         if code in switch.cases:
             raise Refusal("duplicate case")
         switch.cases.add(code)
@@ -279,7 +287,7 @@ class Statements(Initializers):
         of.require_size()
         self.names[found.name] = Value(variable.name, of, known, lvalue=True, owner=variable)
         barrier = self.barriers > barriers
-        jumps = self._body.gotos or any(self._body.nest[-1:])
+        jumps = self._body.gotos or any(self._body.nest)
         if variable.init is None or not jumps:
             return [Statement("declaration", at, variable=variable, barrier=barrier)]
         # C++ lets no jump pass an initialiser.

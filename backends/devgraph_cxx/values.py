@@ -63,7 +63,7 @@ def load(value: Value) -> Value:
     if of.name == "half":
         raise Refusal("arithmetic on half is not supported: use vload_half and vstore_half")
     if of.volatile and (of.is_vector or of.record):
-        raise Refusal(f"reading a whole volatile '{of.plain}' is not supported")
+        return Value(f"dg_read_volatile({value.code})", of.plain)
     return Value(value.code, of.plain, value.known) if value.lvalue or of.plain is not of else value
 
 
@@ -93,6 +93,11 @@ def apply(prelude: Prelude, result: Type, args: Sequence[Value], body: str) -> V
     """Calls a function made of `body`, in which the arguments are a0, a1 and so on."""
     name = prelude.function(result.cxx, [arg.type.cxx for arg in args], body)
     return Value(f"{name}({', '.join(arg.code for arg in args)})", result)
+
+
+def after(steps: Sequence[str], value: Value) -> Value:
+    """Evaluates the expressions `steps`, and then `value`."""
+    return Value(f"({', '.join(steps)}, {value.code})", value.type) if steps else value
 
 
 def is_null(value: Value) -> bool:

@@ -62,5 +62,5 @@ def components(prelude: Prelude, vector: Value, name: str) -> Value:
         code = apply(prelude, of, [load(whole)], f"return {lanes};").code
     else:
         code = f"{whole.code}.s[{picks[0]}]"
-    of = of.qualified(whole.type.const, whole.type.volatile, whole.type.space)
+    of = of.qualified(whole.type.const, whole.type.volatile and of.is_scalar, whole.type.space)
     return Value(code, of, known, whole.lvalue, whole.owner, whole, tuple(picks))

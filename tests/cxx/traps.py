@@ -28,6 +28,11 @@ long digits(int4 v) { return ((v.x * 10L + v.y) * 10 + v.z) * 10 + v.w; }
 int new(int class) { return class + 1; }
 int no_result(int *p) { *p = 8; }
 int later(int x) { return x * 7; }
+typedef struct { float a, b, c, d; } Quad __attribute__((aligned(16)));
+enum Flags { LOW = 1, TOP = 1u << 31 };
+int next(int *p) { return ++*p; }
+int2 next2(int *p) { return next(p); }
+int pair(int a, int b) { return a * 10 + b; }
 """
 
 TRAPS = {
@@ -116,6 +121,14 @@ TRAPS = {
         (1 << 41) + 3,
     ),
     "floats swap atomically": ("__global float *p = (__global float *)scratch; *p = 3; return atomic_xchg(p, half_) + *p * 2;", 4),
+    "components go left to right": ("int s = one; int2 v = {next(&s), next(&s)}; return digits((int4)(v, next(&s), s));", 2344),
+    "arguments go left to right": ("int s = one; return pair(s, next(&s)) * 100 + mad24(next(&s), 10, next(&s));", 1234),
+    "operands go left to right": ("int s = one; return next(&s) * 6 / next(&s) + (next2(&s) - next2(&s) - s).y * 10;", -56),
+    "ordered operands keep their conditions": ("int s = 0; while (s < two && next(&s) + s) {} return s > 5 && next(&s) + s || s == 2 ? s : 9;", 2),
+    "volatile vectors and structs": ("volatile int4 v = one; volatile Node n; Node m = {3, {{4}}}; n = m; m = n; return digits(v + v.wzyx) + m.inner.a[0];", 2226),
+    "an aligned typedef": ("struct { char c; Quad q; } s; return sizeof s;", 32),
+    "an enum takes the top bit": ("return (TOP * one > 0) + sizeof(enum Flags);", 5),
+    "a case in a loop passes an initialiser": ("int s = 0; switch (one) { case 0: do { int q = 1; s += q; case 1: s += 2; } while (s < 5); } return s;", 5),
     "a launch has three dimensions": ("return get_work_dim();", 3),
     "ids past the third axis": ("return get_global_id(3 * one) + get_global_offset(0);", 0),
 }  # fmt: skip

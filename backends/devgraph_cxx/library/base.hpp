@@ -60,12 +60,13 @@ template <class To, class From> DG_FN To dg_as(From from) {
 #endif
     return to;
 }
-// == dg_traits
+// == dg_word
 template <int Size> struct dg_word;
 template <> struct dg_word<1> { typedef dg_uchar type; };
 template <> struct dg_word<2> { typedef dg_ushort type; };
 template <> struct dg_word<4> { typedef dg_uint type; };
 template <> struct dg_word<8> { typedef dg_ulong type; };
+// == dg_traits
 template <class T> struct dg_traits {
     typedef typename dg_word<sizeof(T)>::type word;
     static constexpr int bits = 8 * sizeof(T);
@@ -75,6 +76,22 @@ template <class T> struct dg_traits {
     static constexpr T max = T(word(-1) >> int(sign));
     static constexpr T min = sign ? T(-1) - max : T(0);
 };
+// == dg_copy_volatile
+template <class T> DG_FN void dg_copy_volatile(volatile T& to, const volatile T& from) {
+    typedef volatile typename dg_word<(alignof(T) < 8 ? alignof(T) : 8)>::type Word;
+    for (dg_ulong k = 0; k < sizeof(T) / sizeof(Word); k++) ((Word*)&to)[k] = ((Word*)&from)[k];
+}
+// == dg_read_volatile
+template <class T> DG_FN T dg_read_volatile(volatile T& from) {
+    T value;
+    dg_copy_volatile<T>(value, from);
+    return value;
+}
+// == dg_write_volatile
+template <class T> DG_FN T dg_write_volatile(volatile T& to, T value) {
+    dg_copy_volatile<T>(to, value);
+    return value;
+}
 // == dg_select
 template <class T> DG_FN T dg_select(T no, T yes, bool test) { return test ? yes : no; }
 // == dg_bitselect
