@@ -96,6 +96,7 @@ class CopyStep(Step):
 
 def find_entries(find: Callable[[str], int]) -> Entries:
     return Entries(
+        exchange_capture_mode=find("cuThreadExchangeStreamCaptureMode"),
         launch_kernel=find("cuLaunchKernel"),
         launch_graph=find("cuGraphLaunch"),
         add_kernel=find("cuGraphAddKernelNode"),

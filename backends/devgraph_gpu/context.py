@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,9 +10,15 @@ from typing import Any
 from devgraph.backend import DeviceError, Error, OutOfMemoryError, Tape
 from devgraph_gpu.driver import OUT_OF_MEMORY, Call, Driver
 
+_RELAXED = 2
+_Exchange = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.POINTER(ctypes.c_int32))
+
 
 class Context:
     """A device's primary context, which PyTorch and CuPy also use. It is never released.
+
+    Calls are made in the relaxed capture mode. In any other, a free or a poll from a finaliser
+    would fail, and ruin the graph that another library is capturing, even on another thread.
 
     Attributes:
         lost: Why the device does no more work, after a sticky error.
@@ -22,6 +29,7 @@ class Context:
         self.ordinal = ordinal
         self.name = name
         self.lost: str | None = None
+        self._exchange_mode = _Exchange(driver.entries.exchange_capture_mode)
         status, self.handle = driver.open(ordinal)
         if status:
             raise self.error(status, "opening the device")
@@ -41,11 +49,11 @@ class Context:
 
     def attempt(self, call: Callable[..., Any], *args: Any) -> Any:
         """Returns what `call` returns with this context current."""
-        previous = self._enter()
+        previous, mode = self._enter()
         try:
             return call(*args)
         finally:
-            self.driver.leave(previous)
+            self._leave(previous, mode)
 
     def call(self, call: Call, *args: Any) -> Any:
         """Returns a call's first result, if it has one, or raises for its status."""
@@ -65,19 +73,25 @@ class Context:
     @contextmanager
     def current(self) -> Iterator[None]:
         """Keeps this context current for a run of calls."""
-        previous = self._enter()
+        previous, mode = self._enter()
         try:
             yield
         finally:
-            self.driver.leave(previous)
+            self._leave(previous, mode)
 
-    def _enter(self) -> int:
+    def _enter(self) -> tuple[int, ctypes.c_int32]:
         if self.lost:
             raise DeviceError(self.lost)
         status, previous = self.driver.enter(self.handle)
         if status:
             raise self.error(status, "selecting the device")
-        return previous
+        mode = ctypes.c_int32(_RELAXED)
+        self._exchange_mode(mode)
+        return previous, mode
+
+    def _leave(self, previous: int, mode: ctypes.c_int32) -> None:
+        self._exchange_mode(mode)
+        self.driver.leave(previous)
 
 
 class Script(Tape):

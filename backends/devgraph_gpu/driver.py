@@ -61,8 +61,9 @@ class Calls:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Entries:
-    """The addresses of the C functions that tapes call. `set_enabled` is 0 if it is unfit."""
+    """The addresses of the C functions that are called directly. `set_enabled` is 0 if unfit."""
 
+    exchange_capture_mode: int
     launch_kernel: int
     launch_graph: int
     add_kernel: int

@@ -73,6 +73,7 @@ class CopyStep(Step):
 
 def find_entries(find: Callable[[str], int]) -> Entries:
     return Entries(
+        exchange_capture_mode=find("hipThreadExchangeStreamCaptureMode"),
         launch_kernel=find("hipModuleLaunchKernel"),
         launch_graph=find("hipGraphLaunch"),
         add_kernel=find("hipGraphAddKernelNode"),

@@ -4,7 +4,8 @@ import re
 import struct
 from collections import namedtuple
 
-Kernel = namedtuple("Kernel", "name shared_bytes max_threads params")  # params: (offset, size)
+# Each of `params` is (offset, size).
+Kernel = namedtuple("Kernel", "name shared_bytes max_threads params cluster", defaults=[(0, 0, 0)])
 Image = namedtuple("Image", "format arch needs_driver kernels variables")
 Section = namedtuple("Section", "name type flags address offset size link info align entry_size")
 
@@ -12,7 +13,7 @@ EM_CUDA, EM_AMDGPU = 190, 224
 SHT_SYMTAB, SHT_NOTE = 2, 7
 STT_OBJECT, STT_FUNC, STT_CUDA_OBJECT = 1, 2, 13
 STO_CUDA_ENTRY = 0x10
-MAX_THREADS, PARAM_INFO, WIDE_PARAM_INFO = 0x05, 0x17, 0x45
+MAX_THREADS, PARAM_INFO, WIDE_PARAM_INFO, CLUSTER = 0x05, 0x17, 0x45, 0x3D
 VARIABLE_SECTIONS = (".nv.global", ".nv.global.init", ".nv.constant3")
 NT_AMDGPU_METADATA = 32
 
@@ -26,7 +27,7 @@ def describe(data):
     lines = [(image.format, image.arch, image.needs_driver)]
     for kernel in image.kernels:
         layout = [number for param in kernel.params for number in param]
-        lines.append(("kernel", *kernel[:3], len(kernel.params), *layout))
+        lines.append(("kernel", *kernel[:3], *kernel.cluster, len(kernel.params), *layout))
     lines += [("variable", *variable) for variable in image.variables]
     return "".join(" ".join(map(str, line)) + "\n" for line in lines)
 
@@ -84,7 +85,7 @@ def _read_cubin(elf):
 
 
 def _read_kernel_info(info):
-    max_threads, params, at = 1024, {}, 0
+    max_threads, params, cluster, at = 1024, {}, (0, 0, 0), 0
     while at < len(info):
         form, attribute, size = struct.unpack_from("<BBH", info, at)
         at += 4
@@ -94,8 +95,10 @@ def _read_kernel_info(info):
         elif attribute == MAX_THREADS:
             x, y, z = struct.unpack_from("<III", info, at)
             max_threads = x * y * z
+        elif attribute == CLUSTER:
+            cluster = struct.unpack_from("<III", info, at)
         at += size if form == 4 else 0
-    return max_threads, [params[ordinal] for ordinal in sorted(params)]
+    return max_threads, [params[ordinal] for ordinal in sorted(params)], cluster
 
 
 _PTX_OBJECT = r"(?:\.align (\d+)\s+)?\.[a-z]+(\d+)\s+(?:\.\w+\s+|\d+\s+)*([\w$]+)(?:\[(\d+)\])?"

@@ -33,6 +33,16 @@ def test_a_new_thread_needs_no_context_and_is_left_with_none(gpu, kernels, host)
         assert pool.submit(do_everything, gpu, kernels, host.current).result() == {0}
 
 
+def test_another_librarys_capture_is_left_alone(gpu, kernels, standin, host):
+    with standin.setting(capturing=1):
+        do_everything(gpu, kernels, host.current)
+        gpu.synchronize()
+        assert not standin.violations()
+        with host.using(0):
+            status, *_ = getattr(host.api, host.allocate)(4)
+    assert status and standin.violations(), "the thread was left in the relaxed mode"
+
+
 def test_the_callers_own_device_stays_current(gpu, second_gpu, kernels, host):
     with host.using(1):
         assert do_everything(gpu, kernels, host.current) == {host.current()}

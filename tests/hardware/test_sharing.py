@@ -89,6 +89,22 @@ def test_replays_interleave_with_torch_on_its_stream(torch, gpu, add_500, defaul
     assert set(x.numpy()) == {7000}
 
 
+def test_dropping_buffers_and_graphs_leaves_a_torch_capture_alone(torch, gpu):
+    b = dg.GraphBuilder(gpu)
+    b.add_copy(gpu.pinned(64, np.float32), gpu.zeros(64, np.float32))
+    ours = b.build()
+    ours.replay(wait=True)
+    tensor, theirs = torch.zeros(1, device="cuda").add_(0.0), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(theirs):
+        tensor.add_(1.0)
+        del b, ours
+        gc.collect()
+        gpu.synchronize()
+        tensor.add_(2.0)
+    theirs.replay()
+    assert tensor.item() == 3
+
+
 def test_copies_and_fills_rebind_among_all_kinds_of_memory(torch, cupy, gpu):
     buffers = [
         gpu.zeros(64, np.float32),

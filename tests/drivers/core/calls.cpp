@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <map>
+#include <utility>
 
 #include "core.h"
 
@@ -25,7 +26,7 @@ auto& calls = *new std::map<string, Call>;
 auto& violations = *new string;
 auto& last_refusal = *new string;
 std::mutex calls_lock, violations_lock;
-thread_local int answered;
+thread_local int answered, capture_mode;
 std::atomic<int> injected;
 uint64_t order_state, failure_state;
 
@@ -45,6 +46,7 @@ const struct {
     {"held", "STANDIN_HELD", settings.held, 0},
     {"copy_resize", "STANDIN_COPY_RESIZE", settings.copy_resize, 1},
     {"fill_resize", "STANDIN_FILL_RESIZE", settings.fill_resize, vendor.hip},
+    {"capturing", "STANDIN_CAPTURING", settings.capturing, 0},
 };
 
 const bool configured = [] {
@@ -75,6 +77,20 @@ void inject(Call& call) {
         (context_stack().empty() ? primary_context(0) : *context_stack().back()).fault =
             call.status;
     refuse(call.status, "injected error");
+}
+
+constexpr int relaxed_capture = 2;
+
+bool is_unsafe_in_capture(const string& name) {
+    for (auto part : {"Alloc", "Malloc", "Free", "Query", "Synchronize", "Unload", "ExecDestroy"})
+        if (name.find(part) != string::npos) return true;
+    return false;
+}
+
+void check_capture(const Call& call) {
+    if (!settings.capturing || !call.unsafe_in_capture || capture_mode == relaxed_capture) return;
+    violation(call.name + " ruined another library's stream capture");
+    refuse(CaptureUnsupported, "a stream is capturing");
 }
 
 const char* reply(const string& text) {
@@ -108,6 +124,8 @@ const char* words_for(int status) {
 
 void refuse(int status, const char* reason) { throw Refusal{status, reason}; }
 
+int exchange_capture_mode(int mode) { return std::exchange(capture_mode, mode); }
+
 void answer(int status) { answered = status; }
 
 void violation(const string& what) {
@@ -121,7 +139,10 @@ Call& call_named(const char* symbol) {
     string name(symbol, strcspn(symbol, "_"));
     std::lock_guard guard(calls_lock);
     Call& call = calls[name];
-    if (call.name.empty()) call.name = name, call.needs_context = vendor.needs_context(name);
+    if (call.name.empty()) {
+        call.name = name, call.needs_context = vendor.needs_context(name);
+        call.unsafe_in_capture = is_unsafe_in_capture(name);
+    }
     return call;
 }
 
@@ -137,6 +158,7 @@ int enter(Call& call, void (*body)(void*), void* closure) {
             initialize();
         }
         if (call.needs_context) current();
+        check_capture(call);
         answered = Success;
         body(closure);
         return answered;

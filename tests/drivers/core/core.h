@@ -45,6 +45,7 @@ enum Status {
     LaunchFailed = 719,
     CooperativeLaunchTooLarge = 720,
     NotSupported = 801,
+    CaptureUnsupported = 900,
     InvalidClusterSize = 912,
 };
 
@@ -61,7 +62,7 @@ extern const Vendor vendor;
 
 struct Settings {
     std::atomic<long> version, devices, memory, peers, seed, verbose;
-    std::atomic<long> idle, held, copy_resize, fill_resize;
+    std::atomic<long> idle, held, copy_resize, fill_resize, capturing;
 };
 extern Settings settings;
 extern std::mutex big_lock;
@@ -77,10 +78,12 @@ inline void require(bool holds, int status, const char* reason) {
 }
 // Notes misuse that a real driver would let pass.
 void violation(const string& what);
+// Sets this thread's stream capture mode, and returns the one before.
+int exchange_capture_mode(int mode);
 
 struct Call {
     string name;
-    bool needs_context = false;
+    bool needs_context = false, unsafe_in_capture = false;
     std::atomic<long> count{0};
     std::atomic<bool> armed{false};
     long skip = 0, times = 0;
@@ -229,12 +232,18 @@ struct Module;
 struct Link;
 struct TwinKernel;
 
+struct Dims {
+    unsigned x = 0, y = 0, z = 0;
+    uint64_t volume() const { return uint64_t(x) * y * z; }
+};
+
 struct Function : Object {
     static constexpr char name[] = "function";
     string symbol;
     Module* module;
     vector<unsigned> offsets, sizes;
     unsigned param_bytes = 0, static_shared = 0, max_threads = 1024, max_dynamic_shared = 0;
+    Dims cluster = {};
     bool large_clusters = false;
     const TwinKernel* twin = nullptr;
 };
@@ -266,11 +275,6 @@ Region variable_named(const void* module, const char* name);
 void load_twin(Module& module);
 
 // ---- tasks.cpp: checked units of work
-
-struct Dims {
-    unsigned x = 0, y = 0, z = 0;
-    uint64_t volume() const { return uint64_t(x) * y * z; }
-};
 
 struct Launch {
     const void* function;

@@ -99,6 +99,7 @@ Task kernel_task(const Launch& launch, bool updating) {
     task.context = &task.module->context->healthy();
     task.grid = launch.grid, task.block = launch.block, task.shared = launch.shared;
     task.cluster = launch.cluster, task.cooperative = launch.cooperative;
+    if (task.function->cluster.x) task.cluster = task.function->cluster;
     task.uses_extra = launch.extra;
     check_dims(task, updating);
     check_attributes(task);

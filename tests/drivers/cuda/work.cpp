@@ -142,6 +142,11 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
     CALL(stream_at(stream); *status = CU_STREAM_CAPTURE_STATUS_NONE);
 }
 
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+    *mode = CUstreamCaptureMode(exchange_capture_mode(*mode));
+    return CUDA_SUCCESS;
+}
+
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
     CALL(enqueue(stream, host_task(function, data)));
 }
@@ -189,14 +194,22 @@ CUresult cuModuleGetGlobal(CUdeviceptr* address, size_t* size, CUmodule module, 
     });
 }
 
+static int attribute_of(const Function& function, CUfunction_attribute attribute) {
+    switch (attribute) {
+        case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: return function.max_threads;
+        case CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: return function.static_shared;
+        case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: return function.max_dynamic_shared;
+        case CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH: return function.cluster.x;
+        case CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT: return function.cluster.y;
+        case CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH: return function.cluster.z;
+        default: return 0;
+    }
+}
+
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction handle) {
     CALL({
         auto function = find<Function>(handle);
-        *value = attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? function->max_threads
-                 : attribute == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES   ? function->static_shared
-                 : attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                     ? function->max_dynamic_shared
-                     : 0;
+        *value = attribute_of(*function, attribute);
     });
 }
 

@@ -67,6 +67,11 @@ hipError_t Result(int status) {
     return hipError_t(status);
 }
 
+hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode* mode) {
+    *mode = hipStreamCaptureMode(exchange_capture_mode(*mode));
+    return hipSuccess;
+}
+
 hipError_t hipGetLastError() { return std::exchange(last_error, hipSuccess); }
 hipError_t hipPeekAtLastError() { return last_error; }
 
