@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -47,6 +48,14 @@ class Node:
 
 
 Deps = Iterable[Node] | None
+
+
+def run_recorder(function: Callable[..., object], *args: Any) -> None:
+    result = function(*args)
+    lazy = inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function)
+    if lazy and isinstance(result, Generator | Coroutine):
+        result.close()
+        raise ArgumentError("a generator or an async function records nothing when it is called")
 
 
 class GraphBuilder:
@@ -208,7 +217,7 @@ class GraphBuilder:
         self._ambient = self._indices(() if deps is None else deps)
         try:
             with self._all_or_nothing():
-                work(self)
+                run_recorder(work, self)
                 self._scope.check()
                 added = tuple(range(start, len(self._plan.ops)))
                 if len(added) != 1:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from devgraph.backend import ArgumentError
 from devgraph.builder import keys
-from devgraph.builder.builder import GraphBuilder
+from devgraph.builder.builder import GraphBuilder, run_recorder
 from devgraph.builder.cache import GraphCache
 from devgraph.builder.graph import Graph
 from devgraph.engine.executable import Executable
@@ -55,7 +55,7 @@ def _record(device: Device, record: Callable[..., object], inputs: tuple[Any, ..
             arguments.append(argument)
             if isinstance(names, list):
                 builder._plan.groups[name] = names
-        record(builder, *arguments)
+        run_recorder(record, builder, *arguments)
         return builder.build()
     finally:
         builder._spend()

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
+
+import numpy as np
 
 from devgraph.backend import ArgumentError, StateError
 from devgraph.builder import slicing
@@ -139,6 +142,9 @@ class Expr(Symbolic):
 
     __bool__ = __int__ = __float__ = __index__ = _refuse
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __abs__ = __round__ = __invert__ = __pow__ = __rpow__ = __divmod__ = __rdivmod__ = _refuse
+    __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = _refuse
+    __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _refuse
     __hash__ = Symbolic.__hash__
 
     def _index_into(self, buffer: Buffer, key: Any) -> Any:
@@ -193,8 +199,12 @@ class BufferExpr(Symbolic):
             raise ArgumentError(f"{self!r} has no fixed length; use its shape[0]")
         return int(self._inner.shape[0])
 
-    def __bool__(self) -> NoReturn:
-        raise ArgumentError(f"{self!r} has no truth value")
+    def _refuse(self, *others: object) -> NoReturn:
+        raise ArgumentError(f"{self!r} is a buffer, so it has no truth value, order or arithmetic")
+
+    __bool__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse
+    __hash__ = Symbolic.__hash__
 
     def __iter__(self) -> Any:
         return (self[row] for row in range(len(self)))
@@ -242,7 +252,11 @@ def apply(function: Callable[..., Any], /, *params: Any) -> Any:
     scope = next((param._scope for param in params if type(param) is Expr), None)
     if scope is None:
         return function(*params)
-    return Expr(scope, scope.table.derive(_call, function, *map(scope.unwrap, params)))
+    inputs = [
+        copy.deepcopy(item) if isinstance(item, list | dict | set | np.ndarray) else item
+        for item in map(scope.unwrap, params)
+    ]
+    return Expr(scope, scope.table.derive(_call, function, *inputs))
 
 
 def _call(function: Callable[..., Any], *args: Any) -> Any:

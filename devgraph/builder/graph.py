@@ -256,7 +256,13 @@ class Graph:
 
     def _nodes(self) -> NodeList:
         with self._queue.lock:
-            bindings = self._settled()
+            bindings = self._open()
+            try:
+                self._settled()
+            except RaceError:
+                # An edit's race is for the launch to report; the nodes help to find it.
+                if self._edits is None or not bindings.executable.schedule.deps:
+                    raise
             if self._listing is None:
                 self._listing = NodeList(bindings)
             return self._listing

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from devgraph.backend import Error
+from devgraph.builder import slicing
 from devgraph.engine.bindings import check_like, flatten, scalar
 from devgraph.engine.cells import Cell
 from devgraph.engine.ops import KernelOp, Op, usable
@@ -44,8 +45,7 @@ class Inliner:
                 if root is None:
                     self._cells[cell.index] = value if type(value) is Cell else scalar(value)
                 else:
-                    check_like(root, usable(value, self._parent.device._queue, pinned_too=True))
-                    self._place(root, value)
+                    self._place(root, self._fitted(root, value))
             except Error as error:
                 raise within(f"add_graph: parameter {key!r}", error) from None
         for op in self._child.ops:
@@ -53,6 +53,15 @@ class Inliner:
                 found = buffer.root if type(buffer) is View else None
                 if isinstance(found, Root) and found not in self._roots:
                     self._place(found, scratch(found.shape, found.dtype))
+
+    def _fitted(self, root: Root, value: Any) -> Buffer | View:
+        buffer = usable(value, self._parent.device._queue, pinned_too=True)
+        if isinstance(buffer, View) and not root.resizable and not slicing.is_fixed(buffer):
+            # The child needs one length, so each patch must check it.
+            check_like(replace(root, resizable=True), buffer)
+            buffer = slicing.reshape(self._parent.table, buffer, root.shape)
+        check_like(root, buffer)
+        return buffer
 
     def _place(self, root: Root, buffer: Buffer | View) -> None:
         self._roots[root] = buffer

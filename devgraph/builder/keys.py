@@ -8,6 +8,8 @@ import hashlib
 import inspect
 import struct
 import weakref
+from array import array
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -102,7 +104,9 @@ def _key(value: Any, contents: bool) -> Hashable:
         return _Value(kind, struct.pack("d", value))
     if isinstance(value, complex):
         return _Value(kind, struct.pack("dd", value.real, value.imag))
-    if isinstance(value, tuple) or (contents and isinstance(value, list)):
+    if isinstance(value, tuple) or (
+        contents and isinstance(value, list | bytearray | array | deque)
+    ):
         return _Value(kind, tuple([_key(item, contents) for item in value]))
     if isinstance(value, frozenset) or (contents and isinstance(value, set)):
         return _Value(kind, frozenset([_key(item, contents) for item in value]))
@@ -116,9 +120,11 @@ def _key(value: Any, contents: bool) -> Hashable:
         if dataclasses.is_dataclass(type(value)) and (contents or kind.__hash__ is not None):
             fields = tuple(getattr(value, field.name) for field in dataclasses.fields(value))
             return _Value(kind, _key(fields, contents))
-        with suppress(TypeError):
+        # A tensor is hashable, but its == gives another tensor.
+        with suppress(Exception):
             hash(value)
-            return _Value(kind, value)
+            if (value == value) is True:
+                return _Value(kind, value)
     return _Same(value)
 
 
@@ -174,11 +180,11 @@ def input_names(record: Callable[..., object], count: int) -> list[str]:
     """Returns the names of the `count` arguments that follow the builder."""
     if type(record) is FunctionType and not hasattr(record, "__wrapped__"):
         code = record.__code__
-        if count < code.co_argcount:
+        if count + 1 == code.co_argcount and not code.co_kwonlyargcount:
             return list(code.co_varnames[1 : count + 1])
     try:
         signature = inspect.signature(record)
-        bound = signature.bind_partial(*range(count + 1))
+        bound = signature.bind(*range(count + 1))
     except ValueError:
         return [f"args[{place}]" for place in range(count)]
     except TypeError:

@@ -12,6 +12,7 @@ from devgraph.backend import StateError
 from devgraph.engine.accesses import fixed_range
 from devgraph.engine.views import Root, View
 from devgraph.runtime import Buffer, Device, Function
+from devgraph.runtime.layout import as_dtype
 
 if TYPE_CHECKING:
     from devgraph.builder.builder import GraphBuilder, Node
@@ -48,7 +49,7 @@ class RecordingContext(Device):
     def __init__(self, builder: GraphBuilder) -> None:
         vars(self).update(vars(builder.device))
         self._builder = builder
-        self._last: Node | None = None
+        self._chain: list[Node] = []
 
     def launch(self, kernel: Function, /, *args: Any, **settings: Any) -> None:
         self._record(self._builder.add_kernel, kernel, *args, **settings)
@@ -73,7 +74,7 @@ class RecordingContext(Device):
 
     def asarray(self, array: Any, dtype: Any = None) -> Any:
         is_view = isinstance(self._builder._scope.unwrap(array), View)
-        if is_view and (dtype is None or np.dtype(dtype) == array.dtype):
+        if is_view and (dtype is None or as_dtype(dtype) == array.dtype):
             return array
         return super().asarray(array, dtype)
 
@@ -87,13 +88,15 @@ class RecordingContext(Device):
         builder = self._builder
         builder._scope.check()
         outer = builder._ambient
-        if self._last is not None and builder._has(self._last):
-            builder._ambient = builder._indices([self._last])
+        # A failed region takes its nodes back.
+        while self._chain and not builder._has(self._chain[-1]):
+            self._chain.pop()
+        builder._ambient = builder._indices(self._chain[-1:])
         try:
-            self._last = add(*args, **settings)
+            self._chain.append(add(*args, **settings))
         finally:
             builder._ambient = outer
-        for _, buffer, write, cap in self._last._op.buffers():
+        for _, buffer, write, cap in self._chain[-1]._op.buffers():
             self._watch(buffer, write, cap)
 
     def _watch(self, buffer: Buffer | View, write: bool, cap: int | None) -> None:

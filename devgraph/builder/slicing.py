@@ -127,5 +127,7 @@ def _regroup(row_bytes: int, wanted: Any, span: Span) -> Span:
         count = span[1] // row_bytes
     if count < 0 or count * row_bytes != span[1]:
         rows_wanted = "whole" if wanted == -1 else wanted
-        raise ArgumentError(f"{span[1]} bytes do not make {rows_wanted} rows of {row_bytes} bytes")
+        raise ArgumentError(
+            f"expected {rows_wanted} rows of {row_bytes} bytes, got {span[1]} bytes"
+        )
     return (span[0], span[1], span[2], count)

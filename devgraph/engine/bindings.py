@@ -18,13 +18,18 @@ from devgraph.runtime.layout import describe
 from devgraph.runtime.scalars import plain
 
 _MAX_SHORTCUTS = 64
+_MAX_LANES = 16
 
 
 def scalar(value: Any) -> Any:
     """Returns a value that a scalar parameter can hold, safe from later change by the caller."""
     held = plain(value)
-    if not isinstance(held, int | float | complex | tuple | np.void | np.ndarray):
-        raise ArgumentError(f"expected a number, a vector or a struct, got {describe(value)}")
+    if isinstance(held, np.ndarray) and held.ndim == 1 and held.size <= _MAX_LANES:
+        held = tuple(held.tolist())
+    items = held if isinstance(held, tuple) and len(held) <= _MAX_LANES else (held,)
+    if not all(isinstance(item, int | float | complex | np.void) for item in items):
+        hint = "; upload an array with device.asarray" if isinstance(held, np.ndarray) else ""
+        raise ArgumentError(f"expected a number, a vector or a struct, got {describe(value)}{hint}")
     return held
 
 

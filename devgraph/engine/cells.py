@@ -26,6 +26,9 @@ class Cell(Symbolic):
         self.function = function
         self.inputs = inputs
 
+    def __repr__(self) -> str:
+        return "a scalar parameter or expression"
+
     def step(self) -> Step:
         assert self.function is not None
         first = self.inputs[0]
@@ -71,6 +74,13 @@ class Table:
     def upstream(self, indices: Iterable[int]) -> list[int]:
         """Returns these cells and all that they depend on, in order."""
         return closure(indices, lambda index: self.cells[index].inputs)
+
+    def evaluate(self, items: Iterable[Any]) -> None:
+        """Computes the cells among `items` afresh, and all that they depend on."""
+        for index in self.upstream(item.index for item in items if type(item) is Cell):
+            cell = self.cells[index]
+            if cell.function:
+                self.values[index] = cell.function(*[self.values[each] for each in cell.inputs])
 
     def clone(self) -> Table:
         twin = Table()

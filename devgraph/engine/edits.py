@@ -76,7 +76,6 @@ class Edits:
         if op is None:
             return
         try:
-            op.finish(self._plan.table)
             if self._uses_closed(op):
                 self._executable.doubt()
                 self._bindings.epoch = -1
@@ -117,7 +116,7 @@ class Edits:
                 return ArgumentError(
                     f"{argument} is driven by parameter {key!r}; patch it with replay({key}=...)"
                 )
-        return ArgumentError(f"{argument} is the graph's own scratch and cannot be patched")
+        return ArgumentError(f"{argument} comes from the graph's own scratch and cannot be patched")
 
 
 def _position(position: Any, count: int, what: str) -> int:

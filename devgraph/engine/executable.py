@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 from devgraph.backend import Error, Site, StateError, UpdateRefused
@@ -33,6 +34,21 @@ def _moved(old: Op, new: Op) -> list[int]:
     ]
 
 
+def _changed_sites(
+    index: int, old: Op, new: Op, moved: list[int], own: dict[int, Any]
+) -> list[tuple[Site, Any]]:
+    """Returns each site that an edit changes, with its new value or its new cell."""
+    sites = [(Site(index, "buf", position), new.addresses[position]) for position in moved]
+    for position, packed in enumerate(new.packed):
+        if packed != old.packed[position]:
+            sites.append((Site(index, "val", position), packed))
+        elif own and moved and packed.index in own:
+            sites.append((Site(index, "val", position), own[packed.index]))
+    if new.dims != old.dims:
+        sites.append((Site(index, "dims", 0), new.dims))
+    return sites
+
+
 class Executable:
     """What several `Graph`s may share. The caller holds the device's lock throughout.
 
@@ -55,13 +71,16 @@ class Executable:
         self.instantiations = 0
         self.mode = "native"
         self.reason: str | None = None
-        self.slots = Slots(plan)
         self._edited: set[tuple[int, int]] = set()
         self._aliases: AliasTable | None = None
         self._pattern: Pattern | None = None
         self._schedules: dict[Pattern, Schedule] = {}
         self._fixed: list[Buffer] | None = None
         self._open_at: int | None = None
+
+    @cached_property
+    def slots(self) -> Slots:
+        return Slots(self.plan)
 
     def fork(self) -> Executable:
         """Returns a copy that shares no state, and that will instantiate when first patched."""
@@ -89,6 +108,9 @@ class Executable:
                     values[cell] = function(*fetch(values))
             except Error as error:
                 raise within(self.slots.blame(cell), error) from error.__cause__
+            except Exception as error:
+                error.add_note(f"in a function given to apply, for {self.slots.blame(cell)}")
+                raise
             changes = []
             for cell, place, always in slots:
                 if always or values[cell] != before[place]:
@@ -178,24 +200,20 @@ class Executable:
         self._open_at = None
 
     def replace(self, index: int, op: Op) -> int:
-        """Swaps a node for an edited clone. Races are left to the next `patch`.
+        """Swaps a node for an edited clone, or raises and keeps it. Races are left to `patch`.
 
         Returns the number of nodes updated in place.
         """
-        old = self.plan.ops[index]
-        rebound = op.bufs != old.bufs
-        moved = _moved(old, op) if rebound else []
-        sites = [(Site(index, "buf", position), op.addresses[position]) for position in moved]
-        for position, packed in enumerate(op.packed):
-            if packed != old.packed[position]:
-                sites.append((Site(index, "val", position), packed))
-        if op.dims != old.dims:
-            sites.append((Site(index, "dims", 0), op.dims))
+        old, table = self.plan.ops[index], self.plan.table
+        own = op.refit(table)
+        moved = _moved(old, op) if op.bufs != old.bufs else []
+        sites = _changed_sites(index, old, op, moved, own)
         rewired = type(op.guard) is Cell and op.guard is not old.guard
         for _, value in sites:
             rewired |= type(value) is Cell
         if rewired:
-            self._refresh([op.guard, *(now for _, now in sites)])
+            # A cell misses patches while no node uses it.
+            table.evaluate([op.guard, *(value for _, value in sites)])
         loaded, updated = self.loaded, 0
         self.discard()
         if loaded is not None and not rewired:
@@ -207,21 +225,17 @@ class Executable:
             except UpdateRefused:
                 pass
         self.plan.ops[index] = op
+        for cell, value in own.items():
+            self.values[cell] = value
         if rewired:
-            self.slots = Slots(self.plan)
-        if rebound:
+            vars(self).pop("slots", None)
+        if op.bufs != old.bufs:
             self._fixed = None
         if op.kind == "copy" and op.vals != old.vals:
             moved = [0, 1]
         if moved or op.writes != old.writes:
             self._note_moves({(index, position) for position in moved}, op.writes != old.writes)
         return updated
-
-    def _refresh(self, items: list[Any]) -> None:
-        """Evaluates cells that may have missed patches while no node used them."""
-        cells = self.plan.table.upstream(item.index for item in items if type(item) is Cell)
-        for cell, function, fetch in self.slots.steps(cells):
-            self.values[cell] = function(*fetch(self.values))
 
     def _note_moves(self, positions: set[tuple[int, int]], reflagged: bool) -> None:
         self._pattern = None

@@ -100,7 +100,10 @@ class Loaded:
     def replace(self, index: int, op: Op, sites: list[tuple[Site, Any]], values: list[Any]) -> None:
         """Writes and commits the changed sites of one node, which is now `op`."""
         if not self.takes_zero:
-            zero = backend.is_zero_sized(op.lower(values, ()))
+            node = op.lower(values, ())
+            for site, value in sites:
+                node = backend.patched(node, site.field, site.position, value)
+            zero = backend.is_zero_sized(node)
             if zero != (index in self._left_out):
                 raise UpdateRefused("a size changed to or from zero")
             if zero:

@@ -97,6 +97,11 @@ class Op:
     def finish(self, table: Table) -> None:
         """Makes the checks that involve several arguments."""
 
+    def refit(self, table: Table) -> dict[int, Any]:
+        """Like `finish`, after an edit. Returns new values for cells that the node alone uses."""
+        self.finish(table)
+        return {}
+
     def lower(self, values: list[Any], deps: tuple[int, ...]) -> backend.Node:
         return backend.Empty(deps)
 
@@ -234,22 +239,45 @@ class KernelOp(Op):
 
 
 class CopyOp(Op):
-    """Its one val is the bytes to copy, or None for all."""
+    """Its one val is the bytes to copy, or None for all.
 
-    __slots__ = ()
+    Opposite a view, an edited side gets a cell of its own, so that further edits add no cells.
+    """
+
+    __slots__ = ("_side",)
     kind = "copy"
     size_position = 0
 
     def __init__(self, name: str | None, origin: Origin) -> None:
         super().__init__(name, origin, 2, 1)
         self.writes = 1
+        self._side: Cell | None = None
+
+    def clone(self) -> Self:
+        twin = super().clone()
+        twin._side = self._side
+        return twin
+
+    def refit(self, table: Table) -> dict[int, Any]:
+        fixed = [buffer for buffer in self.bufs if isinstance(buffer, Buffer)]
+        if len(fixed) != 1:
+            return super().refit(table)
+        dest, src = self.bufs
+        arguments.check_copy_dtypes(dest.dtype, src.dtype)
+        present = [table.value(span_of(buffer)) for buffer in self.bufs]
+        nbytes = arguments.copied_bytes(dest.dtype.itemsize, *present)
+        if self._side is None:
+            self._side = table.source(fixed[0]._span)
+            spans = [self._side if buffer is fixed[0] else buffer.span for buffer in self.bufs]
+            self.packed[0] = table.derive(arguments.copied_bytes, dest.dtype.itemsize, *spans)
+        return {self._side.index: fixed[0]._span, self.packed[0].index: nbytes}
 
     def argument(self, field: Field, position: int) -> str:
         return ("dest", "src")[position] if field == "buf" else "size"
 
     def finish(self, table: Table) -> None:
         dest, src = self.bufs
-        nbytes = self.vals[0]
+        nbytes, self._side = self.vals[0], None
         if nbytes is None:
             arguments.check_copy_dtypes(dest.dtype, src.dtype)
             spans = span_of(dest), span_of(src)

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from devgraph.backend import Error, UpdateRefused
+from devgraph.backend import UpdateRefused
 from devgraph.engine.executable import Executable
 from devgraph.engine.loaded import Loaded, Shortcut, is_zero
 from devgraph.engine.views import Root
@@ -31,7 +31,7 @@ def shortcut(bindings, given):
         return True
     try:
         {evaluate}
-    except Error:
+    except Exception:
         return False
     {guard}
     loaded, reached = executable.loaded, 0
@@ -103,7 +103,6 @@ def make_shortcut(
         return None
     scope: dict[str, Any] = {
         "Buffer": Buffer,
-        "Error": Error,
         "UpdateRefused": UpdateRefused,
         "commit": loaded.commit,
         "is_zero": is_zero,

@@ -180,8 +180,8 @@ def borrow(queue: Queue, producer: Any) -> Imported:
     place = queue.driver.info.dlpack
     if place is None:
         raise UnsupportedError(f"{queue.name} cannot share memory through DLPack")
-    if not hasattr(producer, "__dlpack__"):
-        raise ArgumentError(f"from_dlpack: {describe(producer)} has no __dlpack__")
+    if not hasattr(producer, "__dlpack__") or not hasattr(producer, "__dlpack_device__"):
+        raise ArgumentError(f"from_dlpack: {describe(producer)} does not support DLPack")
     found = tuple(int(part) for part in producer.__dlpack_device__())
     if found != place:
         raise ArgumentError(

@@ -16,6 +16,8 @@ DType = np.dtype[Any]
 Span = tuple[int, int, int, int]
 """Where a view lies: address, bytes, its allocation's serial, and the length of its first axis."""
 
+_MAX_AXES = 32
+
 
 class IndexingError(ArgumentError, IndexError):
     """An index or a slice bound lies outside its buffer."""
@@ -28,7 +30,7 @@ class Symbolic:
 
     def _index_into(self, buffer: Any, key: Any) -> Any:
         """Returns `buffer[key]`, where this value is part of `key`."""
-        raise NotImplementedError
+        raise ArgumentError(f"an index must be an int or a scalar expression, got {self!r}")
 
 
 def describe(value: object) -> str:
@@ -61,6 +63,14 @@ def as_count(value: Any, what: str) -> int:
 
 def as_shape(shape: Any) -> Shape:
     axes = shape if isinstance(shape, tuple | list) else (shape,)
+    for axis in axes:
+        if isinstance(axis, Symbolic):
+            raise ArgumentError(
+                "an allocation's shape cannot depend on a parameter: allocate the largest size "
+                "and slice it, or use Graph.create, whose buffers have fixed shapes"
+            )
+    if len(axes) > _MAX_AXES:
+        raise ArgumentError(f"a buffer has at most {_MAX_AXES} axes, got {len(axes)}")
     return tuple([as_count(axis, "a shape's axis") for axis in axes])
 
 
@@ -68,7 +78,7 @@ def as_dtype(dtype: Any) -> DType:
     """Returns the dtype in the host's byte order, which is also every device's."""
     try:
         found: DType = np.dtype(dtype)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, SyntaxError):
         raise ArgumentError(f"expected a NumPy dtype, got {describe(dtype)}") from None
     if found.kind not in "biufcV" or found.hasobject or found.shape or not found.itemsize:
         raise ArgumentError(f"a buffer holds numbers or structs of numbers, got dtype {found}")

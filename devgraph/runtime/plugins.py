@@ -63,10 +63,10 @@ class Registry:
     def register(self, plugin: object) -> None:
         with self._lock:
             self.entries()
-            if self._manager.is_registered(plugin):
+            if plugin is not None and self._manager.is_registered(plugin):
                 return
             label = getattr(plugin, "__name__", type(plugin).__name__)
-            if not self._add(label, plugin):
+            if plugin is None or not self._add(label, plugin):
                 raise ArgumentError(
                     f"{label} is not a plugin: it needs a devgraph_backends() "
                     "marked with @devgraph.backend.hookimpl"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -84,9 +85,10 @@ def _pack_bool(value: Any) -> bytes:
 
 def _pack_wide(dtype: DType, value: Any) -> bytes:
     number = plain(value)
-    if not isinstance(number, (int, float, complex) if dtype.kind == "c" else (int, float)):
-        raise ArgumentError(f"expected a number that fits {dtype}, got {describe(value)}")
-    return np.array(number, dtype).tobytes()
+    if isinstance(number, (int, float, complex) if dtype.kind == "c" else (int, float)):
+        with suppress(ArithmeticError), np.errstate(over="raise"):
+            return np.array(number, dtype).tobytes()
+    raise ArgumentError(f"expected a number that fits {dtype}, got {describe(value)}")
 
 
 def _pack_record(dtype: DType, value: Any) -> bytes:

@@ -187,3 +187,26 @@ def test_an_edit_is_checked_against_its_own_results_bindings(dev, floats):
     one.set_buf(0, 1, y[4:])
     one.replay()
     assert x.numpy().tolist() == [1] * 4 + [2] * 4
+
+
+def test_a_tensor_in_the_closure_is_keyed_by_identity(dev):
+    class Tensor:
+        __hash__ = object.__hash__
+
+        def __eq__(self, other):
+            return np.array([True, False])
+
+    cache, tensors = dg.GraphCache(), [Tensor(), Tensor()]
+    for tensor in tensors * 2:
+        dg.Graph.create(dev, lambda b, held=tensor: None, cache=cache)
+    assert (cache.stats.hits, cache.stats.misses) == (2, 2)
+
+
+def generator(b):
+    yield
+
+
+@pytest.mark.parametrize(("record", "cause"), [(fill, "0 inputs"), (generator, "records nothing")])
+def test_a_function_that_cannot_record_is_refused(dev, record, cause):
+    with pytest.raises(dg.ArgumentError, match=cause):
+        dg.Graph.create(dev, record)

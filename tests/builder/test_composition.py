@@ -123,3 +123,14 @@ def test_a_setting_that_the_backend_lacks_is_refused(dev, program, setting):
     for call in (dev.launch, dg.GraphBuilder(dev).add_kernel):
         with pytest.raises(dg.UnsupportedError, match="watched:0"):
             call(program["broken"], 0, grid=2, block=1, **setting)
+
+
+def test_a_child_of_fixed_shape_takes_a_parameter_of_that_length(dev, floats):
+    child = dg.Graph.create(dev, lambda b, dest: b.add_memset(dest, 3), floats(0))
+    x, b = floats(0), dg.GraphBuilder(dev)
+    b.add_graph(child, dest=b.param("p", floats(0)))
+    graph = b.build()
+    graph.replay(p=x)
+    assert x.numpy().tolist() == [3] * 8
+    with pytest.raises(dg.ArgumentError, match="expected 8 rows"):
+        graph.replay(p=floats(0, 9))

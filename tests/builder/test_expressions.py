@@ -56,7 +56,7 @@ def test_a_failing_expression_names_its_node_and_changes_nothing(dev, floats):
     graph = b.build()
     with pytest.raises(dg.ArgumentError, match=r"'fill'.*parameter 'n'.*8 // 0"):
         graph.replay(n=0, m=1)
-    with pytest.raises(IndexError):
+    with pytest.raises(IndexError, match=r"node 0 .fill.*parameter .m."):
         graph.replay(n=1, m=2)
     graph.replay(n=4)
     assert x.numpy()[0] == 2
@@ -128,3 +128,29 @@ def test_a_local_size_is_held_to_the_devices_limit(dev, program):
     graph.replay(n=dev.max_local_bytes // 4)
     with pytest.raises(dg.ArgumentError, match=f"node 0.*limit is {dev.max_local_bytes}"):
         graph.replay(n=dev.max_local_bytes)
+
+
+@pytest.mark.parametrize(
+    ("slip", "cause"),
+    [
+        (lambda b, x, p, n: x[:p], "scalar expression"),
+        (lambda b, x, p, n: p == x, "is a buffer"),
+        (lambda b, x, p, n: n**2, r"devgraph\.apply"),
+        (lambda b, x, p, n: b.add_copy(x, n), "a buffer, got a scalar parameter"),
+        (lambda b, x, p, n: b.param("q", np.zeros(100)), "asarray"),
+        (lambda b, x, p, n: b.param("q", [x, x]), "expected a number"),
+        (lambda b, x, p, n: b.scratch(p.shape), "largest size"),
+    ],
+)
+def test_a_newcomers_slip_names_its_cure(dev, floats, slip, cause):
+    x, b = floats(0), dg.GraphBuilder(dev)
+    with pytest.raises(dg.ArgumentError, match=cause):
+        slip(b, x, b.param("p", x), b.param("n", 1))
+
+
+def test_apply_keeps_its_own_copy_of_a_table(dev, floats):
+    x, b, table = floats(0), dg.GraphBuilder(dev), [1, 2]
+    b.add_memset(x, dg.apply(lambda i, rows: rows[i], b.param("i", 0), table))
+    table[1] = 9
+    b.build().replay(i=1)
+    assert x.numpy()[0] == 2

@@ -72,3 +72,32 @@ def test_a_graph_refuses_its_own_scratch(dev, floats):
     graph = b.build()
     with pytest.raises(dg.ArgumentError, match="own scratch"):
         graph.replay(src=graph.nodes[0].dest)
+
+
+@pytest.mark.parametrize("source", ["scratch", "parameter"])
+def test_editing_a_copy_opposite_a_view_goes_in_place_and_adds_no_cells(dev, floats, source):
+    x, b = floats(1), dg.GraphBuilder(dev)
+    src = b.scratch(8) if source == "scratch" else b.param("src", x)
+    b.add_memset(src, b.param("v", 1))
+    b.add_copy(floats(0), src)
+    graph, sizes = b.build(), set()
+    for value in range(5):
+        dest = x if value == 2 else floats(-1)
+        graph.set_buf(1, 0, dest)
+        graph.replay(v=value)
+        assert dest.numpy().tolist() == [value] * 8
+        sizes.add(len(graph._bindings.executable.values))
+    assert (len(sizes), graph.stats.instantiations) == (1, 2)
+    if source == "parameter":
+        graph.replay(src=dest, v=7)
+        assert dest.numpy()[0] == 7
+
+
+def test_the_nodes_can_be_listed_while_an_edit_races(dev, floats):
+    x = floats(0)
+    graph = dg.build(dev, [dg.Memset(x, 1), dg.Memset(floats(0), 2, deps=())])
+    graph.set_buf(1, 0, x)
+    graph.set_params(1)
+    assert graph.nodes[1].dest is x
+    with pytest.raises(dg.RaceError):
+        graph.launch()
