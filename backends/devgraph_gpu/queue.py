@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from threading import get_ident
 from typing import Any
 
-from devgraph.backend import Fence
+from devgraph.backend import ArgumentError, DeviceError, Fence
 from devgraph_gpu.context import Context
 from devgraph_gpu.driver import NOT_READY, Call
 
@@ -113,6 +113,7 @@ class Queue:
 
     @contextmanager
     def on_stream(self, stream: int) -> Iterator[None]:
+        self._check_foreign(stream)
         thread = get_ident()
         outer = self.borrowed.get(thread)
         self.end(self.current())
@@ -127,6 +128,17 @@ class Queue:
                 self.borrowed[thread] = outer
             if not self.context.lost:
                 self.end(stream)
+
+    def _check_foreign(self, stream: int) -> None:
+        """An event can be recorded only on a stream of its own context."""
+        try:
+            self.record(stream)
+        except DeviceError as error:
+            if self.context.lost:
+                raise
+            raise ArgumentError(
+                f"on_stream: {stream:#x} is not a stream of {self.context.name} ({error})"
+            ) from None
 
     def _take_event(self) -> int:
         with suppress(IndexError):  # Another thread may take the last one first.

@@ -51,6 +51,7 @@ def test_the_callers_own_device_stays_current(gpu, second_gpu, kernels, host):
         assert do_everything(second_gpu, other, host.current) == {host.current()}
 
 
+@pytest.mark.usefixtures("second_gpu")
 def test_a_failed_launch_restores_the_context_and_names_the_error(gpu, kernels, standin, host):
     counter = gpu.zeros(1, np.int32)
     bump = dg.Kernel(handle=kernels["bump"], grid=1, block=1, bufs=(counter,), vals=(1,))
@@ -89,6 +90,15 @@ def test_work_on_a_foreign_stream_is_ordered_both_ways(gpu, kernels, host, recor
             assert (ours.numpy()[0], theirs.numpy()[0]) == (value + 1, 5)
     gpu.memset(ours, 3)
     assert ours.numpy()[0] == 3
+
+
+def test_another_devices_stream_is_refused_before_any_work(second_gpu, host):
+    with (
+        host.stream() as stream,
+        pytest.raises(dg.ArgumentError, match=f"not a stream of {second_gpu.name}"),
+        second_gpu.on_stream(stream),
+    ):
+        pytest.fail("the block ran")
 
 
 def test_a_dlpack_consumer_follows_the_work_so_far(gpu, kernels, host):

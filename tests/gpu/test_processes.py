@@ -125,7 +125,7 @@ def test_a_missing_driver_is_explained(name, bindings, cure):
 
 
 @pytest.mark.slow
-def test_a_stored_binary_names_its_target(standin, vendor):
+def test_a_stored_binary_names_its_target(standin, second_gpu, vendor):
     first, second = ("sm_80", "sm_90") if vendor == "cuda" else ("gfx942", "gfx1100")
     code = """
 try:
