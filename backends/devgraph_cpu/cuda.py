@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
 from devgraph.backend import Source
 from devgraph_cpu.compiler import header
+from devgraph_cpu.cuda_habits import with_final_return, with_ordered_components
 from devgraph_cpu.cuda_indexing import lift_guard, with_global_ids
 from devgraph_cpu.cuda_outline import (
     Declaration,
@@ -55,7 +55,7 @@ def generate(source: Source, instance: str | None = None) -> Program:
     """Returns a program with the source's kernels, or else with one instance of a template."""
     tokens = preprocess(source, _PREDEFINED, _SUPPLIED)
     _refuse_unsupported(tokens)
-    parts = list(declarations(with_global_ids(tokens)))
+    parts = list(declarations(with_global_ids(with_ordered_components(tokens))))
     kernels = _kernels(parts)
     # Any kernel is taken to call every other function.
     helpers = {token.text for part in parts if not _is_kernel(part) for token in part.tokens}
@@ -69,7 +69,7 @@ def generate(source: Source, instance: str | None = None) -> Program:
     guards = {}
     for part in parts:
         names = _variable_names(part)
-        rewritten = _with_dynamic_shared(part.tokens)
+        rewritten = with_final_return(_with_dynamic_shared(part.tokens))
         for name in (name for name, kernel in chosen.items() if kernel is part):
             rewritten, guards[name] = lift_guard(rewritten)
             rewritten = _as_inline(rewritten)
@@ -219,7 +219,11 @@ def _with_dynamic_shared(tokens: list[Token]) -> list[Token]:
 
 def _missing_typedefs(tokens: Sequence[Token]) -> Iterator[str]:
     """NVRTC has no <stdint.h>, so many programs define its names for themselves."""
-    defined = {token.text for token, following in pairwise(tokens) if following.text in (";", "=")}
+    defined, typedef = set(), False
+    for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
+        typedef = before.text == "typedef" or (typedef and before.text != ";")
+        if (typedef and after.text == ";") or (before.text, after.text) == ("using", "="):
+            defined.add(token.text)
     for name, builtin in _TYPEDEFS.items():
         if name not in defined:
             yield f"typedef {builtin} {name};\n"

@@ -14,6 +14,9 @@ _COMMON = (*HOST_OPTIONS, "-O3", "-ffp-contract=off", "-fsigned-char", "-fno-thr
 _GCC = (
     # Arguments may alias, so each vectorised loop first compares its pointers in pairs.
     "--param=vect-max-version-for-alias-checks=200",
+    # When it cuts a loop in two, g++ 12 can copy a struct before the stores to its members.
+    "-fno-tree-loop-distribution",
+    "-fno-tree-loop-distribute-patterns",
     # Otherwise a division by a constant zero becomes a trap.
     "-fno-isolate-erroneous-paths-dereference",
 )

@@ -58,6 +58,15 @@ CASES = {
         X + 2 * ME + 9,
         True,
     ),
+    "struct_literals": (
+        """typedef struct { int key; short tags[2]; } Item;
+        local Item all[64]; uint l = get_local_id(0), size = 2 * get_local_size(0);
+        x += get_group_id(0) / 4 * size + l; out += get_group_id(0) * 8 + l;
+        all[l] = (Item){x[0], {l, 1}}; all[l + size / 2] = (Item){x[size / 2], {l, 2}};
+        WAIT; *out = all[l].tags[0];""",
+        ME + 0 * X,
+        True,
+    ),
     "changed_parameters": (
         "x += get_group_id(0) * 8; out += i; n += me; WAIT; *out = x[7 - me] + n;",
         X[:, ::-1] + 4 + ME,

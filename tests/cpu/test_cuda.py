@@ -78,6 +78,22 @@ __global__ void below_real(int *out, float real) {
     if (i < real) out[i] += 2;
 }
 
+using Word = uint16_t;
+__device__ int next(int &counter) { return ++counter; }
+__device__ int no_result(int *out) { *out = 8; }
+template <class T> __device__ void nothing();
+template <> __device__ void nothing<int>() {}
+__device__ float3 make_float3(float2 low, float z) { return make_float3(low.x, low.y, z); }
+#if __CUDA_ARCH__ < 600
+__device__ double atomicAdd(double *at, double value) { return *at + value; }
+#endif
+__global__ void habits(int *out) {
+    int counter = 0;
+    const float3 v = make_float3(make_float2(next(counter), next(counter)), next(counter));
+    out[0] = v.x, out[1] = v.y, out[2] = v.z, no_result(out + 3);
+    out[4] = sizeof(pow(v.x, 2)) + sizeof(Word), out[5] = __mul24(-3, 0x1000002) + __umul24(4, 5);
+}
+
 __global__ void divide(long long *out, const int *by, int a) {
     out[0] = a / by[0], out[1] = (long long)a % by[0], out[2] = a / by[1], out[3] = 7 / by[2];
 }
@@ -141,6 +157,12 @@ def test_values_and_built_ins(cpu, program, capfd):
     )
     assert out.numpy().tolist() == [7.5, -5, 13]
     assert capfd.readouterr().out == "7 and 1.0\n"
+
+
+def test_habits_that_work_under_nvcc_work(cpu, program):
+    out = cpu.zeros(6, np.int32)
+    cpu.launch(program["habits"], out, grid=1, block=1)
+    assert out.numpy().tolist() == [1, 2, 3, 8, 6, 14]
 
 
 def test_template_instances_see_the_programs_constants(cpu, program):

@@ -74,6 +74,15 @@ static inline void *opaque(void *pointer) {
     return pointer;
 }
 
+// Braces evaluate from left to right.
+template <class T> struct InOrder {
+    template <class Make, class... Parts>
+    DG_FORCE InOrder(Make make, Parts... parts) : value(make(parts...)) {}
+    T value;
+};
+#define DG_MAKE(T, ...) \
+    dg::InOrder<T>{[](auto... dg_parts) { return make_##T(dg_parts...); }, __VA_ARGS__}.value
+
 template <class T> struct Same { using Type = T; };
 
 template <class T, class Update> static inline T update_atomically(T *at, Update update) {
@@ -125,17 +134,16 @@ DG_FUNCTION void __threadfence_system() { __threadfence(); }
     template <class T> DG_FUNCTION T name(T *at, typename dg::Same<T>::Type value) { \
         return __atomic_fetch_##operation(at, value, __ATOMIC_RELAXED);         \
     }
-DG_FETCH(atomicAdd, add) DG_FETCH(atomicSub, sub)
+DG_FETCH(atomicSub, sub)
 DG_FETCH(atomicAnd, and) DG_FETCH(atomicOr, or) DG_FETCH(atomicXor, xor)
 DG_ATOMIC(atomicExch, value)
 DG_ATOMIC(atomicMin, value < old ? value : old) DG_ATOMIC(atomicMax, value > old ? value : old)
 DG_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
 DG_ATOMIC(atomicDec, old == 0 || old > value ? value : old - 1)
-DG_FUNCTION float atomicAdd(float *at, float value) {
-    return dg::update_atomically(at, [value](float old) { return old + value; });
-}
-DG_FUNCTION double atomicAdd(double *at, double value) {
-    return dg::update_atomically(at, [value](double old) { return old + value; });
+// A template, so that a program's own `atomicAdd` for older GPUs wins.
+template <class T> DG_FUNCTION T atomicAdd(T *at, typename dg::Same<T>::Type value) {
+    if constexpr (T(0.5) == 0) return __atomic_fetch_add(at, value, __ATOMIC_RELAXED);
+    else return dg::update_atomically(at, [value](T old) { return old + value; });
 }
 template <class T>
 DG_FUNCTION T atomicCAS(T *at, typename dg::Same<T>::Type expected,
@@ -172,6 +180,7 @@ DG_BUILTIN_2(hypot) DG_BUILTIN_2(copysign) DG_BUILTIN_2(fdim) DG_BUILTIN_2(nexta
 DG_MATH_2(fmin, x < y || y != y ? x : y, x < y || y != y ? x : y)
 DG_MATH_2(fmax, x > y || y != y ? x : y, x > y || y != y ? x : y)
 
+DG_FUNCTION float pow(float x, int power) { return powf(x, power); }
 DG_FUNCTION float fmaf(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
 DG_FUNCTION float fma(float x, float y, float z) { return fmaf(x, y, z); }
 DG_FUNCTION double fma(double x, double y, double z) { return __builtin_fma(x, y, z); }
@@ -219,6 +228,10 @@ DG_FUNCTION int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 DG_FUNCTION int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 DG_FUNCTION int __ffs(int x) { return __builtin_ffs(x); }
 DG_FUNCTION int __ffsll(long long x) { return __builtin_ffsll(x); }
+DG_FUNCTION unsigned __umul24(unsigned x, unsigned y) { return (x & 0xffffff) * (y & 0xffffff); }
+DG_FUNCTION int __mul24(unsigned x, unsigned y) {
+    return unsigned(int(x << 8) >> 8) * unsigned(int(y << 8) >> 8);
+}
 DG_FUNCTION unsigned __umulhi(unsigned x, unsigned y) { return dg::u64(x) * y >> 32; }
 DG_FUNCTION int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 DG_FUNCTION unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
