@@ -75,7 +75,7 @@ class Graph:
         if not isinstance(executable, Executable):
             raise ArgumentError("graphs come from build, GraphBuilder.build and Graph.create")
         self.device = executable.plan.device
-        self.debug = os.environ.get("DEVGRAPH_DEBUG", "0") not in ("", "0")
+        self.debug = os.environ.get("DEVGRAPH_DEBUG", "").lower() in ("1", "true", "yes", "on")
         outputs = {
             key: self.device.empty(root.shape, root.dtype)
             for key, (_, root) in executable.plan.params.items()

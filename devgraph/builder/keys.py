@@ -119,7 +119,7 @@ def _key(value: Any, contents: bool) -> Hashable:
     if kind.__eq__ is not object.__eq__:
         if dataclasses.is_dataclass(type(value)) and (contents or kind.__hash__ is not None):
             fields = tuple(getattr(value, field.name) for field in dataclasses.fields(value))
-            return _Value(kind, _key(fields, contents))
+            return _Value(kind, _key((fields, *getattr(value, "__dict__", {}).items()), contents))
         # A tensor is hashable, but its == gives another tensor.
         with suppress(Exception):
             hash(value)

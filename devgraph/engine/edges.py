@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 _MAX_SCAN = 8
 
@@ -30,6 +31,22 @@ class Schedule:
         for place, index in enumerate(self.order):
             places[index] = place
         return places
+
+    def merged(self, other: Schedule) -> Schedule:
+        """Returns a schedule with the edges and joins of both."""
+        count, shift = len(self.floors), len(self.deps) - len(self.floors)
+        theirs = [tuple(d + shift if d >= count else d for d in deps) for deps in other.deps]
+        pairs = zip(self.deps[:count], theirs, strict=False)
+        deps = [tuple(dict.fromkeys(mine + more)) for mine, more in pairs]
+        deps += self.deps[count:] + theirs[count:]
+        order: list[int] = []
+        remaining = iter(other.order)
+        for index in self.order:
+            if index < count:
+                order += [join + shift for join in takewhile(count.__le__, remaining)]
+            order.append(index)
+        floors = list(map(max, self.floors, other.floors))
+        return Schedule(deps, order if len(deps) > count else range(count), floors)
 
 
 class Edges:

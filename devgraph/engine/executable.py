@@ -15,7 +15,7 @@ from devgraph.engine.loaded import Loaded
 from devgraph.engine.ops import Op
 from devgraph.engine.plan import Plan
 from devgraph.engine.scratch import place_scratch
-from devgraph.engine.slots import Slots
+from devgraph.engine.slots import Slots, Update
 from devgraph.engine.views import Root, View
 from devgraph.runtime import Buffer
 from devgraph.runtime.arguments import within
@@ -23,6 +23,10 @@ from devgraph.runtime.arguments import within
 _MAX_PATTERNS = 256
 _MAX_SCHEDULES = 8
 _NO_SCHEDULE = Schedule([], (), [])
+
+
+class _GateChanged(Exception):
+    """The cells behind a gate must be evaluated after all."""
 
 
 def _moved(old: Op, new: Op) -> list[int]:
@@ -96,9 +100,16 @@ class Executable:
         """
         if not sources:
             return self._apply([], moved=False)
-        values = self.values
         key = tuple(sources)
-        cells, snapshot, steps, slots, moves = self.slots.updates.get(key) or self.slots.update(key)
+        try:
+            return self._patch(sources, self.slots.updates.get(key) or self.slots.update(key))
+        except _GateChanged:
+            pass
+        return self._patch(sources, self.slots.update(key, gated=False))
+
+    def _patch(self, sources: dict[int, Any], update: Update) -> int:
+        values = self.values
+        cells, snapshot, steps, slots, gates, moves = update
         before = snapshot(values)
         try:
             for cell, value in sources.items():
@@ -111,6 +122,9 @@ class Executable:
             except Exception as error:
                 error.add_note(f"in a function given to apply, for {self.slots.blame(cell)}")
                 raise
+            for cell, place in gates:
+                if values[cell] != before[place]:
+                    raise _GateChanged
             changes = []
             for cell, place, always in slots:
                 if always or values[cell] != before[place]:
@@ -158,7 +172,9 @@ class Executable:
         if known is not None:
             # Every pattern's conflicts include the empty one's.
             enough = not pattern and any(s is self.schedule for s in self._schedules.values())
-            return self.schedule if enough or known.deps == self.schedule.deps else known
+            if enough or known.deps == self.schedule.deps:
+                return self.schedule
+            return self._merged_with(known)
         schedule = analyse(self.plan, aliased_cells(pattern))
         for earlier in (self.schedule, *self._schedules.values()):
             if earlier is not _NO_SCHEDULE and earlier.deps == schedule.deps:
@@ -170,7 +186,21 @@ class Executable:
         self._schedules[pattern] = schedule
         return schedule
 
+    def _merged_with(self, known: Schedule) -> Schedule:
+        """Returns edges for both patterns, so that taking turns between them instantiates once."""
+        present = self.schedule
+        if not any(each is present for each in self._schedules.values()):
+            return known
+        both = present.merged(known)
+        if both.deps == present.deps:
+            both = present
+        for pattern, each in self._schedules.items():
+            if each is present or each is known:
+                self._schedules[pattern] = both
+        return both
+
     def _instantiate(self, schedule: Schedule) -> None:
+        slots = self.slots  # Making them adds cells, so this comes before any copy of the values.
         values = self.values
         scratch, nbytes = self.scratch, self.scratch_bytes
         if schedule is not self.schedule:
@@ -178,10 +208,10 @@ class Executable:
             values = values[:]
             for root, buffer in scratch.items():
                 values[root.cell.index] = buffer._span
-            moved = self.slots.downstream(root.cell.index for root in scratch)
-            for cell, function, fetch in self.slots.steps(moved):
+            moved = slots.downstream(root.cell.index for root in scratch)
+            for cell, function, fetch in slots.steps(moved):
                 values[cell] = function(*fetch(values))
-        loaded = Loaded(self.plan, self.slots, schedule, values)
+        loaded = Loaded(self.plan, slots, schedule, values)
         self.loaded = None
         self.values[:] = values
         self.schedule, self.scratch, self.scratch_bytes = schedule, scratch, nbytes
@@ -246,7 +276,7 @@ class Executable:
 
     def check_open(self) -> None:
         """Raises if a buffer that is not a parameter has been closed."""
-        epoch = self.plan.device._queue.epoch
+        epoch = self.plan.device._queue.fixed_epoch
         if epoch == self._open_at:
             return
         if self._fixed is None:

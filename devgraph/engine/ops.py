@@ -148,7 +148,7 @@ def usable(value: Any, queue: Queue, pinned_too: bool) -> Buffer | View:
     concrete = value.root if type(value) is View else value
     if type(value) is not View or isinstance(concrete, Buffer):
         memory = arguments.check_buffer(concrete, queue)._memory
-        memory.bound = True
+        memory.bound = memory.fixed = True
         pinned = memory.pinned
     else:
         pinned = value.pinned
@@ -257,6 +257,10 @@ class CopyOp(Op):
         twin = super().clone()
         twin._side = self._side
         return twin
+
+    @property
+    def is_refitted(self) -> bool:
+        return self._side is not None
 
     def refit(self, table: Table) -> dict[int, Any]:
         fixed = [buffer for buffer in self.bufs if isinstance(buffer, Buffer)]

@@ -33,7 +33,8 @@ def shortcut(bindings, given):
         {evaluate}
     except Exception:
         return False
-    {guard}
+    if {size_switched} or {gate_changed}:
+        return False
     loaded, reached = executable.loaded, 0
     try:
         executable.owner = None
@@ -97,7 +98,7 @@ def make_shortcut(
     """Returns the shortcut for these parameters, or None if they need the general path."""
     plan, slots = executable.plan, executable.slots
     roots: dict[int, Root | None] = {plan.params[n].cell.index: plan.params[n].root for n in names}
-    cells = slots.downstream(roots)
+    cells = slots.reached(roots)
     written = [cell for cell in cells if cell in slots.slots and loaded.has_sites(cell)]
     if len(cells) > _MAX_CELLS or not all(cell in loaded.setters for cell in written):
         return None
@@ -138,7 +139,8 @@ def make_shortcut(
         take="\n    ".join(take),
         any_changed=_any("m{}", set(roots)),
         evaluate="\n        ".join(evaluate),
-        guard=f"if {_any('is_zero(c{0}) != is_zero(o{0})', set(sizes))}: return False",
+        size_switched=_any("is_zero(c{0}) != is_zero(o{0})", set(sizes)),
+        gate_changed=_any("c{0} != o{0}", slots.gates.keys() & cells),
         store="; ".join(f"values[{cell}] = c{cell}" for cell in cells),
         any_moved=_any("m{}", buffers),
         write="\n        ".join(write),

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from devgraph.backend import Site
 from devgraph.engine.cells import Cell, Step, closure
+from devgraph.engine.gates import make_gates
 from devgraph.engine.plan import Plan
 from devgraph.engine.views import View
 
@@ -30,6 +31,7 @@ class Update(NamedTuple):
         cells: The sources and all that depends on them; `snapshot` fetches their values.
         slots: For each slot among them: its cell, its place in `cells`, and whether it is written
             even if unchanged, as an address is when its buffer is a new one.
+        gates: Each gate's cell and place. If one changes, the update must be redone with no gates.
         moves: Whether a buffer is among the sources.
     """
 
@@ -37,6 +39,7 @@ class Update(NamedTuple):
     snapshot: Callable[[list[Any]], Any]
     steps: list[Step]
     slots: list[tuple[int, int, bool]]
+    gates: list[tuple[int, int]]
     moves: bool
 
 
@@ -63,6 +66,17 @@ class Slots:
         for index in plan.table.upstream([*self.slots, *checks]):
             for source in plan.table.cells[index].inputs:
                 self._users.setdefault(source, []).append(index)
+        moving = set(self.downstream(param.cell.index for param in plan.params.values()))
+        self.gates = make_gates(plan, moving) if moving else {}
+        self._ungated_users = dict(self._users)
+        for gate, gated in self.gates.items():
+            (span,) = plan.table.cells[gate].inputs
+            self._users[span] = [*self._users[span], gate]
+            self._ungated_users[span] = [c for c in self._users[span] if c not in gated]
+
+    def reached(self, cells: Iterable[int]) -> list[int]:
+        """Like `downstream`, without the cells that gates stand for."""
+        return closure(cells, lambda index: self._ungated_users.get(index, ()))
 
     def downstream(self, cells: Iterable[int]) -> list[int]:
         """Returns these cells and the ones in use that depend on them, in order."""
@@ -72,20 +86,23 @@ class Slots:
         table = self._plan.table.cells
         return [table[index].step() for index in cells if table[index].function]
 
-    def update(self, sources: tuple[int, ...]) -> Update:
-        """Works out an entry of `updates`."""
-        cells = self.downstream(sources)
-        moved = set(self.downstream(self._buffers.intersection(sources)))
+    def update(self, sources: tuple[int, ...], gated: bool = True) -> Update:
+        """Works out what follows from these sources. With gates, `updates` remembers it."""
+        cells = self.reached(sources) if gated else self.downstream(sources)
+        moved = set(self.reached(self._buffers.intersection(sources)))
         slots = [
             (cell, place, cell in moved and self.slots[cell].sites[0].field == "buf")
             for place, cell in enumerate(cells)
             if cell in self.slots
         ]
-        if len(self.updates) >= _MAX_REMEMBERED:
-            self.updates.clear()
+        gates = [(cell, place) for place, cell in enumerate(cells) if gated and cell in self.gates]
         snapshot = itemgetter(*cells, cells[0])
-        self.updates[sources] = Update(cells, snapshot, self.steps(cells), slots, bool(moved))
-        return self.updates[sources]
+        update = Update(cells, snapshot, self.steps(cells), slots, gates, bool(moved))
+        if gated:
+            if len(self.updates) >= _MAX_REMEMBERED:
+                self.updates.clear()
+            self.updates[sources] = update
+        return update
 
     def count_nodes(self, cells: tuple[int, ...]) -> int:
         """Returns how many nodes these slots reach."""

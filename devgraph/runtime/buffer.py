@@ -196,6 +196,7 @@ class Buffer:
         copy: bool | None = None,
     ) -> object:
         self._check_open()
+        self._check_unclaimed(write=False)
         return dlpack.export(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -217,8 +218,8 @@ class Buffer:
                 self._memory = Memory(queue, None, pinned=memory.pinned)
             else:
                 memory.lease = None
-            if memory.bound:
-                queue.epoch += 1
+            queue.epoch += memory.bound
+            queue.fixed_epoch += memory.fixed
             del memory
         queue.reap()
 

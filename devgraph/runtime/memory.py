@@ -43,9 +43,10 @@ class Memory:
             never pulls memory from under a NumPy view or another library's tensor.
         serial: Never used twice. It is negative for borrowed memory, which may overlap any other.
         bound: Whether a graph has ever used it.
+        fixed: Whether one has used it other than through a parameter.
     """
 
-    __slots__ = ("bound", "lease", "pinned", "queue", "serial", "watchers")
+    __slots__ = ("bound", "fixed", "lease", "pinned", "queue", "serial", "watchers")
 
     def __init__(
         self, queue: Queue, lease: object | None, *, pinned: bool = False, borrowed: bool = False
@@ -54,7 +55,7 @@ class Memory:
         self.lease = lease
         self.pinned = pinned
         self.serial = -next(_serials) if borrowed else next(_serials)
-        self.bound = False
+        self.bound = self.fixed = False
         self.watchers: tuple[Watcher, ...] = ()
 
 

@@ -30,6 +30,7 @@ class Queue:
 
     Attributes:
         epoch: Changes when graphs must look again at whether they can run.
+        fixed_epoch: Changes when that includes their buffers that are not parameters.
         pending: What is dropped and not yet released, oldest first, with its size in bytes.
     """
 
@@ -38,7 +39,7 @@ class Queue:
         self.driver = driver
         self.synchronous = driver.info.synchronous
         self.lock = threading.RLock()
-        self.epoch = 0
+        self.epoch = self.fixed_epoch = 0
         self.pending: deque[_Release] = deque()
         self._pending_bytes = 0
         self._released = 0

@@ -210,3 +210,9 @@ def generator(b):
 def test_a_function_that_cannot_record_is_refused(dev, record, cause):
     with pytest.raises(dg.ArgumentError, match=cause):
         dg.Graph.create(dev, record)
+
+
+def test_a_dataclass_is_keyed_by_all_its_attributes():
+    one, other = Setting(1), Setting(1)
+    vars(other)["extra"] = 2
+    assert dg.GraphCache.make_key(fill, None, one) != dg.GraphCache.make_key(fill, None, other)

@@ -80,3 +80,40 @@ def test_borrowed_memory_is_judged_by_address():
     graph = two_writers(dev, dev.from_dlpack(host[:4]), dev.from_dlpack(host[4:]), deps=[])
     with pytest.raises(dg.RaceError):
         graph.replay(q=dev.from_dlpack(host[3:]))
+
+
+@pytest.mark.parametrize("readers", [1, 12])
+def test_taking_turns_between_two_patterns_stops_instantiating(dev, add, floats, readers):
+    x, y, b = floats(0), floats(0), dg.GraphBuilder(dev)
+    seen = [floats(0) for _ in range(2 * readers)]
+    for number, out in enumerate(seen):
+        b.add_copy(out, (x, y)[number % 2])
+    dest, src = b.param("dest", y), b.param("src", x)
+    for half in (np.s_[:4], np.s_[4:]):
+        b.add_kernel(add, dest[half], src[half], 1, grid=1, block=4)
+    graph = b.build()
+    for _ in range(6):
+        graph.replay(dest=y, src=x)
+        graph.replay(dest=x, src=y)
+    assert [out.numpy()[7] for out in (x, *seen)] == [12] + [10, 11] * readers
+    assert graph.stats.instantiations == 3
+    assert ancestors(graph, 2 * readers) >= set(range(2 * readers))
+
+
+def test_many_copies_from_one_parameter_are_checked_where_they_can_overlap(dev, floats):
+    rows, b = dev.zeros((4, 8), np.float32), dg.GraphBuilder(dev)
+    src = b.param("src", floats(1))
+    for row in rows[:3]:
+        b.add_copy(row, src)
+    graph = b.build()
+    for value in (2, 3):
+        graph.replay(src=floats(value))
+        with pytest.raises(dg.ArgumentError, match="overlap in part"):
+            graph.replay(src=rows.reshape(-1)[20:28])
+        with pytest.raises(dg.ArgumentError, match="equal sizes"):
+            graph.replay(src=floats(0, 4))
+        rows[1].write([9] * 8)
+        graph.replay(src=rows[1])
+        assert rows.numpy()[:, 0].tolist() == [9, 9, 9, 0]
+        graph.replay(src=floats(value))
+        assert rows.numpy()[:, 0].tolist() == [value] * 3 + [0]

@@ -166,3 +166,22 @@ def test_too_many_nodes_are_refused_before_any_is_read(dev):
 def test_deps_must_be_earlier_indices(dev, deps):
     with pytest.raises(dg.ArgumentError, match=r"node 1 \(empty, recorded at .*test_dependencies"):
         dg.build(dev, [dg.Empty(), dg.Empty(deps=deps)])
+
+
+def test_rebinding_and_closing_the_source_of_many_copies_makes_no_calls_per_node():
+    dev = dg.device("cpu")
+
+    def calls(count):
+        rows, b = dev.zeros((count, 4), np.int32), dg.GraphBuilder(dev)
+        src = b.param("src", dev.zeros(4, np.int32))
+        for row in rows:
+            b.add_copy(row, src)
+            b.add_copy(b.scratch(4, np.int32), src)
+        graph, made = b.build(), []
+        for value in range(3):
+            with dev.asarray(np.full(4, value, np.int32)) as batch:
+                made.append(python_calls(lambda: graph.replay(src=batch)))
+        assert (rows.numpy() == 2).all()
+        return made[-1]
+
+    assert calls(10) == calls(500)
