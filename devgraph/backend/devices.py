@@ -32,6 +32,7 @@ class DeviceInfo:
         synchronous: Every call has finished its work when it returns.
         max_block: Work-items in a group, per axis.
         max_grid: Work-groups, per axis.
+        max_groups: Work-groups of one launch, in all.
         max_items: Grid times block, per axis.
         max_local_bytes: Static and dynamic local memory of one group, together.
         max_alloc_bytes: The size of one allocation.
@@ -49,6 +50,7 @@ class DeviceInfo:
     synchronous: bool = False
     max_block: Dims = (1024, 1024, 1024)
     max_grid: Dims = (2**31 - 1, 2**31 - 1, 2**31 - 1)
+    max_groups: int = 2**63 - 1
     max_items: int = 2**63 - 1
     max_local_bytes: int = 32768
     max_alloc_bytes: int = 2**47

@@ -20,6 +20,7 @@ class DimLimits(NamedTuple):
     required_block: Dims | None
     max_block: Dims
     max_grid: Dims
+    max_groups: int
     max_items: int
     cluster: Dims | None = None
 
@@ -67,6 +68,10 @@ def _checked_dims(limits: DimLimits, *sizes: Any) -> tuple[Dims, Dims]:
             )
         if limits.cluster and grid[axis] % limits.cluster[axis]:
             raise ArgumentError(f"grid {grid} is not a multiple of cluster {limits.cluster}")
+    if math.prod(grid) > limits.max_groups:
+        raise ArgumentError(
+            f"grid {grid} has {math.prod(grid)} work-groups, and the limit is {limits.max_groups}"
+        )
     if math.prod(grid) * math.prod(block) >= 2**63:
         raise ArgumentError(f"grid {grid} times block {block} is past the limit of 2**63 in all")
     return grid, block

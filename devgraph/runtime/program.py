@@ -75,7 +75,12 @@ class Function:
         self._local_aligns = tuple(max(p.align, 1) for p in info.params if p.kind == "local")
         limits = self.device._info
         self._limits = DimLimits(
-            info.max_block, info.required_block, limits.max_block, limits.max_grid, limits.max_items
+            info.max_block,
+            info.required_block,
+            limits.max_block,
+            limits.max_grid,
+            limits.max_groups,
+            limits.max_items,
         )
 
     def _dim_limits(self, options: LaunchOptions) -> DimLimits:
