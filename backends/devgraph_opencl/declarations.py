@@ -93,9 +93,7 @@ class Scanner:
         start = 0
         for at in self._outer(0, len(self._tokens)):
             if texts[at] in TAGS:
-                after = self._skip_attributes(at + 1)
-                if texts[after + 1] == "{":
-                    self._found.complete.add(f"{texts[at]} {texts[after]}")
+                self._tag(at)
             elif texts[at] == ";" or (texts[at] == "{" and self._has_params(start, at)):
                 self._declaration(start, at)
                 start = self.closer.get(at, at) + 1
@@ -106,6 +104,35 @@ class Scanner:
         commas = [at for at in self._outer(start, stop) if self.texts[at] == ","]
         starts = [start, *(at + 1 for at in commas)]
         return list(zip(starts, [*commas, stop], strict=True)) if start < stop else []
+
+    def declares_local(self, header: Header) -> bool:
+        """Whether a kernel has a `__local` variable. Only its outermost scope may declare one."""
+        if header.body is None:
+            return False
+        typedefs = self._found.typedefs
+        places = list(self._outer(header.body + 1, self.closer[header.body]))
+        for index, at in enumerate(places):
+            text = self.texts[at]
+            if text in ("local", "__local") or (
+                text in typedefs and typedefs[text].space == "local"
+            ):
+                end = next((later for later in places[index:] if self.texts[later] == ";"), at)
+                for start, stop in self.split(at, end):
+                    if not {"*", "="} & {self.texts[part] for part in self._outer(start, stop)}:
+                        return True
+        return False
+
+    def _tag(self, at: int) -> None:
+        """Notes a definition. Tags that its members define are visible outside it too."""
+        name = self._skip_attributes(at + 1)
+        opener = name if self.texts[name] == "{" else name + 1
+        if self.texts[opener] != "{":
+            return
+        for inner in range(at, self.closer[opener]):
+            if self.texts[inner] in TAGS:
+                name = self._skip_attributes(inner + 1)
+                if self.texts[name + 1] == "{":
+                    self._found.complete.add(f"{self.texts[inner]} {self.texts[name]}")
 
     def _outer(self, start: int, stop: int) -> Iterator[int]:
         """Yields the places outside brackets and attributes, and those of opening brackets."""
@@ -176,10 +203,11 @@ class Scanner:
                 words += ["__attribute__", *self.texts[at + 1 : skip_to]]
             elif text in ("*", "[", "{"):
                 skip_to = self.closer.get(at, at)
+                if text == "*" or (text == "[" and not stars):
+                    consts = [inner for inner in range(at, skip_to) if self.texts[inner] in CONST]
                 if text != "{":
                     stars += 1
                     words.append("*")
-                    consts = [at + 1] if text == "[" and self.texts[at + 1] in CONST else []
             elif text in QUALIFIERS:
                 words.append(text)
                 consts += [at] if text in CONST else []

@@ -9,7 +9,7 @@ from devgraph.backend import Device, UnavailableError
 
 _GET_A_DRIVER = (
     "install your GPU vendor's OpenCL driver, or for the CPU: apt install pocl-opencl-icd, "
-    "conda install -c conda-forge pocl-cpu, or pip install 'devgraph[pocl]'"
+    "conda install -c conda-forge pocl-cpu, or pip install pocl-binary-distribution"
 )
 
 
@@ -20,8 +20,8 @@ def open_devices(replay: str) -> list[Device]:
         import pyopencl as cl
     except ImportError as error:
         raise UnavailableError(
-            f"pyopencl cannot be imported ({error}); pip install 'devgraph[opencl]', "
-            "or 'devgraph[pocl]' to get a CPU driver with it"
+            f"pyopencl cannot be imported ({error}); pip install pyopencl, "
+            "and pocl-binary-distribution too if you need a CPU driver"
         ) from None
     from devgraph_opencl.device import OpenCLDevice
     from devgraph_opencl.drivers import rank

@@ -187,9 +187,13 @@ class OpenCLExec(Exec):
         """A slower launch, for as long as plans are compared or a kernel has yet to run."""
         turn = self._next_turn(self._trial) if self._trial else None
         self._untried = {kernel: at for kernel, at in self._untried.items() if not kernel.has_run}
+        plan = self._plan
+        if self._untried and isinstance(plan, CommandBufferPlan):
+            # Recorded commands have no events to watch.
+            plan, turn = Plan(self._queue, self._commands), None
         start = self._queue.fence()
         with self._queue.watch.launches(self._untried):
-            self._plan.run()
+            plan.run()
         end = self._queue.fence()
         if turn and self._trial:
             self._trial.record(turn, start, end)

@@ -17,7 +17,7 @@ from devgraph_opencl.offsets import add_offsets
 from devgraph_opencl.programs import Program, question_kernel
 from devgraph_opencl.queues import Queue
 from devgraph_opencl.signatures import describe, question, refuse_objects
-from devgraph_opencl.workarounds import work_around
+from devgraph_opencl.workarounds import refuse_called_locals, work_around
 
 # It covers the way that kernels take their offsets.
 IMAGE_FORMAT = "devgraph-opencl 1"
@@ -79,6 +79,7 @@ class Compiler:
         tokens = macros.preprocess(source)
         scanner = Scanner(tokens)
         found = scanner.scan()
+        refuse_called_locals(self._queue.device, tokens, scanner, found)
         kernels = {tokens[h.name].text: h for h in found.headers if h.body is not None}
         questions: dict[str, int] = {}
         for name, header in kernels.items():

@@ -8,12 +8,15 @@ is called declares a `__local` array.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from devgraph_cxx import Token
 from devgraph_opencl.declarations import Declarations, Header, Scanner
 
 _BEFORE_STATEMENT = frozenset([";", "{", "}", ")", ":", "else", "do"])
+# These must come first in their block.
+_BLOCK_PRAGMA = re.compile(r"#\s*pragma\s+(OPENCL|STDC|clang\s+fp|float_control)\b")
 
 
 def add_offsets(
@@ -28,7 +31,11 @@ def add_offsets(
         for param in buffers:
             texts.update(dict.fromkeys(param.own_consts, ""))
         if header.body is not None:
-            texts[header.body] = "{" + "".join(
+            top = header.body
+            while _BLOCK_PRAGMA.match(scanner.texts[top + 1]):
+                top += 1
+            opening = "{" if top == header.body else scanner.texts[top] + "\n"
+            texts[top] = opening + "".join(
                 f" {param.name} = (__{param.space} void *)"
                 f"((__{param.space} char *){param.name} + dg_offsets.at[{position}]);"
                 for position, param in enumerate(buffers)
@@ -37,7 +44,9 @@ def add_offsets(
     for typedef in found.typedefs.values():
         if typedef.is_buffer and "*" in typedef.words:
             texts.update(dict.fromkeys(typedef.own_consts, ""))
-    texts.update(_calls(scanner, headers))
+    # A kernel that calls another passes pointers that have their offsets already.
+    for close, header in find_calls(scanner, headers).items():
+        texts[close] = f", (struct dg_offsets{_count(header)}){{{{0}}}})"
 
     rewritten = list(tokens)
     for at, text in texts.items():
@@ -52,16 +61,19 @@ def _count(header: Header) -> int:
     return sum(param.is_buffer for param in header.params)
 
 
-def _calls(scanner: Scanner, headers: list[Header]) -> dict[int, str]:
-    """A kernel that calls another passes pointers that have their offsets already."""
+def find_calls(scanner: Scanner, headers: list[Header]) -> dict[int, Header]:
+    """Returns the statements that call one of these kernels, by the place of their `)`."""
     texts = scanner.texts
-    kernels = {texts[header.name]: header for header in headers}
-    edits = {}
+    kernels = {texts[header.name]: header for header in headers if header.body is not None}
+    names = {header.name for header in headers}
+    calls = {}
     for at, text in enumerate(texts):
-        if text in kernels and texts[at + 1] == "(" and texts[at - 1] in _BEFORE_STATEMENT:
-            close = scanner.closer[at + 1]
-            header = kernels[text]
-            # A kernel may share its name with a built-in function, such as `dot`.
-            if texts[close + 1] == ";" and len(scanner.split(at + 2, close)) == len(header.params):
-                edits[close] = f", (struct dg_offsets{_count(header)}){{{{0}}}})"
-    return {at: text for at, text in edits.items() if at not in {h.close for h in headers}}
+        if text not in kernels or at in names or texts[at + 1] != "(":
+            continue
+        # A kernel may share its name with a built-in function, such as `dot`.
+        close = scanner.closer[at + 1]
+        begins = texts[at - 1] in _BEFORE_STATEMENT or texts[at - 1].startswith("#")
+        count = len(scanner.split(at + 2, close))
+        if begins and texts[close + 1] == ";" and count == len(kernels[text].params):
+            calls[close] = kernels[text]
+    return calls

@@ -80,7 +80,9 @@ class Plan:
 
     def _guarded(self, run: Callable[[], tuple[int, int] | None]) -> tuple[int, int] | None:
         try:
-            return run()
+            if failed := run():
+                self._recover()
+            return failed
         except BaseException:
             # Without the C extension, Ctrl-C can stop a tape halfway.
             self._recover()
@@ -116,7 +118,6 @@ class Plan:
         """Leaves the queues in order if the rows have stopped halfway."""
 
     def _failure(self, status: int) -> Error:
-        self._recover()
         culprit, self._culprit.value = self._culprit.value, 0
         return api.failure(status, self._commands.describe(culprit) if culprit else "a replay")
 

@@ -63,6 +63,8 @@ def describe(
         size, align, sign = answers[asked]
         if "enum" in words or (words and words[-1] in _WORD_SIZED):
             dtype = f"{'' if sign == 2 else 'u'}int{8 * size}"
+        elif dtype and size % element:
+            dtype, lanes = None, 1
         elif dtype and size != element * (4 if lanes == 3 else lanes):
             lanes = 3 if ("ext_vector_type", "(", "3") in _triples(param) else size // element
     if param.is_buffer:

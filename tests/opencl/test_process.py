@@ -38,7 +38,7 @@ def test_importing_the_plugin_loads_no_binding():
 
 def test_without_pyopencl_the_cure_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyopencl", None)
-    with pytest.raises(dg.UnavailableError, match=r"pip install 'devgraph\[opencl\]'"):
+    with pytest.raises(dg.UnavailableError, match="pip install pyopencl"):
         OpenCLBackend().devices()
 
 

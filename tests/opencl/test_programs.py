@@ -17,6 +17,7 @@ typedef void nothing;
 struct Tagged { int4 v; char c; };
 struct __attribute__((packed)) Packed { char c; int i; };
 struct Opaque;
+struct Outer { struct Inner { long l; } inner; };
 union Either { int i; char c[6]; };
 enum Sign { LOW = -1, HIGH = 1 };
 typedef enum { OFF, ON } Switch;
@@ -46,6 +47,9 @@ PARAMS = {
     "__local union Either *u": ("local", None, 8, 4, 1, False),
     "__global size_t *v": ("buffer", "uint64", 8, 8, 1, False),
     "__global int *w __attribute__((unused))": ("buffer", "int32", 4, 4, 1, False),
+    "struct Inner x": ("value", None, 8, 8, 1, False),
+    "__global const int y[restrict const]": ("buffer", "int32", 4, 4, 1, True),
+    "__global real (*const z)[3]": ("buffer", "float32", 4, 4, 1, False),
 }
 
 VIEWS = """
@@ -62,10 +66,12 @@ END
 
 __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))
 void outer(__global int *y, __constant int *table, __global int *x, __global int *absent) {
+    #pragma OPENCL FP_CONTRACT OFF
     if (!absent) inner(y + 1, x);
     x[2 * GROUP + get_global_id(0)] = table[get_global_id(0)] * SCALE + BIAS;
 }
 kernel_exec(4, int) void inner(__global int *const y, const __global int *x) {
+    __local int *unused = 0, *also_unused;
     y[get_global_id(0)] = x[get_global_id(0)] + 100;
 }
 """
@@ -89,7 +95,7 @@ def test_parameters_are_resolved_to_their_types(dev):
     kernel = dev.compile(f"{TYPES} kernel void all_kinds({', '.join(PARAMS)}) {{}}")["all_kinds"]
     found = [(p.kind, p.dtype, p.size, p.align, p.lanes, p.const) for p in kernel.params]
     assert dict(zip(PARAMS, found, strict=True)) == PARAMS
-    assert "".join(param.name for param in kernel.params) == "abcdefghijklmnopqrstuvw"
+    assert "".join(param.name for param in kernel.params) == "abcdefghijklmnopqrstuvwxyz"
     assert [kernel.params[at].type for at in (0, 11)] == ["real", "float4*"]
 
 
@@ -111,6 +117,16 @@ def test_overlapping_views_work_in_a_kernel_that_calls_a_kernel(dev, views):
     assert list(data.numpy()) == expected
     with pytest.raises(dg.ArgumentError, match="block"):
         dev.launch(views["outer"], data, table, data, None, grid=1, block=2)
+
+
+@pytest.mark.parametrize("declaration", ["local int t[2 * 2]", "int __local *p, t", "Shared t"])
+def test_calling_a_kernel_with_a_local_variable_is_refused(dev, declaration):
+    if dev.kind != "cpu":
+        pytest.skip("only the CPU drivers are known to get this wrong")
+    with pytest.raises(dg.CompileError, match=r":3: .*call of 'inner'.*__local"):
+        dev.compile(f"""typedef local int Shared;
+            kernel void inner(void) {{ {declaration}; }}
+            kernel void outer(void) {{ inner(); }}""")
 
 
 def test_a_loaded_binary_keeps_its_signatures_and_takes_views(dev, views):
@@ -179,22 +195,46 @@ def test_group_ids_can_be_read_in_a_loop(dev):
     assert list(y.numpy()) == [111, 121]
 
 
-@pytest.mark.parametrize("eager", [True, False])
-def test_a_kernel_that_the_driver_cannot_link_never_fails_in_silence(dev, eager, monkeypatch):
+@pytest.mark.parametrize("way", ["eager", "loop", "command_buffer"])
+def test_a_kernel_that_the_driver_cannot_link_never_fails_in_silence(dev, way, monkeypatch):
     if "PoCL 7.1" not in dev.description:
         pytest.skip("needs the link failure of PoCL 7.1")
     monkeypatch.setattr("devgraph_opencl.modules.work_around", lambda device, tokens: "")
+    monkeypatch.setattr(dev._queue.driver.graphs, "_replay", way)
     # PoCL would fall back on a loaded kernel of the same name.
     digits = dev.compile(AXES, defines={"digits": "broken"})["broken"]
     y = dev.zeros(2, np.int32)
     graph = dg.build(dev, [dg.Kernel(handle=digits, grid=(1, 2), block=2, bufs=(y,), vals=())])
     for _ in range(3):
         with pytest.raises(dg.DeviceError, match="kernel broken failed"):
-            dev.launch(digits, y, grid=(1, 2), block=2) if eager else graph.launch()
+            dev.launch(digits, y, grid=(1, 2), block=2) if way == "eager" else graph.launch()
             time.sleep(0.3)  # The failure is then over before the marker is queued.
             dev.synchronize()
     dev.memset(y, 5)
     assert list(y.numpy()) == [5, 5]
+
+
+@pytest.mark.parametrize("way", ["eager", "replay", "waited replay"])
+def test_a_launch_that_the_driver_refuses_raises_in_its_words(dev, way, monkeypatch):
+    # The core refuses the wrong block itself, unless the kernel's requirement is hidden from it.
+    monkeypatch.setattr("devgraph_opencl.programs.Program.required_block", lambda *_: (0, 0, 0))
+    pairs = dev.compile("""
+        kernel __attribute__((reqd_work_group_size(2, 1, 1))) void pairs(global int *y) {
+            y[get_global_id(0)] += 1;
+        }""")["pairs"]
+    y, b = dev.zeros(4, np.int32), dg.GraphBuilder(dev)
+    for _ in range(40):
+        b.add_memset(y, 1)
+    b.add_kernel(pairs, y, grid=1, block=b.param("block", 2))
+    graph = b.build()
+    for _ in range(20):
+        with pytest.raises(dg.DeviceError, match=r"CL_INVALID_WORK_GROUP_SIZE"):
+            if way == "eager":
+                dev.launch(pairs, y, grid=1, block=4)
+            else:
+                graph.replay(block=4, wait=way == "waited replay")
+        graph.replay(block=2)
+        assert list(y.numpy()) == [2, 2, 1, 1]
 
 
 def test_an_unknown_option_is_named(dev):
