@@ -25,7 +25,7 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> int:
     if missing := [name for name in ("pytest", "hypothesis") if find_spec(name) is None]:
         raise dg.UnavailableError(
-            f"the conformance suite needs {' and '.join(missing)}: pip install 'devgraph[test]'"
+            f"the conformance suite needs {' and '.join(missing)}: pip install {' '.join(missing)}"
         )
     dg.device(args.name)
 

@@ -68,5 +68,5 @@ def test_an_unknown_backend_is_refused_before_any_test_runs():
 def test_a_missing_test_library_is_named_with_the_cure(monkeypatch):
     monkeypatch.setitem(sys.modules, "hypothesis", None)
     args = parse("cpu")
-    with pytest.raises(dg.UnavailableError, match=r"needs hypothesis: .*devgraph\[test\]"):
+    with pytest.raises(dg.UnavailableError, match=r"needs hypothesis: pip install hypothesis"):
         args.run(args)

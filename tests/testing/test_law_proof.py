@@ -3,15 +3,24 @@
 import pytest
 from hypothesis import Phase, given, settings
 
+import devgraph as dg
 from devgraph.engine import aliasing, ranges, scratch
 from devgraph.testing.conformance import support
 from devgraph.testing.conformance.law import checks, plans
+from tests.testing.variants import SOUND, Variants
 
 KINDS = {
     "read after write": ("writers", False),
     "write after read": ("readers", True),
     "write after write": ("writers", True),
 }
+
+
+@pytest.fixture(scope="module")
+def dev(dev):
+    """The example in a variant that reorders nodes, so that a missing edge shows."""
+    dg.register(Variants({"no_copy": SOUND["no_copy"]}))
+    return dg.device("no_copy")
 
 
 def assert_finds_wrong_bytes(dev, depth=0, examples=40):

@@ -1,15 +1,63 @@
 """Sound variants of the example plugin, each lacking a feature and strict about the contract."""
 
+import random
 import threading
 import time
 from collections import deque
 from functools import partial
+from graphlib import TopologicalSorter
 
 from devgraph import backend
 from tests.testing.example import NumpyDevice, NumpyExec, NumpyGraphs, plugin
 
 
-class StrictExec(NumpyExec):
+class ShufflingExec(NumpyExec):
+    """Holds changes back until they are committed, and runs nodes in any order the edges allow."""
+
+    def __init__(self, device, nodes):
+        super().__init__(device, nodes)
+        self._staged, self._random, self._launches = list(nodes), random.Random(0), 0
+
+    def stage(self, node, field, position, value):
+        self._staged[node] = backend.patched(self._staged[node], field, position, value)
+
+    def set_buf(self, node, position, address):
+        self.stage(node, "buf", position, address)
+
+    def set_val(self, node, position, value):
+        self.stage(node, "val", position, value)
+
+    def set_launch_dims(self, node, grid, block):
+        self.stage(node, "dims", 0, (grid, block))
+
+    def set_params(self, node):
+        self.nodes[node] = self._staged[node]
+
+    def launch(self, wait):
+        start = time.perf_counter()
+        for node in self.schedule():
+            self.run(node)
+        return time.perf_counter() - start if wait else None
+
+    def schedule(self):
+        """Of the nodes that are ready, takes the newest in one launch and any in the next."""
+        self._launches += 1
+        sorter = TopologicalSorter({index: node.deps for index, node in enumerate(self.nodes)})
+        sorter.prepare()
+        ready = []
+        while ready := [*ready, *sorter.get_ready()]:
+            index = ready.pop(-1 if self._launches % 2 else self._random.randrange(len(ready)))
+            yield self.nodes[index]
+            sorter.done(index)
+
+    def run(self, node):
+        if isinstance(node, backend.Kernel):
+            self.device.launch(node)
+        elif isinstance(node, backend.Memset):
+            self.device.fill(node.dest, node.pattern, node.repeats)
+
+
+class StrictExec(ShufflingExec):
     """Takes copies and zero sizes where its graphs do, and fails if the engine breaks a promise."""
 
     def __init__(self, device, nodes):

@@ -1,7 +1,5 @@
 """The `numpy` backend: an example plugin whose kernels are Python functions."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from devgraph.backend import Backend, Device, hookimpl

@@ -1,7 +1,5 @@
 """Memory and eager calls. Each call has finished when it returns."""
 
-from __future__ import annotations
-
 import ctypes
 import itertools
 from typing import Any
@@ -11,7 +9,7 @@ from numpy.typing import NDArray
 
 from devgraph import backend
 from devgraph_numpy.graphs import NumpyGraphs
-from devgraph_numpy.module import NumpyModule
+from devgraph_numpy.module import HEADER, NumpyModule
 
 # Device addresses are synthetic: each allocation starts at its own multiple of _SPAN, from
 # _FIRST up. Real addresses, which pinned memory has, are all lower.
@@ -69,7 +67,9 @@ class NumpyDevice(backend.Device):
         return NumpyModule(source.text, source.name)
 
     def load(self, image: bytes, signatures: backend.Signatures) -> backend.Module:
-        return NumpyModule.load(image)
+        if not image.startswith(HEADER):
+            raise backend.CompileError("the binary is not for this version of the numpy backend")
+        return NumpyModule(image.removeprefix(HEADER).decode(), "<binary>")
 
     def launch(self, kernel: backend.Kernel) -> None:
         function, params = kernel.handle

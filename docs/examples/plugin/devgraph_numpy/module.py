@@ -4,8 +4,6 @@ An annotation is a NumPy type with C's trimmings: "int32", "const float32*", "lo
 "float32x4*" for vectors, or "V8" for a struct of 8 bytes. One call does a whole launch.
 """
 
-from __future__ import annotations
-
 import re
 from typing import Any, Literal
 
@@ -13,6 +11,7 @@ import numpy as np
 
 from devgraph.backend import CompileError, KernelInfo, Module, Param
 
+HEADER = b"numpy 1\n"
 _TYPE = re.compile(r"(const |local )?(\w+?)(?:x(\d+))?(\*)?")
 
 
@@ -31,14 +30,7 @@ class NumpyModule(Module):
             raise CompileError(f"{filename}: {error}") from error
 
     def image(self) -> bytes:
-        return b"numpy 1\n" + self._text.encode()
-
-    @classmethod
-    def load(cls, image: bytes) -> NumpyModule:
-        header, _, text = image.partition(b"\n")
-        if header != b"numpy 1":
-            raise CompileError("the binary is not for this version of the numpy backend")
-        return cls(text.decode(), "<binary>")
+        return HEADER + self._text.encode()
 
 
 def _param(name: str, declared: str) -> Param:
