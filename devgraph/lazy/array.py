@@ -8,7 +8,7 @@ import operator
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from types import ModuleType
+from types import ModuleType, TracebackType
 from typing import Any, TypeAlias, Union
 
 import numpy as np
@@ -20,9 +20,9 @@ from devgraph.lazy import primitives as prim
 from devgraph.lazy.dtypes import DType
 from devgraph.lazy.kinds import BinaryOp, UnaryOp
 from devgraph.lazy.layout import Layout, Shape
-from devgraph.lazy.primitives import Primitive, Type
+from devgraph.lazy.rules import Primitive, Type
 from devgraph.lazy.storage import Storage
-from devgraph.lazy.tracing import Number, Trace, clock
+from devgraph.lazy.tracing import Number, Trace, clock, python_kind
 from devgraph.runtime import Buffer, Device
 from devgraph.runtime import device as default_device
 
@@ -74,6 +74,7 @@ def _operator(op: BinaryOp, flip: bool = False) -> Callable[[Array, Any], Array]
     def method(self: Array, other: Any) -> Any:
         if not isinstance(other, _OPERANDS):
             return NotImplemented
+        binary = _lazy().elementwise.binary
         return binary(op, other, self) if flip else binary(op, self, other)
 
     return method
@@ -83,6 +84,7 @@ def _operators(op: BinaryOp) -> tuple[Callable[[Array, Any], Array], Callable[[A
     return _operator(op), _operator(op, flip=True)
 
 
+@functools.cache
 def _lazy() -> Any:
     """The package itself, whose functions are built on this module."""
     from devgraph import lazy
@@ -102,6 +104,8 @@ class Array:
     _scalar: np.generic | Number | None = None
     _trace: Trace | None = None
     _error: Exception | None = None
+    _origin: TracebackType | None = None
+    """Where `_error` was first raised. Raising it as it stands would add frames without end."""
 
     __array_ufunc__ = None
 
@@ -200,6 +204,12 @@ class Array:
     def __index__(self) -> int:
         return operator.index(self.item())
 
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(_lazy().any(self == value))
+
     def __len__(self) -> int:
         if not self.shape:
             raise ArgumentError("lazy: a 0-d array has no length")
@@ -288,9 +298,10 @@ def from_host(data: NDArray[Any]) -> Array:
 def scalar(value: Any, dtype: DType) -> Array:
     """A 0-d array that reaches kernels as an argument or a literal, not through memory."""
     if isinstance(value, Number):
-        if dtype.kind == "f":
+        own = dtypes.with_python(None, value.kind)
+        if own.kind == dtype.kind.replace("u", "i"):
             return traced_scalar(value, dtype)
-        return traced_scalar(value, dtypes.FLOAT64).astype(dtype)
+        return traced_scalar(value, own).astype(dtype)
     array = new(spec(Type((), dtype), None))
     array._scalar = dtypes.convert(value, dtype)
     return array
@@ -300,17 +311,6 @@ def traced_scalar(number: Number, dtype: DType) -> Array:
     array = placeholder(spec(Type((), dtype), None), number.trace)
     array._scalar = number
     return array
-
-
-def python_kind(value: object) -> type | None:
-    """bool, int or float for a number without a dtype of its own, else None."""
-    if isinstance(value, Array | np.generic):
-        return None
-    if isinstance(value, float | Number):
-        return float
-    if isinstance(value, int):
-        return bool if isinstance(value, bool) else int
-    return None
 
 
 def operand(value: object, name: str, beside: DType | None = None) -> Array:
@@ -325,53 +325,6 @@ def operand(value: object, name: str, beside: DType | None = None) -> Array:
         result: Array = _lazy().asarray(value)
         return result
     raise ArgumentError(f"{name}: expected an array or a number, got {type(value).__name__}")
-
-
-def operands(name: str, x1: object, x2: object) -> tuple[Array, Array]:
-    """Two operands, of which either may be a Python number that adapts to the other."""
-    if python_kind(x1) and not python_kind(x2):
-        second = operand(x2, name)
-        return operand(x1, name, second.dtype), second
-    first = operand(x1, name)
-    return first, operand(x2, name, first.dtype)
-
-
-_BINARY = {op: prim.Binary(op) for op in BinaryOp}
-_ON_FLOATS = {BinaryOp[name] for name in ("ATAN2", "COPYSIGN", "DIVIDE", "HYPOT", "LOGADDEXP")}
-_COMPARISONS = {op for op in BinaryOp if op.name.endswith(("EQUAL", "LESS", "GREATER"))}
-_POWERS = {2: UnaryOp.SQUARE, 0.5: UnaryOp.SQRT, -1: UnaryOp.RECIPROCAL}
-
-
-def binary(op: BinaryOp, x1: object, x2: object) -> Array:
-    if op is BinaryOp.POW and isinstance(x1, Array) and type(x2) in (int, float):
-        if x1.dtype.kind == "f" and (cheaper := _power(x1, x2)) is not None:
-            return cheaper
-        if x1.dtype.kind != "f" and isinstance(x2, int) and x2 < 0:
-            raise ArgumentError(f"pow: {x1.dtype} cannot be raised to the negative power {x2}")
-    if type(x1) is int or type(x2) is int:
-        x1, x2 = _widened(op, x1, x2), _widened(op, x2, x1)
-    return record(_BINARY[op], *operands(op.value, x1, x2))
-
-
-def _power(base: Array, exponent: Any) -> Array | None:
-    """The small powers that need no call of `pow`."""
-    if exponent in _POWERS:
-        return record(prim.Unary(_POWERS[exponent]), base)
-    if type(exponent) is int and exponent in (3, 4):
-        square = record(prim.Unary(UnaryOp.SQUARE), base)
-        return square * (base if exponent == 3 else square)
-    return None
-
-
-def _widened(op: BinaryOp, value: object, other: object) -> object:
-    """As in NumPy, a Python int need not fit an integer array that it is compared or divided by."""
-    if type(value) is not int or not isinstance(other, Array) or other.dtype.kind not in "iu":
-        return value
-    if op in _ON_FLOATS:
-        return scalar(value, _BINARY[op].signature((other.dtype, other.dtype))[0])
-    if op in _COMPARISONS and value not in dtypes.integers(other.dtype):
-        return scalar(value, dtypes.INT64 if value < 0 else dtypes.UINT64)
-    return value
 
 
 def common_device(name: str, arrays: Sequence[Array]) -> Device | None:

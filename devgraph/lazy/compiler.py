@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import threading
 import types
@@ -17,6 +18,7 @@ from devgraph.lazy.array import Array, common_device, new, operand, placeholder,
 from devgraph.lazy.dtypes import as_dtype
 from devgraph.lazy.executable import Executable
 from devgraph.lazy.layout import as_int
+from devgraph.lazy.storage import Storage
 from devgraph.lazy.tape import Use, Writer
 from devgraph.lazy.tracing import Number, Trace, clock, running
 from devgraph.runtime import Buffer, Device
@@ -82,6 +84,8 @@ class _Variant:
         places = {id(stand_in): slot for slot, stand_in in enumerate(traced.placeholders)}
         slots = trace.fill(slots)
         variable = len(slots)
+        self.captured: list[Storage | None] = []
+        """Held so that their buffers are never lent to another result."""
 
         def leaf(writer: Writer, array: Array) -> Use | None:
             if array._trace is not None and array._trace is not trace:
@@ -96,6 +100,7 @@ class _Variant:
                 return None
             # The function found this array outside itself, so it is computed just once.
             evaluation.evaluate([array], device)
+            self.captured.append(array._storage)
             slots.append(evaluation.buffer_on(array, device))
             return writer.input(len(slots) - 1, array)
 
@@ -128,7 +133,22 @@ def _kind(leaf: Any) -> tuple[Any, ...]:
     """What a trace depends on."""
     if isinstance(leaf, Array):
         return leaf._spec.type
-    return type(leaf), None if _varies(leaf) else leaf
+    return (type(leaf),) if _varies(leaf) else _constant(leaf)
+
+
+def _constant(value: Any) -> tuple[Any, ...]:
+    """Tells apart what `==` does not, such as a field that is 1, 1.0 or True, or 0.0 or -0.0."""
+    kind = type(value)
+    if kind is Number:
+        raise value.trace.no_value()
+    if isinstance(value, float | complex | np.inexact):
+        return kind, repr(value)
+    if isinstance(value, tuple):
+        return kind, *map(_constant, value)
+    if hasattr(kind, "__dataclass_params__") and kind.__dataclass_params__.eq:
+        fields = (getattr(value, f.name) for f in dataclasses.fields(value) if f.compare)
+        return kind, value, *map(_constant, fields)
+    return kind, value
 
 
 def _slot(leaf: Any, device: Device) -> Any:

@@ -16,17 +16,19 @@ from devgraph.lazy.array import (
     from_buffer,
     from_host,
     operand,
-    python_kind,
     record,
     record_all,
     scalar,
 )
 from devgraph.lazy.dtypes import FLOAT64, INT64, DType, as_dtype
-from devgraph.lazy.elementwise import astype, where
-from devgraph.lazy.layout import as_int, as_shape
-from devgraph.lazy.tracing import Number
+from devgraph.lazy.elementwise import astype, floor, where
+from devgraph.lazy.layout import as_int, as_shape, replaced
+from devgraph.lazy.manipulation import broadcast_arrays, stack
+from devgraph.lazy.tracing import Number, python_kind
 from devgraph.runtime import Buffer, Device
 from devgraph.runtime import device as open_device
+
+_DLPACK_HOST = 1
 
 
 def _device(device: Device | str | None) -> Device | None:
@@ -37,6 +39,23 @@ def _device(device: Device | str | None) -> Device | None:
     raise ArgumentError(f"lazy: expected a Device or a device's name, got {device!r}")
 
 
+def as_number(value: Any, what: str) -> Any:
+    """A Python number, or a traced one. NumPy's scalars would wrap around or round early."""
+    if isinstance(value, Array | np.ndarray | np.generic) and not value.shape:
+        value = value.item()
+    if not python_kind(value):
+        raise ArgumentError(f"{what}: expected a number, got {value!r}")
+    return value
+
+
+def _holds_arrays(obj: Any) -> bool:
+    """Whether nested lists hold something that NumPy could read only by evaluating it."""
+    kinds = set(map(type, obj)) if isinstance(obj, list | tuple) else set()
+    if not kinds.isdisjoint((Array, Number)):
+        return True
+    return not kinds.isdisjoint((list, tuple)) and any(map(_holds_arrays, obj))
+
+
 def asarray(
     obj: Any, /, *, dtype: Any = None, device: Device | str | None = None, copy: bool | None = None
 ) -> Array:
@@ -45,6 +64,8 @@ def asarray(
     wanted = None if dtype is None else as_dtype(dtype)
     if isinstance(obj, Number):
         return full((), obj, dtype=wanted, device=target)
+    if copy is not False and _holds_arrays(obj):
+        obj = stack([asarray(each, dtype=wanted, device=target) for each in obj])
     if isinstance(obj, Buffer):
         obj = from_buffer(obj.device.asarray(obj))  # This copies pinned host memory only.
     if isinstance(obj, Array):
@@ -71,6 +92,22 @@ def _converted(array: Array, dtype: DType, device: Device | None, copy: bool | N
         # The source may wrap a Buffer that its owner is about to overwrite.
         _ = result.buffer
     return result
+
+
+def from_dlpack(
+    x: Any, /, *, device: Device | str | None = None, copy: bool | None = None
+) -> Array:
+    """Another library's contiguous tensor, wrapped on `device` as a Buffer would be.
+
+    A tensor in host memory is copied instead, unless `copy` is False.
+    """
+    if isinstance(x, Array | Buffer):
+        return asarray(x, device=device, copy=copy)
+    if not hasattr(x, "__dlpack__") or not hasattr(x, "__dlpack_device__"):
+        raise ArgumentError(f"from_dlpack: expected a DLPack tensor, got {type(x).__name__}")
+    if copy is not False and x.__dlpack_device__()[0] == _DLPACK_HOST:
+        return asarray(np.from_dlpack(x), device=device)
+    return asarray((_device(device) or open_device()).from_dlpack(x), copy=copy)
 
 
 def full(
@@ -137,24 +174,31 @@ def arange(
     """The numbers from `start` up to `stop`, which is left out."""
     if stop is None:
         start, stop = 0, start
-    bounds: tuple[Any, ...] = (start, stop, step)
-    if not all(isinstance(n, int | float | np.integer | np.floating | Number) for n in bounds):
-        raise ArgumentError(f"arange: expected numbers, got {bounds}")
-    if not all(map(math.isfinite, bounds)) or step == 0:
+    bounds = start, stop, step = [as_number(n, "arange") for n in (start, stop, step)]
+    if not all(abs(n) < math.inf for n in bounds) or step == 0:
         raise ArgumentError(f"arange: expected finite bounds and a step other than 0, got {bounds}")
-    if all(isinstance(n, int | np.integer) for n in bounds):
-        start, stop, step = map(int, bounds)
+    if all(isinstance(n, int) for n in bounds):
         size, natural = -((start - stop) // step), INT64
     else:
-        start, stop, step = map(float, bounds)
-        size, natural = math.ceil((stop - start) / step), FLOAT64
-        step = (start + step) - start  # NumPy steps by the difference of its first two values.
+        start, stop, step = (float(dtypes.convert(n, FLOAT64)) for n in bounds)
+        size, natural = math.ceil(min(max((stop - start) / step, 0), 2**63)), FLOAT64
+        # NumPy steps by the difference of its first two values, in the dtype of the result.
+        rounded = float if dtype is None or as_dtype(dtype).kind not in "iu" else math.trunc
+        start, step = rounded(start), rounded(start + step) - rounded(start)
     result = _iota(max(size, 0), device)
     if step != 1 or natural == FLOAT64:
         result = result * step
     if start != 0:
         result = result + start
     return astype(result, natural if dtype is None else dtype, copy=False)
+
+
+def _real(end: Any) -> Any:
+    """An end of `linspace` in float64. A 0-d array, which may be traced, is not read."""
+    if isinstance(end, Array) and not end.shape:
+        return astype(end, FLOAT64, copy=False)
+    number = as_number(end, "linspace")
+    return number if isinstance(number, Number) else float(dtypes.convert(number, FLOAT64))
 
 
 def linspace(
@@ -169,11 +213,26 @@ def linspace(
 ) -> Array:
     """`num` evenly spaced numbers."""
     (size,) = as_shape((num,), "linspace")
+    start, stop = (_real(n) for n in (start, stop))
     index = _iota(size, device)
-    result = index * ((stop - start) / max(size - endpoint, 1)) + start
+    result: Array = index * ((stop - start) / max(size - bool(endpoint), 1)) + start
     if endpoint and size > 1:
         result = where(index == size - 1, stop, result)
-    return result if dtype is None else astype(result, dtype, copy=False)
+    if dtype is None:
+        return result
+    return astype(floor(result) if as_dtype(dtype).kind in "iu" else result, dtype, copy=False)
+
+
+def meshgrid(*arrays: Operand, indexing: str = "xy") -> list[Array]:
+    """Views that give every combination of the arrays' elements. "xy" swaps the first two axes."""
+    if indexing not in ("xy", "ij"):
+        raise ArgumentError(f"meshgrid: expected indexing 'xy' or 'ij', got {indexing!r}")
+    lines = []
+    for place, each in enumerate(arrays):
+        array = operand(each, "meshgrid")
+        axis = 1 - place if indexing == "xy" and place < 2 <= len(arrays) else place
+        lines.append(array.reshape(replaced((1,) * len(arrays), axis, array.size)))
+    return broadcast_arrays(*lines)
 
 
 def _diagonals(rows: int, cols: int, k: int, device: Device | str | None) -> tuple[Array, Array]:

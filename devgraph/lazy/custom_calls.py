@@ -11,7 +11,7 @@ from devgraph.backend import ArgumentError
 from devgraph.lazy.array import operand, record_all
 from devgraph.lazy.dtypes import DType, as_dtype
 from devgraph.lazy.layout import Shape, as_shape
-from devgraph.lazy.primitives import Primitive, Type
+from devgraph.lazy.rules import Primitive, Type
 
 
 class Argument(NamedTuple):

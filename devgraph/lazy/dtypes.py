@@ -28,7 +28,7 @@ def as_dtype(dtype: Any) -> DType:
     try:
         if dtype is not None:
             return SUPPORTED[np.dtype(dtype)]
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, SyntaxError, TypeError, ValueError):
         pass
     raise ArgumentError(
         f"lazy: expected bool, an integer type, float32 or float64, got dtype {dtype}"

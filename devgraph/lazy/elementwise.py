@@ -2,14 +2,66 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from devgraph.backend import ArgumentError
+from devgraph.lazy import dtypes
 from devgraph.lazy import primitives as prim
-from devgraph.lazy.array import Array, Operand, binary, operand, operands, record
+from devgraph.lazy.array import Array, Operand, operand, record, scalar
 from devgraph.lazy.dtypes import BOOL, as_dtype
 from devgraph.lazy.kinds import BinaryOp, UnaryOp
+from devgraph.lazy.tracing import python_kind
+from devgraph.runtime import Device
+
+
+def _operands(name: str, x1: object, x2: object) -> tuple[Array, Array]:
+    """Two operands, of which either may be a Python number that adapts to the other."""
+    if python_kind(x1) and not python_kind(x2):
+        second = operand(x2, name)
+        return operand(x1, name, second.dtype), second
+    first = operand(x1, name)
+    return first, operand(x2, name, first.dtype)
+
+
+_BINARY = {op: prim.Binary(op) for op in BinaryOp}
+_ON_FLOATS = {BinaryOp[name] for name in ("ATAN2", "COPYSIGN", "DIVIDE", "HYPOT", "LOGADDEXP")}
+_COMPARISONS = {op for op in BinaryOp if op.name.endswith(("EQUAL", "LESS", "GREATER"))}
+_POWERS = {2: UnaryOp.SQUARE, 0.5: UnaryOp.SQRT, -1: UnaryOp.RECIPROCAL}
+
+
+def binary(op: BinaryOp, x1: object, x2: object) -> Array:
+    x1, x2 = (x if python_kind(x) else operand(x, op.value) for x in (x1, x2))
+    if op is BinaryOp.POW and isinstance(x1, Array) and type(x2) in (int, float):
+        if x1.dtype.kind == "f" and (cheaper := _power(x1, x2)) is not None:
+            return cheaper
+        if x1.dtype.kind != "f" and isinstance(x2, int) and x2 < 0:
+            raise ArgumentError(f"pow: {x1.dtype} cannot be raised to the negative power {x2}")
+    if type(x1) is int or type(x2) is int:
+        x1, x2 = _widened(op, x1, x2), _widened(op, x2, x1)
+    return record(_BINARY[op], *_operands(op.value, x1, x2))
+
+
+def _power(base: Array, exponent: Any) -> Array | None:
+    """The small powers that need no call of `pow`."""
+    if exponent in _POWERS:
+        return record(prim.Unary(_POWERS[exponent]), base)
+    if type(exponent) is int and exponent in (3, 4):
+        square = record(prim.Unary(UnaryOp.SQUARE), base)
+        return square * (base if exponent == 3 else square)
+    return None
+
+
+def _widened(op: BinaryOp, value: object, other: object) -> object:
+    """As in NumPy, a Python int need not fit an integer array that it is compared or divided by."""
+    if type(value) is not int or not isinstance(other, Array) or other.dtype.kind not in "iu":
+        return value
+    if op in _ON_FLOATS:
+        return scalar(value, _BINARY[op].signature((other.dtype, other.dtype))[0])
+    if op in _COMPARISONS and value not in dtypes.integers(other.dtype):
+        return scalar(math.inf if value > 0 else -math.inf, dtypes.FLOAT32)
+    return value
 
 
 def _name(function: Callable[..., Array], name: str) -> None:
@@ -104,24 +156,38 @@ subtract = _binary(BinaryOp.SUBTRACT)
 def where(condition: Operand, x1: Operand, x2: Operand, /) -> Array:
     """`x1` where `condition` is true, else `x2`."""
     mask = operand(condition, "where")
-    return record(prim.Where(), astype(mask, BOOL, copy=False), *operands("where", x1, x2))
+    return record(prim.Where(), astype(mask, BOOL, copy=False), *_operands("where", x1, x2))
 
 
-def astype(x: Operand, dtype: Any, /, *, copy: bool = True) -> Array:
+def astype(x: Operand, dtype: Any, /, *, copy: bool = True, device: Device | None = None) -> Array:
     """`x` converted to `dtype`. A float that an integer type cannot hold gives any value."""
     array, wanted = operand(x, "astype"), as_dtype(dtype)
+    array = array if device is None else array.to_device(device)
     if array.dtype == wanted and not copy:
         return array
     return record(prim.AsType(wanted), array)
+
+
+def _saturated(bound: Operand, dtype: dtypes.DType) -> Operand:
+    """An integer bound as the nearest value of an integer `dtype`, so that it cannot wrap."""
+    if dtype.kind not in "iu":
+        return bound
+    limits = dtypes.integers(dtype)
+    if isinstance(bound, int):
+        return min(max(bound, limits[0]), limits[-1])
+    array = operand(bound, "clip")
+    if array.dtype.kind not in "iu" or array.dtype == dtype:
+        return array
+    return astype(clip(array, limits[0], limits[-1]), dtype)
 
 
 def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) -> Array:
     """`x` held between `min` and `max`, in the dtype of `x`. A NaN in any of them gives NaN."""
     result = array = operand(x, "clip")
     if min is not None:
-        result = maximum(result, min)
+        result = maximum(result, _saturated(min, array.dtype))
     if max is not None:
-        result = minimum(result, max)
+        result = minimum(result, _saturated(max, array.dtype))
     if result.dtype.kind == "f" and array.dtype.kind != "f":
         raise ArgumentError(f"clip: expected integer bounds for an array of {array.dtype}")
     return astype(result, array.dtype, copy=False)

@@ -85,7 +85,7 @@ def evaluate(arrays: Sequence[Array], home: Device | None = None) -> None:
     for array in arrays:
         if array._storage is None:
             if array._error is not None:
-                raise array._error
+                raise array._error.with_traceback(array._origin)
             if array._trace is not None:
                 raise array._trace.no_value()
             home = home or next((a.device for a in arrays if a._spec.pinned), None)
@@ -114,7 +114,9 @@ def _fail(arrays: Sequence[Array], error: Exception) -> None:
         for array in arrays:
             # An array that a pending one merely views keeps the value that it already has.
             if array is arrays[0] or isinstance(error, DeviceError) or array._storage is None:
-                array._error, array._storage = array._error or error, None
+                if array._error is None:
+                    array._error, array._origin = error, error.__traceback__
+                array._storage = None
 
 
 def _run(device: Device, arrays: Sequence[Array]) -> None:
@@ -195,7 +197,7 @@ def settle(array: Array, device: Device, pending: set[int] | None = None) -> boo
     pending = set() if pending is None else pending
     while array._storage is None and id(array) not in pending:
         if array._error is not None:
-            raise array._error
+            raise array._error.with_traceback(array._origin)
         if (host := _on_host(array)) is not None:
             _attach(array, Storage(device.asarray(host.reshape(-1))), device)
         elif viewed := _viewed(array):

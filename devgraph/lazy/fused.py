@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from devgraph.backend import ArgumentError
 from devgraph.lazy.dtypes import DType
 from devgraph.lazy.kinds import BinaryOp, UnaryOp
 from devgraph.lazy.layout import as_int, as_ints, broadcast
-from devgraph.lazy.primitives import Binary, Elementwise, Primitive, Type, Unary
+from devgraph.lazy.primitives import Binary, Elementwise, Unary
+from devgraph.lazy.rules import Primitive, Type
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class Fused(Primitive):
         outputs: Sequence[int],
     ) -> None:
         self._set("num_inputs", as_int(num_inputs, "fused: num_inputs"))
+        if not isinstance(steps, Iterable):
+            raise self.error(f"expected a sequence of steps, got {steps!r}")
         self._set("steps", tuple(self._step(index, step) for index, step in enumerate(steps)))
         self._set("outputs", as_ints(outputs, "fused: outputs"))
         if not self.outputs or not all(0 <= index < len(self.steps) for index in self.outputs):
@@ -81,7 +83,7 @@ class Fused(Primitive):
 
     def infer(self, inputs: Sequence[Type]) -> tuple[Type, ...]:
         if len(inputs) != self.num_inputs:
-            raise ArgumentError(f"fused: expected {self.num_inputs} inputs, got {len(inputs)}")
+            raise self.error(f"expected {self.num_inputs} inputs, got {len(inputs)}")
         shape = broadcast(self.name, *(each.shape for each in inputs))
         signatures = self.signatures([each.dtype for each in inputs])
         return tuple(Type(shape, signatures[index][-1]) for index in self.outputs)

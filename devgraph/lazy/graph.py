@@ -23,7 +23,8 @@ from devgraph.lazy.kinds import (
     UnaryOp,
 )
 from devgraph.lazy.layout import Flags, Shape, SliceArg, as_shape
-from devgraph.lazy.primitives import Primitive, Slice, Type
+from devgraph.lazy.primitives import Slice
+from devgraph.lazy.rules import Primitive, Type
 from devgraph.lazy.tracing import FOREVER
 
 __all__ = [

@@ -19,9 +19,7 @@ class OutOfRange(ArgumentError, IndexError):
 
 
 def getitem(array: Array, key: Any) -> Array:
-    """`array[key]` for ints, slices, None and `...`, or for one array of ints."""
-    if isinstance(key, Array | np.ndarray | list):
-        return take(array, operand(key, "index"), axis=0)
+    """`array[key]` for ints, slices, None and `...`, or for one array of ints among slices."""
     items = list(key) if isinstance(key, tuple) else [key]
     ellipses = [place for place, item in enumerate(items) if item is ...]
     spare = array.ndim - sum(item is not None and item is not ... for item in items)
@@ -29,6 +27,13 @@ def getitem(array: Array, key: Any) -> Array:
         raise OutOfRange(f"index: {key!r} has too many entries for shape {array.shape}")
     place = ellipses[0] if ellipses else len(items)
     items[place : place + 1] = [slice(None)] * spare
+
+    others = [at for at, item in enumerate(items) if not isinstance(item, slice | None)]
+    if len(others) == 1 and isinstance(picks := items[others[0]], Array | np.ndarray | list):
+        items[others[0]] = slice(None)
+        empty = isinstance(picks, list) and not picks  # NumPy would make floats of it.
+        indices = operand(np.empty(0, int) if empty else picks, "index")
+        return take(getitem(array, tuple(items)), indices, axis=others[0])
 
     args: list[SliceArg] = []
     shape = []
@@ -43,8 +48,8 @@ def getitem(array: Array, key: Any) -> Array:
             continue
         if isinstance(item, bool | Array | np.ndarray | list):
             raise ArgumentError(
-                f"index: expected ints, slices, None or ..., got {type(item).__name__}; "
-                "use lazy.take or lazy.take_along_axis for arrays"
+                f"index: expected ints, slices, None or ..., got {type(item).__name__}; an array "
+                "cannot stand beside an int or another array, so use lazy.take_along_axis"
             )
         index = as_int(item, "index")
         if not -size <= index < size:

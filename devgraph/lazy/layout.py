@@ -14,6 +14,7 @@ from devgraph.backend import ArgumentError
 Shape: TypeAlias = tuple[int, ...]
 
 _MAX_SIZE = 2**60
+_MAX_DIMENSIONS = 64
 
 
 def as_int(value: Any, what: str) -> int:
@@ -33,6 +34,8 @@ def as_shape(shape: Any, name: str) -> Shape:
     sizes = as_ints(shape, f"{name}: shape")
     if any(size < 0 for size in sizes):
         raise ArgumentError(f"{name}: shape {sizes} has a negative size")
+    if len(sizes) > _MAX_DIMENSIONS:
+        raise ArgumentError(f"{name}: expected up to {_MAX_DIMENSIONS} axes, got {len(sizes)}")
     if math.prod(size or 1 for size in sizes) > _MAX_SIZE:
         raise ArgumentError(f"{name}: shape {sizes} has more than 2**60 elements")
     return sizes

@@ -67,6 +67,8 @@ def expand_dims(x: Operand, /, axis: Any = 0) -> Array:
 
 def squeeze(x: Operand, /, axis: Any) -> Array:
     array = operand(x, "squeeze")
+    if axis is None:
+        axis = [index for index, size in enumerate(array.shape) if size == 1]
     axes = as_axes(axis, array.ndim, "squeeze")
     if any(array.shape[index] != 1 for index in axes):
         raise ArgumentError(f"squeeze: axis {axis} of shape {array.shape} is not of size 1")
@@ -96,7 +98,11 @@ def concat(arrays: Sequence[Operand], /, *, axis: int | None = 0) -> Array:
 
 def stack(arrays: Sequence[Operand], /, *, axis: int = 0) -> Array:
     """Join along a new axis."""
-    return concat([expand_dims(array, axis) for array in _all("stack", arrays)], axis=axis)
+    given = _all("stack", arrays)
+    if len(shapes := {array.shape for array in given}) != 1:
+        raise ArgumentError(f"stack: expected arrays of one shape, got shapes {sorted(shapes)}")
+    axis = as_axis(axis, given[0].ndim + 1, "stack")
+    return concat([expand_dims(array, axis) for array in given], axis=axis)
 
 
 def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Array, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 from devgraph.backend import ArgumentError
 from devgraph.lazy import primitives as prim
 from devgraph.lazy.array import Array, Operand, operand, record
-from devgraph.lazy.creation import full
+from devgraph.lazy.creation import as_number, full
 from devgraph.lazy.dtypes import FLOAT64
 from devgraph.lazy.elementwise import astype, sqrt, square
 from devgraph.lazy.kinds import ArgReduceOp, ReduceOp, ScanOp
@@ -75,6 +75,7 @@ def var(
     x: Operand, /, *, axis: Any = None, correction: float = 0.0, keepdims: bool = False
 ) -> Array:
     array, count = _averaged("var", x, axis)
+    correction = as_number(correction, "var: correction")
     squares = square(array - mean(array, axis=axis, keepdims=True))
     return sum(squares, axis=axis, keepdims=keepdims) / builtins.max(count - correction, 0)
 

@@ -16,7 +16,7 @@ from devgraph.lazy.dtypes import INT64, DType
 from devgraph.lazy.fused import Fused
 from devgraph.lazy.kinds import ArgReduceOp, BinaryOp, ReduceOp
 from devgraph.lazy.layout import Layout, Shape, broadcast, replaced
-from devgraph.lazy.primitives import Primitive, Type
+from devgraph.lazy.rules import Primitive, Type
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Writer:
             if id(array) in uses:
                 continue
             if array._error is not None:
-                raise array._error
+                raise array._error.with_traceback(array._origin)
             if not ready:
                 if (use := self._leaf(self, array)) is not None:
                     uses[id(array)] = use

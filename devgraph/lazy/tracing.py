@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 import numpy as np
 
 from devgraph.backend import StateError
-from devgraph.lazy.dtypes import BOOL
 
 clock = itertools.count()
 """Orders recorded operations and the starts of traces."""
@@ -27,7 +26,7 @@ running = _Running()
 class Trace:
     """One run of a function on placeholders, as a context manager.
 
-    Its slots are the function's run-time arguments, followed by the floats derived from them.
+    Its slots are the function's run-time arguments, followed by the numbers derived from them.
     """
 
     def __init__(self, name: str, arguments: int) -> None:
@@ -52,11 +51,12 @@ class Trace:
         for arg in args:
             if isinstance(arg, Number) and not arg.trace.active:
                 raise arg.trace.no_value()
+        kind = type(function(*[(python_kind(arg) or float)(1) for arg in args]))
         key = (function, *(arg.slot if isinstance(arg, Number) else repr(arg) for arg in args))
         if key not in self._slots:
             self._slots[key] = self.arguments + len(self.derived)
             self.derived.append((function, args))
-        return Number(self, self._slots[key])
+        return Number(self, self._slots[key], kind)
 
     def fill(self, arguments: Any) -> list[Any]:
         """The value of every slot, given those of the arguments."""
@@ -92,17 +92,14 @@ FOREVER: Trace = _Forever("", 0)
 
 def _operator(function: Callable[..., Any], flip: bool = False) -> Callable[[Number, Any], Any]:
     def method(self: Number, other: Any) -> Any:
-        from devgraph.lazy import array
-
         if isinstance(other, np.generic | np.ndarray):
-            other = array.operand(other, function.__name__)
-        elif not array.python_kind(other):
+            from devgraph.lazy.array import operand
+
+            other = operand(other, function.__name__)
+            return function(other, self) if flip else function(self, other)
+        if not python_kind(other):
             return NotImplemented
-        args = (other, self) if flip else (self, other)
-        if isinstance(other, array.Array):
-            return function(*args)
-        result = self.trace.derive(function, *args)
-        return array.traced_scalar(result, BOOL) if function in _COMPARISONS else result
+        return self.trace.derive(function, *((other, self) if flip else (self, other)))
 
     return method
 
@@ -113,14 +110,16 @@ _COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt,
 class Number:
     """A Python float argument during a trace. Python redoes its arithmetic at each call.
 
-    A comparison gives a 0-d array, as does arithmetic with a NumPy scalar, which has a dtype.
+    `kind` is float, or bool or int for what comes of a comparison. Arithmetic with a NumPy scalar,
+    which has a dtype, gives a 0-d array.
     """
 
     __array_ufunc__ = None
 
-    def __init__(self, trace: Trace, slot: int) -> None:
+    def __init__(self, trace: Trace, slot: int, kind: type = float) -> None:
         self.trace = trace
         self.slot = slot
+        self.kind = kind
 
     __add__, __radd__ = _operator(operator.add), _operator(operator.add, True)
     __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, True)
@@ -131,6 +130,9 @@ class Number:
     __rtruediv__ = _operator(operator.truediv, True)
     __floordiv__ = _operator(operator.floordiv)
     __rfloordiv__ = _operator(operator.floordiv, True)
+    __and__ = __rand__ = _operator(operator.and_)
+    __or__ = __ror__ = _operator(operator.or_)
+    __xor__ = __rxor__ = _operator(operator.xor)
     __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_operator, _COMPARISONS)
 
     def __neg__(self) -> Number:
@@ -142,10 +144,24 @@ class Number:
     def __abs__(self) -> Number:
         return self.trace.derive(operator.abs, self)
 
-    def __float__(self) -> NoReturn:
+    def __float__(self, *_: object) -> NoReturn:
         raise self.trace.no_value()
 
-    __bool__ = __int__ = __round__ = __float__
+    __bool__ = __int__ = __round__ = __trunc__ = __float__
+
+    def __format__(self, spec: str) -> str:
+        return self.__float__() if spec else repr(self)
 
     def __repr__(self) -> str:
         return f"<float argument of {self.trace.name}>"
+
+
+def python_kind(value: object) -> type | None:
+    """bool, int or float for a number without a dtype of its own, else None."""
+    if isinstance(value, Number):
+        return value.kind
+    if isinstance(value, float):
+        return None if isinstance(value, np.generic) else float
+    if isinstance(value, int):
+        return bool if isinstance(value, bool) else int
+    return None

@@ -5,7 +5,7 @@ import pytest
 
 from devgraph.lazy.codegen import Target
 
-_ABOUT_THE_HOST = {"test_compile.py", "test_evaluation.py", "test_graph.py"}
+_ABOUT_THE_HOST = {"test_compile.py", "test_evaluation.py", "test_graph.py", "test_idioms.py"}
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,4 +1,5 @@
 import collections
+import dataclasses
 import gc
 import math
 import runpy
@@ -132,6 +133,41 @@ def test_a_float_can_be_compared_and_meet_numpy_scalars(dev):
         assert_same(compiled(lazy, lazy.asarray(X, device=dev), a), f(np, X, a))
 
 
+def test_a_comparison_of_floats_is_a_python_bool(dev):
+    def f(x, a):
+        return x * ((a > 0) * 2.0), x * ((a > 0) + (a > -1)), (x > 1) & ((a > 0) | (a < -1)), a > 0
+
+    compiled = lazy.compile(f)
+    for a in (1.0, -0.5):
+        for actual, expected in zip(compiled(lazy.asarray(X, device=dev), a), f(X, a), strict=True):
+            assert_same(actual, expected)
+
+
+def test_constants_that_are_equal_but_differ_get_their_own_traces():
+    @dataclasses.dataclass(frozen=True)
+    class Options:
+        scales: tuple
+
+    f = lazy.compile(lambda options: repr(options.scales[0]))
+    scales = [1, 1.0, True, 0.0, -0.0]
+    assert [f(Options((scale,))) for scale in scales] == list(map(repr, scales))
+
+
+def test_a_captured_result_is_not_overwritten_once_only_the_graph_needs_it(dev):
+    x, make = lazy.asarray(X, device=dev), lazy.compile(plus_one)
+    weights, memo = [make(x)], []
+
+    @lazy.compile
+    def f(x):
+        memo.append(weights.pop() + 1)
+        return x + memo[0]
+
+    f(x)
+    lazy.eval(memo)
+    lazy.eval([make(lazy.asarray(X * 100, device=dev)) for _ in range(6)])
+    assert_same(f(x), 2 * X + 2)
+
+
 def test_constants_are_exact_and_nothing_is_contracted(dev):
     constants = [1 / 7, -0.0, 0.0, math.nan, math.inf, -math.inf, 1e-45, 3.4028235e38]
     hosts = [sample(64), sample(64, np.float64)]
@@ -224,6 +260,8 @@ def test_a_sum_of_600_arguments_is_split_to_fit(dev):
         lambda x, a: x if a > 0 else -x,
         lambda x, a: x if a == 0 else -x,
         lambda x, a: x * math.sqrt(a),
+        lambda x, a: f"{a:.2f}",
+        lambda x, a: f"{x[0]:.2f}",
         lambda x, a: float(lazy.asarray(a)),
     ],
 )

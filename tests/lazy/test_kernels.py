@@ -228,3 +228,9 @@ def test_products_joins_and_row_functions_of_other_shapes(shaped):
         ),
     ]
     check(shaped, cases, 1e-4)
+
+
+def test_sums_along_a_very_long_row_stay_accurate(shaped):
+    size, value = 2**22 + 5, np.float32(0.1)
+    row = lazy.broadcast_to(lazy.asarray(value, device=shaped), size)
+    assert float(lazy.rms_norm(row, eps=0.0)[-1]) == pytest.approx(1, rel=5e-6)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from devgraph.lazy.layout import Layout
-from devgraph.lazy.primitives import Type
+from devgraph.lazy.rules import Type
 from devgraph.lazy.tape import Tape, Use
 from devgraph.runtime import Device
 

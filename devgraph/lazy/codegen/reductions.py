@@ -12,7 +12,7 @@ from devgraph.lazy.codegen.kernel import Kernel, ceil_div, extent, split
 from devgraph.lazy.codegen.plan import Plan
 from devgraph.lazy.codegen.rows import Rows
 from devgraph.lazy.layout import Shape, as_axes
-from devgraph.lazy.primitives import Type
+from devgraph.lazy.rules import Type
 from devgraph.lazy.tape import Use
 
 _MIN_ROW = 16

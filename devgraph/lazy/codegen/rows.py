@@ -13,6 +13,8 @@ from devgraph.lazy.dtypes import DType
 Element = Callable[[str], str]
 """Writes the lines for the element at a place in the row, and returns its value's name."""
 
+_SERIAL_TERMS = 256
+
 
 class Rows:
     """Writes a kernel that runs once for each of `count` rows of up to `width` elements."""
@@ -25,6 +27,16 @@ class Rows:
     @staticmethod
     def of(kernel: Kernel, count: int, width: int) -> Rows:
         return (_LoopRows if kernel.plan.target.loops else _GroupRows)(kernel, count, width)
+
+    def batch(self, op: str, dtype: DType, lanes: int) -> int:
+        """After how many terms a lane sets its float sum aside and starts again, or 0 for never.
+
+        The error of a serial sum grows with its length, and at last it stops growing at all.
+        """
+        terms = self.width // lanes
+        if op != "sum" or dtype.kind != "f" or terms <= _SERIAL_TERMS:
+            return 0
+        return 1 << terms.bit_length() // 2
 
     def open(self, cost: int) -> contextlib.AbstractContextManager[None]:
         """Inside this, `row` is the row's number. Leaving it launches the kernel."""
@@ -61,8 +73,17 @@ class _LoopRows(Rows):
         with kernel.loop("l", 0, lanes):
             kernel.line(f"{lane} = {scalars.identity(op, dtype)};")
         whole = kernel.let(f"{name}_whole", f"{length} / {lanes} * {lanes}")
-        with kernel.loop("j", 0, whole, lanes), kernel.loop("l", 0, lanes):
-            kernel.line(f"{lane} = {scalars.combine(op, dtype, lane, element('(j + l)'))};")
+        if batch := self.batch(op, dtype, lanes):
+            kernel.line(f"{ctype} {name}_aside[{lanes}] = {{0}};")
+        with kernel.loop("j", 0, whole, lanes):
+            with kernel.loop("l", 0, lanes):
+                kernel.line(f"{lane} = {scalars.combine(op, dtype, lane, element('(j + l)'))};")
+            if batch:
+                with kernel.block(f"if (j % {batch * lanes} == 0)"), kernel.loop("l", 0, lanes):
+                    kernel.line(f"{name}_aside[l] += {lane}; {lane} = 0;")
+        if batch:
+            with kernel.loop("l", 0, lanes):
+                kernel.line(f"{lane} += {name}_aside[l];")
         if not length.isdigit() or int(length) % lanes:
             with kernel.loop("l", 0, f"{length} - {whole}"):
                 value = element(f"({whole} + l)")
@@ -98,9 +119,14 @@ class _GroupRows(Rows):
         own, shared = f"{name}_own", f"{name}_shared"
         kernel.line(f"__local {ctype} {shared}[{self.block}];")
         kernel.line(f"{ctype} {own} = {scalars.identity(op, dtype)};")
+        if batch := self.batch(op, dtype, self.block):
+            kernel.line(f"{ctype} {name}_aside = 0;")
         with self.each(length):
             kernel.line(f"{own} = {scalars.combine(op, dtype, own, element('j'))};")
-        kernel.line(f"{shared}[lane] = {own};")
+            if batch:
+                with kernel.block(f"if (j % {batch * self.block} == lane)"):
+                    kernel.line(f"{name}_aside += {own}; {own} = 0;")
+        kernel.line(f"{shared}[lane] = {own}{f' + {name}_aside' if batch else ''};")
         kernel.barrier()
         with kernel.block(f"for (int gap = {self.block // 2}; gap > 0; gap /= 2)"):
             pair = scalars.combine(op, dtype, f"{shared}[lane]", f"{shared}[lane + gap]")

@@ -13,7 +13,7 @@ from devgraph.lazy.codegen.kernel import Kernel, ceil_div, extent, split
 from devgraph.lazy.codegen.plan import Plan
 from devgraph.lazy.codegen.reductions import COLUMN_TILE
 from devgraph.lazy.layout import replaced
-from devgraph.lazy.primitives import Type
+from devgraph.lazy.rules import Type
 from devgraph.lazy.tape import Use
 
 _PIECE = 64

@@ -1,0 +1,75 @@
+"""What every primitive has: a name, and a rule for the types of its outputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from enum import Enum
+from typing import Any, ClassVar, NamedTuple
+
+from devgraph.backend import ArgumentError
+from devgraph.lazy.dtypes import DType
+from devgraph.lazy.layout import Shape
+
+
+class Type(NamedTuple):
+    """All that a rule may know about an array."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class _Variants(type):
+    def __getattr__(cls, name: str) -> Any:
+        if cls is Primitive and name in _VARIANTS:
+            return _VARIANTS[name]
+        raise AttributeError(f"{cls.__name__} has no attribute {name!r}")
+
+
+_VARIANTS: dict[str, type] = {}
+
+
+class Primitive(metaclass=_Variants):
+    """An operation with its parameters. The variants are attributes, such as `Primitive.Reduce`.
+
+    Primitives are immutable, and equal when their variant and parameters are.
+    """
+
+    arity: ClassVar[int | None] = 1
+
+    def __init_subclass__(cls, variant: bool = True) -> None:
+        if variant and cls.__module__.startswith(f"{__package__}."):
+            _VARIANTS[cls.__name__] = cls
+
+    @property
+    def name(self) -> str:
+        """What error messages call this operation."""
+        op = getattr(self, "op", None)
+        return str(op.value) if isinstance(op, Enum) else type(self).__name__.lower()
+
+    def infer(self, inputs: Sequence[Type]) -> tuple[Type, ...]:
+        """The type of each output. Raises `ArgumentError` if the inputs do not suit."""
+        if self.arity is not None and len(inputs) != self.arity:
+            raise self.error(f"expected {self.arity} inputs, got {len(inputs)}")
+        return (self.rule(inputs),)
+
+    def rule(self, inputs: Sequence[Type]) -> Type:
+        raise self.error("this primitive has no shape rule")
+
+    def error(self, message: str) -> ArgumentError:
+        return ArgumentError(f"{self.name}: {message}")
+
+    def _set(self, field: str, value: object) -> None:
+        object.__setattr__(self, field, value)
+
+    def _set_member(self, field: str, family: type[Enum]) -> None:
+        value = getattr(self, field)
+        try:
+            self._set(field, family(value))
+        except ValueError:
+            known = ", ".join(repr(member.value) for member in family)
+            raise self.error(f"expected a {family.__name__} ({known}), got {value!r}") from None

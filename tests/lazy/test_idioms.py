@@ -1,0 +1,93 @@
+"""Corners of the Python surface, where NumPy says what is right."""
+
+import numpy as np
+import pytest
+
+import devgraph as dg
+from devgraph import lazy
+from tests.lazy.checks import assert_same, check, sample
+
+BYTES = np.array([0, 1, 200, 255], np.uint8)
+BLOCK = sample((2, 3, 4))
+
+
+def test_idioms_give_numpys_results(dev):
+    idioms = [
+        lambda xp, u, t: xp.linspace(-3, 3, 5, dtype=np.int32),
+        lambda xp, u, t: xp.linspace(np.int8(-100), np.int8(100), 3),
+        lambda xp, u, t: xp.arange(-1.5, 5, 1.5, dtype=np.int64),
+        lambda xp, u, t: xp.stack(xp.meshgrid(u, u[:3], u[:2])),
+        lambda xp, u, t: xp.stack(xp.meshgrid(u, u[:3], indexing="ij")),
+        lambda xp, u, t: xp.asarray([[t[0, 0, 0], t[1, 1, 1]], [t[0, 1, 2], t[1, 2, 3]]]),
+        lambda xp, u, t: xp.from_dlpack(BYTES[::2]),
+        lambda xp, u, t: xp.clip(u, -1, 300),
+        lambda xp, u, t: xp.stack([u < 2**70, u == -(2**70), xp.less(BYTES, -1)]),
+        lambda xp, u, t: xp.divide(BYTES, 300),
+        lambda xp, u, t: xp.squeeze(t[:1, :, None], axis=None),
+        lambda xp, u, t: t[None, ::-1, [2, 0], 1:],
+        lambda xp, u, t: t[..., u[:2]],
+        lambda xp, u, t: t[[]],
+    ]
+    cases = [
+        (number, lambda u, t, f=f: f(lazy, u, t), (BYTES, BLOCK), f(np, BYTES, BLOCK))
+        for number, f in enumerate(idioms)
+    ]
+    bounds = np.array([-5, 300, 7, 256])
+    saturated = np.array([0, 1, 7, 255], np.uint8)
+    cases.append(("clip", lambda u, top: lazy.clip(u, max=top), (BYTES, bounds), saturated))
+    check(dev, cases)
+
+
+def test_an_array_can_be_formatted_searched_and_placed(dev):
+    x = lazy.astype(BYTES.reshape(2, 2), np.uint8, device=dev)
+    assert (x.device, f"{x[1, 0]:.1f}", 200 in x, 2 in x) == (dev, "200.0", True, False)
+
+
+def test_a_dlpack_tensor_can_be_shared():
+    host = np.zeros(4, np.float32)
+    if "cpu:0" not in [device.name for device in dg.devices()]:
+        pytest.skip("the cpu backend is not available")
+    shared, copied = (lazy.from_dlpack(host, device="cpu", copy=copy) for copy in (False, None))
+    host += 1
+    assert_same(shared, host)
+    assert_same(copied, host - 1)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: lazy.var(BYTES, correction="a"), "correction: expected a number"),
+        (lambda: lazy.linspace("a", 1, 3), "linspace: expected a number"),
+        (lambda: lazy.arange(10**400), "more than 2"),
+        (lambda: lazy.arange(0, 1e308, 1e-308), "more than 2"),
+        (lambda: lazy.zeros(1, dtype="i4,("), "got dtype"),
+        (lambda: lazy.zeros((1,) * 65), "up to 64 axes"),
+        (lambda: lazy.stack([BYTES, BYTES[1:]]), r"stack: .*\(3,\), \(4,\)"),
+        (lambda: lazy.meshgrid(BYTES, indexing="yx"), "'xy' or 'ij'"),
+        (lambda: lazy.from_dlpack([1]), "expected a DLPack tensor"),
+        (lambda: lazy.asarray(BLOCK)[0, :, [1]], "beside an int"),
+        (lambda: lazy.graph.Fused(1, None, [0]), "sequence of steps"),
+    ],
+)
+def test_bad_input_names_its_cause(call, cause):
+    with pytest.raises(dg.ArgumentError, match=cause):
+        call()
+
+
+def test_a_failure_does_not_grow_each_time_it_is_raised(dev):
+    with dev.asarray(BYTES) as buffer:
+        failed = lazy.asarray(buffer) + 1
+    depths = []
+    for _ in range(3):
+        with pytest.raises(dg.StateError, match="closed") as caught:
+            failed.numpy()
+        depths.append(len(caught.traceback))
+    assert depths[1] == depths[2]
+
+
+def test_a_float_that_left_its_trace_has_no_value():
+    leaked = []
+    f = lazy.compile(leaked.append)
+    f(0.5)
+    with pytest.raises(dg.StateError, match="placeholder for an argument of append"):
+        f(leaked[0])
