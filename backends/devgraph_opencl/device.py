@@ -128,6 +128,8 @@ def _describe(device: Any) -> DeviceInfo:
         languages=("opencl",),
         max_block=(x, y, z),
         max_items=2 ** min(device.address_bits, 63) - 1,
+        # PoCL 3.1 kills the process at 2**32 groups.
+        max_groups=2**32 - 1 if version else 2**63 - 1,
         max_local_bytes=device.local_mem_size,
         max_alloc_bytes=device.max_mem_alloc_size,
         # A pointer takes 8 bytes more for its offset. CPU drivers do not enforce their limit.

@@ -237,6 +237,14 @@ def test_a_launch_that_the_driver_refuses_raises_in_its_words(dev, way, monkeypa
         assert list(y.numpy()) == [2, 2, 1, 1]
 
 
+def test_more_groups_than_pocl_can_count_are_refused(dev, views):
+    if "PoCL" not in dev.description:
+        pytest.skip("the limit is PoCL's")
+    y, b = dev.zeros(4, np.int32), dg.GraphBuilder(dev)
+    with pytest.raises(dg.ArgumentError, match=str(2**32 - 1)):
+        b.add_kernel(views["reverse"], y, y, grid=(2**16, 2**16), block=1)
+
+
 def test_an_unknown_option_is_named(dev):
     with pytest.raises(dg.CompileError, match="-cl-no-such-option"):
         dev.compile("kernel void k(void) {}", options=["-cl-no-such-option"])
