@@ -154,3 +154,12 @@ def test_apply_keeps_its_own_copy_of_a_table(dev, floats):
     table[1] = 9
     b.build().replay(i=1)
     assert x.numpy()[0] == 2
+
+
+def test_a_kernels_own_local_arrays_are_held_to_the_limit_too():
+    dev = dg.device("cpu")
+    source = "__kernel void k(__global char *x) { __local char t[N]; t[*x] = 1; *x = t[0]; }"
+    kernel = dev.compile(source, defines={"N": dev.max_local_bytes + 1})["k"]
+    for call in (dev.launch, dg.GraphBuilder(dev).add_kernel):
+        with pytest.raises(dg.ArgumentError, match=f"limit is {dev.max_local_bytes}"):
+            call(kernel, dev.zeros(1, np.int8), grid=1, block=1)
