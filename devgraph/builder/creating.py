@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -47,6 +48,7 @@ def create(
 
 
 def _record(device: Device, record: Callable[..., object], inputs: tuple[Any, ...]) -> Graph:
+    _check_arity(record, len(inputs))
     builder = GraphBuilder(device)
     try:
         arguments = []
@@ -59,6 +61,17 @@ def _record(device: Device, record: Callable[..., object], inputs: tuple[Any, ..
         return builder.build()
     finally:
         builder._spend()
+
+
+def _check_arity(record: Callable[..., object], count: int) -> None:
+    try:
+        signature = inspect.signature(record, follow_wrapped=False)
+    except ValueError:
+        return
+    try:
+        signature.bind(*range(count + 1))
+    except TypeError:
+        raise ArgumentError(f"record{signature} cannot take a builder and {count} inputs") from None
 
 
 def _parametrise(builder: GraphBuilder, name: str, value: Any) -> tuple[Any, Any]:

@@ -180,15 +180,12 @@ def input_names(record: Callable[..., object], count: int) -> list[str]:
     """Returns the names of the `count` arguments that follow the builder."""
     if type(record) is FunctionType and not hasattr(record, "__wrapped__"):
         code = record.__code__
-        if count + 1 == code.co_argcount and not code.co_kwonlyargcount:
+        if count < code.co_argcount:
             return list(code.co_varnames[1 : count + 1])
     try:
-        signature = inspect.signature(record)
-        bound = signature.bind(*range(count + 1))
-    except ValueError:
+        bound = inspect.signature(record).bind_partial(*range(count + 1))
+    except (TypeError, ValueError):
         return [f"args[{place}]" for place in range(count)]
-    except TypeError:
-        raise ArgumentError(f"record{signature} cannot take a builder and {count} inputs") from None
     names = []
     for name, taken in bound.arguments.items():
         if isinstance(taken, tuple):
