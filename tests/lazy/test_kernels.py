@@ -76,7 +76,10 @@ def test_scans(shaped):
     check(shaped, cases)
 
 
-def test_matmul_with_edges_batches_and_transposes(shaped):
+def test_matmul_with_edges_batches_and_transposes(shaped, request):
+    if "PoCL 6." in shaped.description and not Target.of(shaped).loops:
+        reason = "PoCL 6.0 miscompiles this tiled kernel, also without devgraph"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
     a, b = sample((2, 1, 13, 260)), sample((3, 19, 260), seed=1)
     check(shaped, [("matmul", lambda a, b: a @ b.mT, [a, b], a @ b.swapaxes(1, 2))], 1e-4)
 
