@@ -1,11 +1,14 @@
 """The engine's own costs: growth with size, memory a node, cache hits and start-up."""
 
 import gc
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -90,19 +93,19 @@ def growth(recorder, small=10_000, large=100_000):
         for explicit in (False, True):
             times = {small: [], large: []}
             for count in (small, large, small) * 3:
-                taken, (graph, is_right) = seconds(lambda: shape(count, explicit))  # noqa: B023
+                taken, (graph, is_right) = seconds(partial(shape, count, explicit))
                 times[count].append(taken)
                 if len(times[count]) == 1:
                     graph.replay(wait=True)
                     assert is_right()
                 del graph
             little, big = (statistics.median(times[count]) for count in (small, large))
-            (_, low), (kept, high) = (engine_bytes(lambda: shape(n, explicit)) for n in times)  # noqa: B023
             print(
                 f"  {shape.__name__:<21}{'explicit' if explicit else 'inferred':<9}"
-                f"time {big / little:5.1f}x ({big / large * 1e6:.0f} us a node)  "
-                f"peak memory {high / low:5.1f}x  {kept / large:5.0f} bytes a node"
+                f"time {big / little:5.1f}x ({big / large * 1e6:.0f} us a node)"
             )
+        (_, low), (kept, high) = (engine_bytes(partial(shape, n, False)) for n in (small, large))
+        print(f"  {'':<21}inferred peak memory {high / low:.1f}x, {kept / large:.0f} bytes a node")
 
 
 def cache_hits(recorder):
@@ -138,10 +141,13 @@ def cache_hits(recorder):
 def start_up():
     def run(code):
         timed = f"import time; t = time.perf_counter(); {code}; print(time.perf_counter() - t)"
-        return float(subprocess.check_output([sys.executable, "-c", timed]))
+        return float(subprocess.check_output([sys.executable, "-c", timed], env=env))
 
     ours = "import devgraph; devgraph.device('cpu')"
-    rounds = [(run("import numpy"), run(ours)) for _ in range(11)]
+    # Both sides get compiled bytecode, as they have once installed. The first round writes it.
+    with tempfile.TemporaryDirectory() as folder:
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+        rounds = [(run("import numpy"), run(ours)) for _ in range(12)][1:]
     numpy, opened = (statistics.median(column) for column in zip(*rounds, strict=True))
     print(
         f"Importing devgraph and opening cpu: {opened * 1e3:.0f} ms, "
