@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import devgraph as dg
+from devgraph.engine import plan
 from tests.core import ancestors
 
 
@@ -134,3 +135,14 @@ def test_a_child_of_fixed_shape_takes_a_parameter_of_that_length(dev, floats):
     assert x.numpy().tolist() == [3] * 8
     with pytest.raises(dg.ArgumentError, match="expected 8 rows"):
         graph.replay(p=floats(0, 9))
+
+
+def test_every_way_of_adding_nodes_stops_at_the_limit(dev, monkeypatch):
+    monkeypatch.setattr(plan, "MAX_NODES", 4)
+    child, b = dg.build(dev, [dg.Empty()] * 3), dg.GraphBuilder(dev)
+    b.add_graph(child)
+    endless = iter(dg.Empty, None)
+    for past in (b.add_empty, lambda: b.add_graph(child), lambda: dg.build(dev, endless)):
+        with pytest.raises(dg.LimitError, match="at most 4 nodes"):
+            past()
+    assert len(b.build().nodes) == 4

@@ -89,3 +89,15 @@ def test_debugging_names_the_node_that_faults(dev, program, floats, monkeypatch,
         graph.debug = True
     with pytest.raises(dg.DeviceError, match=r"node 1 'culprit' \(kernel broken.*ILLEGAL_ADDRESS"):
         graph.replay()
+
+
+def test_a_replaced_buffer_is_freed_and_only_after_its_launch(dev, driver, floats):
+    out, b = floats(0), dg.GraphBuilder(dev)
+    other = floats(1)
+    b.add_copy(out, b.param("src", other))
+    graph = b.build()
+    graph.replay(src=floats(2))
+    graph.replay(src=other)
+    assert driver.calls["free"] == 0
+    dev.synchronize()
+    assert driver.calls["free"] == 1
