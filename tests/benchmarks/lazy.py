@@ -4,6 +4,7 @@ Usage: python tests/benchmarks/lazy.py [WORD...], where words pick the cases who
 """
 
 import gc
+import re
 import runpy
 import statistics
 import sys
@@ -145,9 +146,29 @@ def measure(name, function, args):
     print(f"{name:22}{nodes:6}", *cells, *ratios, flush=True)
 
 
+def status_bytes(field):
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def peak_memory():
+    """The resident memory that one call adds to its inputs, with its code already compiled."""
+    hosts = rng.random((2, 4 << 20), np.float32)
+    x, y = (lazy.asarray(host, device=dg.device("cpu")) for host in hosts)
+    compiled = lazy.compile(lambda x, y: arithmetic(lazy, x, y))
+    compiled.lower(x, y)
+    Path("/proc/self/clear_refs").write_text("5")  # Starts the peak afresh.
+    before = status_bytes("VmRSS")
+    result = compiled(x, y)
+    lazy.eval(result)
+    added = status_bytes("VmHWM") - before
+    np.testing.assert_allclose(result.numpy(), arithmetic(np, *hosts), rtol=1e-3, atol=1e-4)
+    print(f"Peak memory beyond the inputs: {added / hosts[0].nbytes:.2f} times the output")
+
+
 def main(words):
     jax.config.update("jax_platforms", "cpu")
     gc.disable()
+    peak_memory()
     columns = (f"{library + ', us':>16}" for library in ("lazy", "jax.jit", "NumPy"))
     print(f"{'':22}{'nodes':>6}", *columns, f"{'x jax':>8}", f"{'x NumPy':>8}")
     for name, (function, make_args) in CASES.items():
