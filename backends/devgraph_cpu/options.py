@@ -10,7 +10,15 @@ from devgraph_cpu import machine
 from devgraph_cpu.compiler import Compiler
 from devgraph_cxx import HOST_OPTIONS
 
-_COMMON = (*HOST_OPTIONS, "-O3", "-ffp-contract=off", "-fsigned-char", "-fno-threadsafe-statics")
+_COMMON = (
+    *HOST_OPTIONS,
+    "-O3",
+    "-ffp-contract=off",
+    "-fsigned-char",
+    "-fno-threadsafe-statics",
+    # A short loop that straddles two cache lines can run at half its speed.
+    "-falign-loops=64",
+)
 _GCC = (
     # Arguments may alias, so each vectorised loop first compares its pointers in pairs.
     "--param=vect-max-version-for-alias-checks=200",
