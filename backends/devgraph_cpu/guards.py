@@ -12,10 +12,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from devgraph_cpu.expressions import (
-    INDEX_TYPES,
     INTEGER_TYPES,
     Words,
     bare,
+    item_index,
     split,
     words_of,
 )
@@ -81,7 +81,7 @@ class Guards:
             return None
         relation = operators[0] if passes else _NEGATED[operators[0]]
         for (left, right), op in ((sides, relation), (sides[::-1], _MIRRORED[relation])):
-            if (index := self._index(left)) and self._is_fixed_integer(right):
+            if (index := item_index(left, self._variables)) and self._is_fixed_integer(right):
                 kind, offset = index
                 bound = " ".join(right)
                 zero = bound.rstrip("UL") == "0"
@@ -93,20 +93,6 @@ class Guards:
                 side = "below" if op in ("<", "<=") else "above"
                 return _Cut(f".{side}({cut})", zero or relation != "!=")
         return None
-
-    def _index(self, words: Words) -> tuple[str, str] | None:
-        """For a work-item's id along x, returns its type and its value for the first item."""
-        words = bare(words)
-        if len(words) == 1 and (variable := self._variables.get(words[0])):
-            if variable.writes or variable.addressed or variable.type not in INDEX_TYPES:
-                return None
-            inner = self._index(words_of(variable.init or ""))
-            return inner and (variable.type, inner[1])
-        if len(words) > 3 and words[0] == "(" and words[1] in INDEX_TYPES and words[2] == ")":
-            inner = self._index(words[3:])
-            return inner and (words[1], inner[1])
-        offset = _IDS.get(words)
-        return None if offset is None else ("int", offset)
 
     def _is_fixed_integer(self, words: Words) -> bool:
         return all(self._are_fixed_integers(words))
@@ -120,7 +106,3 @@ class Guards:
 
 
 _BOUND_NAMES = INTEGER_TYPES | {"dg_ctx", ".", "local_size", "global_size", "num_groups"}
-_IDS = {
-    words_of("dg_ctx.global_id(0U)"): "dg_ctx.origin.x",
-    words_of("dg_ctx.local_id(0U)"): "0",
-}

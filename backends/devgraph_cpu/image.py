@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from devgraph.backend import CompileError, Param, Source
 from devgraph_cpu import machine
 from devgraph_cpu.compiler import Compiler, code_digest
-from devgraph_cpu.program import Entry
+from devgraph_cpu.program import Entry, Footprint
 
 _MAGIC = b"devgraph-cpu"
 _VERSION = 1
@@ -90,4 +90,6 @@ def _entry(fields: dict[str, Any]) -> Entry:
     fields["params"] = tuple(Param(**param) for param in fields["params"])
     fields["required_block"] = fields["required_block"] and tuple(fields["required_block"])
     fields["param_names"] = tuple(fields["param_names"])
+    if fields["footprints"] is not None:
+        fields["footprints"] = tuple(Footprint(*each) for each in fields["footprints"])
     return Entry(**fields)

@@ -22,6 +22,8 @@ _FILES = (
     "runtime/fibers.hpp",
     "runtime/division.hpp",
     "runtime/pool.hpp",
+    "runtime/nodes.hpp",
+    "runtime/tiles.hpp",
     "runtime/replay.hpp",
 )
 _FLAGS = ("-O2", "-pthread", "-fno-strict-aliasing")

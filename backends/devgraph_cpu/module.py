@@ -9,7 +9,7 @@ from devgraph.backend import DiskCache, KernelInfo, Module, Source, Variable
 from devgraph_cpu.compiler import Compiler, address_in, close_library, open_library
 from devgraph_cpu.image import Image, Target, read_image
 from devgraph_cpu.library import Runtime
-from devgraph_cpu.records import LOOPS, Handle
+from devgraph_cpu.records import Handle
 
 _MAX_BLOCK = 1024
 
@@ -85,7 +85,7 @@ class CpuModule(Module):
         for index, entry in enumerate(image.entries):
             params = entry.params or ()
             address = address_in(library, f"dg_entry_{index}")
-            handle = Handle(self._runtime, address, LOOPS * entry.loops, image.stack_bytes, params)
+            handle = Handle(self._runtime, address, entry, image.stack_bytes)
             kernels[entry.name] = KernelInfo(
                 handle, params, _MAX_BLOCK, entry.required_block, entry.local_bytes
             )

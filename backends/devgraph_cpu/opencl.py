@@ -7,6 +7,7 @@ import re
 from devgraph.backend import Source
 from devgraph_cpu.compiler import header
 from devgraph_cpu.expressions import walk
+from devgraph_cpu.footprints import footprints
 from devgraph_cpu.groups import GroupWriter
 from devgraph_cpu.inlining import Inliner
 from devgraph_cpu.plan import Plan
@@ -40,7 +41,14 @@ def generate(source: Source) -> Program:
         text.append(_entry(index, kernel, Inliner(translation.functions, function).kernel, merged))
         loops = kernel.barrier or not kinds.isdisjoint(("for", "while", "do", "goto"))
         entries.append(
-            Entry(kernel.name, kernel.params, loops, kernel.required_block, kernel.local_bytes)
+            Entry(
+                kernel.name,
+                kernel.params,
+                loops,
+                kernel.required_block,
+                kernel.local_bytes,
+                footprints=None if loops else footprints(kernel, reached),
+            )
         )
     return Program("".join(text), translation.expanded, tuple(entries), (), translation.contract)
 

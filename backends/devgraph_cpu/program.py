@@ -3,8 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from devgraph.backend import Dims, Param
+
+
+class Footprint(NamedTuple):
+    """What the work-items touch of one buffer.
+
+    Attributes:
+        item_bytes: The size of the element at a work-item's global id, if it touches only that.
+        common_bytes: Otherwise, the bytes at the buffer's start that any of them may read.
+    """
+
+    item_bytes: int
+    common_bytes: int
+    written: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +28,7 @@ class Entry:
     Attributes:
         params: None if only the compiler knows them; `dg_params_N` then holds their codes.
         loops: Whether a work-item's time can depend much on the arguments.
+        footprints: For an element-wise kernel, one for each buffer.
     """
 
     name: str
@@ -22,6 +37,7 @@ class Entry:
     required_block: Dims | None = None
     local_bytes: int = 0
     param_names: tuple[str | None, ...] = ()
+    footprints: tuple[Footprint, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Sequence
+from itertools import chain
 from struct import Struct
 
-from devgraph.backend import Copy, Kernel, Memset, Param
+from devgraph.backend import Copy, Kernel, Memset, address_of
 from devgraph_cpu.library import Runtime
+from devgraph_cpu.program import Entry
 
 LOOPS, TRANSFER = 1, 2
 
-HEAD = Struct("=QIId")
+HEAD = Struct("=QIIdQ")
 DIMS = Struct("=6I")
 ARGUMENTS_OFFSET = HEAD.size + DIMS.size
 
@@ -34,11 +37,10 @@ FILL = Layout(bufs=(8,), vals=(24, 0))
 class Handle(Layout):
     """A compiled kernel. It keeps the record of its eager launches, and so their measured cost."""
 
-    __slots__ = ("head", "pack", "pack_into", "record", "run")
+    __slots__ = ("_footprints", "head", "pack", "pack_into", "record", "run")
 
-    def __init__(
-        self, runtime: Runtime, entry: int, flags: int, stack_bytes: int, params: Sequence[Param]
-    ) -> None:
+    def __init__(self, runtime: Runtime, address: int, entry: Entry, stack_bytes: int) -> None:
+        params = entry.params or ()
         buffers = sum(param.kind == "buffer" for param in params)
         formats, offsets, end = ["Q"] * buffers, [], 8 * buffers
         for param in params:
@@ -49,7 +51,11 @@ class Handle(Layout):
                 end += nbytes
         super().__init__(range(0, 8 * buffers, 8), offsets)
         body = Struct(DIMS.format + "".join(formats))
-        self.head = HEAD.pack(entry, flags, stack_bytes, 0)
+        footprints = 0
+        if entry.footprints is not None:
+            self._footprints = array("I", [buffers, *chain(*entry.footprints)])
+            footprints = address_of(self._footprints)
+        self.head = HEAD.pack(address, LOOPS * entry.loops, stack_bytes, 0, footprints)
         self.pack, self.pack_into = body.pack, body.pack_into
         self.record = bytearray(self.head + bytes(body.size))
         self.run = runtime.launcher(self.record)
@@ -65,7 +71,8 @@ def pack(runtime: Runtime, node: Kernel | Copy | Memset) -> tuple[bytes, Layout]
         handle: Handle = node.handle
         return handle.head + handle.pack(*node.grid, *node.block, *node.bufs, *node.vals), handle
     if isinstance(node, Copy):
-        return _TRANSFER.pack(runtime.copy, TRANSFER, 0, 0, node.nbytes, node.dest, node.src), COPY
+        record = _TRANSFER.pack(runtime.copy, TRANSFER, 0, 0, 0, node.nbytes, node.dest, node.src)
+        return record, COPY
     length = len(node.pattern)
-    head = _TRANSFER.pack(runtime.fill, TRANSFER, 0, 0, node.repeats, node.dest, length)
+    head = _TRANSFER.pack(runtime.fill, TRANSFER, 0, 0, 0, node.repeats, node.dest, length)
     return head + node.pattern.ljust(_padded(length), b"\0"), FILL

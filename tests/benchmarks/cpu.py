@@ -21,6 +21,12 @@ kernel void saxpy(global float *y, global const float *x, float a, int n) {
     if (i < n) y[i] += a * x[i];
 }
 
+// Not element-wise, so a chain of these cannot run tile by tile.
+kernel void shifted(global float *y, global const float *x, float a, int n) {
+    int i = get_global_id(0);
+    if (i < n) y[i] += a * x[i + 16];
+}
+
 kernel void reduce(global float *sums, global const float *x, local float *part, int n) {
     int i = get_global_id(0), me = get_local_id(0);
     part[me] = i < n ? x[i] : 0;
@@ -82,13 +88,13 @@ def ratio(times, top, bottom, target=""):
         print(f"  {top} / {bottom}: {value:.2f}" + (f"  (target: {target})" if target else ""))
 
 
-def our_chain(device, n, nodes):
-    saxpy = device.compile(SOURCE)["saxpy"]
-    x, y = device.asarray(np.ones(n, np.float32)), device.zeros(n, np.float32)
+def our_chain(device, n, nodes, name="saxpy"):
+    kernel = device.compile(SOURCE)[name]
+    x, y = device.asarray(np.ones(n + 16, np.float32)), device.zeros(n, np.float32)
     builder = dg.GraphBuilder(device)
     a = builder.param("a", 2.0)
     for _ in range(nodes):
-        builder.add_kernel(saxpy, y, x, a, n, grid=n // 256, block=256)
+        builder.add_kernel(kernel, y, x, a, n, grid=n // 256, block=256)
     graph = builder.build()
     graph.replay(a=3.0)
     np.testing.assert_array_equal(y.numpy(), 3 * nodes)
@@ -119,12 +125,16 @@ def warp_chain(n):
 
 def chain(device):
     for n, target in ((256, "at least 4"), (65536, "at least 1.3")):
-        ways = {"cpu": our_chain(device, n, NODES).replay}
+        ways = {
+            "cpu": our_chain(device, n, NODES).replay,
+            "shifted": our_chain(device, n, NODES, "shifted").replay,
+        }
         if warp := warp_chain(n):
             ways["warp"] = warp
         times = race(**ways)
         report(f"A node of a chain of {NODES} kernels on {n} floats", times, NODES)
         ratio(times, "warp", "cpu", target)
+        ratio(times, "warp", "shifted")
 
 
 def small(device):

@@ -27,12 +27,23 @@ enum Flags : u32 {
     TRANSFER = 2,
 };
 
+// program.py explains it.
+struct Footprint {
+    u32 item_bytes, common_bytes, written;
+};
+
+struct Footprints {
+    u32 count;
+    Footprint each[];
+};
+
 // The arguments follow it: buffers first, then the others, each padded to 8 bytes.
 struct Launch {
     Entry entry;
     u32 flags;
     u32 stack_bytes;
     double item_ns;  // As last measured, or 0.
+    const Footprints *footprints;  // Null unless the kernel is element-wise.
     u32 grid[3];
     u32 block[3];
 };
