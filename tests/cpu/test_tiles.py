@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import devgraph as dg
@@ -122,6 +122,8 @@ def chains(draw):
 
 @settings(max_examples=300, deadline=None, derandomize=True, database=None)
 @given(chains())
+# A window is read, then written, and then read at an offset.
+@example((4096, 256, [[("same", 0, 4096), ("same", 4096, 0), ("same", 12288, 6144)]]))
 def test_chains_over_overlapping_windows_keep_the_law(cpu, program, chain):
     n, block, replays = chain
     model = np.random.default_rng(0).integers(0, 2**32, 5 * n, np.uint32)
