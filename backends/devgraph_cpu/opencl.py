@@ -40,6 +40,7 @@ def generate(source: Source) -> Program:
         merged = not (grouped or local)
         text.append(_entry(index, kernel, Inliner(translation.functions, function).kernel, merged))
         loops = kernel.barrier or not kinds.isdisjoint(("for", "while", "do", "goto"))
+        plain = not (loops or translation.pointer_members)
         entries.append(
             Entry(
                 kernel.name,
@@ -47,7 +48,7 @@ def generate(source: Source) -> Program:
                 loops,
                 kernel.required_block,
                 kernel.local_bytes,
-                footprints=None if loops else footprints(kernel, reached),
+                footprints=footprints(kernel, reached) if plain else None,
             )
         )
     return Program("".join(text), translation.expanded, tuple(entries), (), translation.contract)

@@ -70,6 +70,7 @@ class Cursor:
         self.prelude = Prelude(target)
         self.names: ChainMap[str, Type | Value | Signature] = ChainMap({}, dict(NAMED))
         self.declarations: list[str] = []
+        self.pointer_members = False
         self._serial = 0
 
     @property

@@ -240,6 +240,7 @@ class Declarators(Cursor, ABC):
             align = max(align, step)
             record.members[member.name] = member.type
             record.holds_array |= member.type.holds_array
+            self.pointer_members |= member.type.leaf.kind == "pointer"
             lines.append(f"{member.type.cxx} {member_name(member.name)} {member.attributes.cxx};")
         size += -size % align
         if wish > align and size % wish == 0:

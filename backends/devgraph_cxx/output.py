@@ -110,6 +110,7 @@ class Translation:
         kernels: In source order.
         entries: On a GPU, the `__global__` function that calls each kernel.
         contract: False if the compiler must not fuse a product into a sum: `FP_CONTRACT OFF`.
+        pointer_members: Whether a struct or union holds a pointer, and so gives one with no cast.
         tokens: The source after preprocessing.
     """
 
@@ -119,6 +120,7 @@ class Translation:
     kernels: tuple[Kernel, ...]
     entries: str
     contract: bool
+    pointer_members: bool
     tokens: Sequence[Token] = field(repr=False)
 
     @property

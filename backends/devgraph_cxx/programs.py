@@ -74,6 +74,7 @@ class Program(Statements):
             tuple(self._kernels),
             entries,
             contract,
+            self.pointer_members,
             expanded,
         )
 

@@ -65,6 +65,10 @@ def test_a_vector_counts_with_its_padding():
         "y[i] = (&(x[i]))[1];",
         "y[i] = vload2(i, x).y;",
         "y[i] = forged(n);",
+        "union { ulong bits; global int *at; } u; u.bits = n; y[i] = *u.at;",
+        "union { ulong bits; struct { global int *at[1]; }; } u; u.bits = n; y[i] = *u.at[0];",
+        "typedef global int *Address; y[i] = *(Address)(ulong)n;",
+        "ulong bits[1] = {n}; void *any = bits; global int **at = any; y[i] = **at;",
         "for (int k = 0; k < n; k++) y[i]++;",
     ],
 )
