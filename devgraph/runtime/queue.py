@@ -72,13 +72,24 @@ class Queue:
             covers = self._released + len(self.pending)
             fence = None if self.synchronous else self.driver.fence()
         if fence is not None:
-            fence.wait()
+            self._wait(fence)
         if self.pending or self._failure:
             with self.lock:
                 self._release_until(covers)
                 failure, self._failure = self._failure, None
             if failure:
                 raise failure
+
+    def _wait(self, fence: Fence) -> None:
+        try:
+            fence.wait()
+        except Error as error:
+            with self.lock:
+                # The clean-up's fence would blame later work for the same failure.
+                earlier, self._failure, self._fence = self._failure, None, None
+            if earlier:
+                raise earlier from error
+            raise
 
     def make_room(self) -> None:
         """Releases what it can before an allocation, and waits if too much is held up."""
