@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import lru_cache
 from typing import NamedTuple
 
-from devgraph_cxx import Statement, Variable, tokenize
+from devgraph_cxx import Function, Statement, Variable, tokenize
 
 Words = tuple[str, ...]
 
@@ -41,6 +41,10 @@ def walk(statement: Statement) -> Iterator[Statement]:
     while pending:
         yield (found := pending.pop())
         pending += reversed(found.body)
+
+
+def variables_of(function: Function) -> list[Variable]:
+    return [*function.params, *(part.variable for part in walk(function.body) if part.variable)]
 
 
 def split(words: Words, separators: Set[str]) -> tuple[list[Words], list[str]]:

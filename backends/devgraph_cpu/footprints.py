@@ -12,7 +12,7 @@ from devgraph_cpu.expressions import (
     bare,
     codes_of,
     item_index,
-    walk,
+    variables_of,
     words_of,
 )
 from devgraph_cpu.program import Footprint
@@ -33,8 +33,7 @@ def footprints(kernel: Kernel, reached: Sequence[Function]) -> tuple[Footprint, 
         ("*", ")") in pairwise(words) for callee in reached for words in _expressions(callee)
     ):
         return None
-    declared = (part.variable for part in walk(function.body) if part.variable)
-    variables = {variable.name: variable for variable in declared}
+    variables = {variable.name: variable for variable in variables_of(function)}
     found = []
     for param, variable in zip(kernel.params, function.params, strict=True):
         if param.kind != "buffer":

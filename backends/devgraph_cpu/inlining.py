@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from devgraph_cpu.expressions import Words, bare, codes_of, split, walk, words_of
+from devgraph_cpu.expressions import Words, bare, codes_of, split, variables_of, walk, words_of
 from devgraph_cxx import Function, Statement, Variable
 
 # Calls within calls multiply. Those past this number stay calls, and the kernel runs on fibers.
@@ -22,7 +22,7 @@ class Inliner:
         self._functions = functions
         self._waiting = {name for name, function in functions.items() if function.body.barrier}
         self._calls = 0
-        self._taken = {variable.name for variable in _variables(kernel)}
+        self._taken = {variable.name for variable in variables_of(kernel)}
         self.kernel = replace(kernel, body=self._statement(kernel.body)[0])
 
     def _statement(self, statement: Statement) -> list[Statement]:
@@ -63,7 +63,7 @@ class Inliner:
         body = callee.body.body[:end]
         if any(part.kind in ("return", "goto") for statement in body for part in walk(statement)):
             return None
-        own = {variable.name for variable in _variables(callee)}
+        own = {variable.name for variable in variables_of(callee)}
         outer = {word for code in codes_of(callee.body) for word in words_of(code)} - own
         # One of the kernel's variables would hide a function that the callee calls.
         if outer & self._taken & self._functions.keys():
@@ -84,10 +84,6 @@ class Inliner:
         if result == "{ }":
             return None
         return [new for statement in statements for new in self._statement(statement)], result
-
-
-def _variables(function: Function) -> list[Variable]:
-    return [*function.params, *(part.variable for part in walk(function.body) if part.variable)]
 
 
 def _rename(code: str, names: Mapping[str, str]) -> str:

@@ -23,8 +23,12 @@ struct Graph {
 // Runs the first of `count` launches, with those that can share its tiles. Returns how many ran.
 __attribute__((noinline)) static u64 run_leading(Thread &thread, Launch **nodes, u64 count) {
     const Tiling tiling(nodes, count);
-    if (tiling.count < 2) return run_node(thread, **nodes), 1;
-    return tiling.run(thread), tiling.count;
+    if (tiling.count < 2) {
+        run_node(thread, **nodes);
+        return 1;
+    }
+    tiling.run(thread);
+    return tiling.count;
 }
 
 static inline void run_strand(Thread &thread, const Strand &strand) {

@@ -66,7 +66,7 @@ private:
                           node.block[2] == 1;
         if (!node.footprints || !flat || node.grid[0] != groups || node.block[0] != block)
             return false;
-        const u64 *addresses = reinterpret_cast<const u64 *>(&node + 1);
+        const u64 *addresses = &arguments<u64>(&node);
         u64 touched = 0;
         for (u32 i = 0; i < node.footprints->count; i++) {
             const Footprint &footprint = node.footprints->each[i];
