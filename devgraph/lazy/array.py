@@ -105,12 +105,17 @@ class Array:
     _trace: Trace | None = None
     _error: Exception | None = None
     _origin: TracebackType | None = None
-    """Where `_error` was first raised. Raising it as it stands would add frames without end."""
+    """Where `_error` was first raised."""
 
     __array_ufunc__ = None
 
     def __init__(self) -> None:
         raise ArgumentError("lazy.Array cannot be called: make an array with lazy.asarray")
+
+    def _raise_if_failed(self) -> None:
+        if self._error is not None:
+            # Raising it as it stands would add frames without end.
+            raise self._error.with_traceback(self._origin)
 
     @property
     def shape(self) -> Shape:

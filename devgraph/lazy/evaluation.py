@@ -84,8 +84,7 @@ def evaluate(arrays: Sequence[Array], home: Device | None = None) -> None:
     pending: dict[Device, list[Array]] = {}
     for array in arrays:
         if array._storage is None:
-            if array._error is not None:
-                raise array._error.with_traceback(array._origin)
+            array._raise_if_failed()
             if array._trace is not None:
                 raise array._trace.no_value()
             home = home or next((a.device for a in arrays if a._spec.pinned), None)
@@ -196,8 +195,7 @@ def settle(array: Array, device: Device, pending: set[int] | None = None) -> boo
     views: list[tuple[Array, Layout]] = []
     pending = set() if pending is None else pending
     while array._storage is None and id(array) not in pending:
-        if array._error is not None:
-            raise array._error.with_traceback(array._origin)
+        array._raise_if_failed()
         if (host := _on_host(array)) is not None:
             _attach(array, Storage(device.asarray(host.reshape(-1))), device)
         elif viewed := _viewed(array):

@@ -112,8 +112,7 @@ class Writer:
             array, ready = stack.pop()
             if id(array) in uses:
                 continue
-            if array._error is not None:
-                raise array._error.with_traceback(array._origin)
+            array._raise_if_failed()
             if not ready:
                 if (use := self._leaf(self, array)) is not None:
                     uses[id(array)] = use
