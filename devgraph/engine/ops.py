@@ -196,7 +196,7 @@ class KernelOp(Op):
 
     def finish(self, table: Table) -> None:
         function = self.function
-        if function._local_aligns or self.options.shared_bytes or function._info.local_bytes:
+        if function._may_exceed_local or self.options.shared_bytes:
             pairs = zip(self.packed, function._values, strict=True)
             self.guard = table.derive(
                 launch.check_local_total,

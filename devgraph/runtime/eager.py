@@ -42,7 +42,7 @@ def kernel_record(
                 vals.append(pack(args[place]))
     except Error as error:
         raise within(function._argument(place), error) from None
-    if sizes or options.shared_bytes or function._info.local_bytes:
+    if function._may_exceed_local or options.shared_bytes:
         fixed = function._info.local_bytes + options.shared_bytes
         limit = function.device.max_local_bytes
         launch.check_local_total(limit, fixed, function._local_aligns, *sizes)

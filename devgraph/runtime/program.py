@@ -74,6 +74,9 @@ class Function:
         )
         self._local_aligns = tuple(max(p.align, 1) for p in info.params if p.kind == "local")
         limits = self.device._info
+        self._may_exceed_local = (
+            bool(self._local_aligns) or info.local_bytes > limits.max_local_bytes
+        )
         self._limits = DimLimits(
             info.max_block,
             info.required_block,
