@@ -236,7 +236,8 @@ class Executable:
         """
         old, table = self.plan.ops[index], self.plan.table
         own = op.refit(table)
-        moved = _moved(old, op) if op.bufs != old.bufs else []
+        rebound = op.bufs != old.bufs
+        moved = _moved(old, op) if rebound else []
         sites = _changed_sites(index, old, op, moved, own)
         rewired = type(op.guard) is Cell and op.guard is not old.guard
         for _, value in sites:
@@ -259,7 +260,7 @@ class Executable:
             self.values[cell] = value
         if rewired:
             vars(self).pop("slots", None)
-        if op.bufs != old.bufs:
+        if rebound:
             self._fixed = None
         if op.kind == "copy" and op.vals != old.vals:
             moved = [0, 1]
