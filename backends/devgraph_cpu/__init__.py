@@ -12,8 +12,8 @@ class CpuBackend(Backend):
     api_version = 1
 
     def devices(self) -> Sequence[Device]:
-        from devgraph_cpu.compiler import Compiler
-        from devgraph_cpu.device import CpuDevice, SanitizedDevice
+        from devgraph_cpu.compile.compiler import Compiler
+        from devgraph_cpu.run.device import CpuDevice, SanitizedDevice
 
         compiler = Compiler.find()
         sanitized = any(flag.startswith("-fsanitize=") for flag in compiler.flags)

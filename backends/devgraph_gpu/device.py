@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import devgraph_cxx
+import devgraph.compiler
 from devgraph.backend import (
     Device,
     DeviceError,
@@ -209,7 +209,7 @@ class GpuDevice(Device):
 def _own_version() -> str:
     """A digest of the code that decides an image, so an upgrade never reads an older one."""
     digest = hashlib.sha256()
-    for package in (devgraph_cxx.__file__, __file__):
+    for package in (devgraph.compiler.__file__, __file__):
         for path in sorted(Path(package).parent.rglob("*")):
             if path.is_file() and path.suffix != ".pyc":
                 digest.update(path.read_bytes())

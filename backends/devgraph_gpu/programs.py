@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 
 from devgraph.backend import CompileError, Dims, Param, Signatures, Source
-from devgraph_cxx import PARAM_TRAIT, Target, compiler_options, decode_param, translate
+from devgraph.compiler import PARAM_TRAIT, Target, compiler_options, decode_param, translate
 from devgraph_gpu.compiler import Compiler
 from devgraph_gpu.declarations import Declarations
 from devgraph_gpu.images import Contents, source_name

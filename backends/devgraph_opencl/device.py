@@ -16,13 +16,13 @@ from devgraph.backend import (
     Source,
 )
 from devgraph_opencl import api
-from devgraph_opencl.commands import copy_args, copy_calls
+from devgraph_opencl.compile.modules import IMAGE_FORMAT, Compiler
 from devgraph_opencl.drivers import full_name, is_cpu, is_gpu, pocl_version
-from devgraph_opencl.fills import Fills, is_native
-from devgraph_opencl.graphs import OpenCLGraphs
-from devgraph_opencl.memory import Memory
-from devgraph_opencl.modules import IMAGE_FORMAT, Compiler
-from devgraph_opencl.queues import Queue
+from devgraph_opencl.run.commands import copy_args, copy_calls
+from devgraph_opencl.run.fills import Fills, is_native
+from devgraph_opencl.run.graphs import OpenCLGraphs
+from devgraph_opencl.run.memory import Memory
+from devgraph_opencl.run.queues import Queue
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

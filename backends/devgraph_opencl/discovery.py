@@ -19,8 +19,8 @@ def open_devices(replay: str) -> list[Device]:
         ) from None
     from devgraph_opencl.device import OpenCLDevice
     from devgraph_opencl.drivers import full_name, rank
-    from devgraph_opencl.graphs import REPLAYS
     from devgraph_opencl.health import find_fault, ways_to_a_driver
+    from devgraph_opencl.run.graphs import REPLAYS
 
     if replay not in REPLAYS:
         raise UnavailableError(

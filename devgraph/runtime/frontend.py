@@ -13,7 +13,7 @@ import numpy as np
 
 from devgraph import backend
 from devgraph.backend import ArgumentError, Error, UnsupportedError
-from devgraph.runtime import compiler, dlpack, eager, layout, transfer
+from devgraph.runtime import dlpack, eager, layout, modules, transfer
 from devgraph.runtime.arguments import check_buffer, within
 from devgraph.runtime.buffer import Buffer
 from devgraph.runtime.events import Event
@@ -103,7 +103,7 @@ class Device:
         text = make_source(
             self.name, self.languages, source, language, defines, include_dirs, options
         )
-        module = compiler.compile_module(self._backend, self._queue.driver, text)
+        module = modules.compile_module(self._backend, self._queue.driver, text)
         return Program(self._real(), module)
 
     def load(
@@ -118,7 +118,7 @@ class Device:
         if isinstance(binary, os.PathLike):
             with using_file("read", os.fsdecode(binary)):
                 binary = Path(os.fsdecode(binary)).read_bytes()
-        module = compiler.load_module(self._backend, self._queue.driver, binary, signatures)
+        module = modules.load_module(self._backend, self._queue.driver, binary, signatures)
         return Program(self._real(), module)
 
     def launch(

@@ -9,7 +9,7 @@ import numpy as np
 
 import devgraph as dg
 from devgraph.backend import Source
-from devgraph_cxx import Target, translate
+from devgraph.compiler import Target, translate
 
 REPEATS = 5
 KERNEL = """

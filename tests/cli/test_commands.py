@@ -8,7 +8,7 @@ import pytest
 import devgraph as dg
 from devgraph.backend import Source, _calls_ctypes
 from devgraph.cli import demo, main, portable, workloads
-from devgraph_cpu import opencl
+from devgraph_cpu.compile import opencl
 from tests.core import registry  # noqa: F401
 from tests.testing.example import plugin
 from tests.testing.small import limit_blocks

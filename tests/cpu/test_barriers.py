@@ -7,7 +7,7 @@ import pytest
 
 import devgraph as dg
 from devgraph.backend import Source
-from devgraph_cpu import opencl, plan
+from devgraph_cpu.compile import opencl, plan
 
 SPLIT = "#define WAIT barrier(CLK_LOCAL_MEM_FENCE)\n"
 # A barrier inside an expression cannot be split at.

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from devgraph.backend import Source
-from devgraph_cpu import opencl
+from devgraph_cpu.compile import opencl
 
 # The type of i, that of n, the condition, its model, and whether it is lifted.
 CASES = [

@@ -42,7 +42,7 @@ def test_opening_the_device_runs_no_compiler_but_to_check_a_chosen_one_once(pyth
         import sys
         cpu = dg.device("cpu")
         print(cpu.asarray(np.arange(3)).numpy(), cpu.zeros(1, np.int8).numpy())
-        print([name for name in ("devgraph_cxx", "devgraph_cpu.module") if name in sys.modules])
+        print(sorted({"devgraph.compiler", "devgraph_cpu.run.module"} & set(sys.modules)))
     """
     compiler, log = tmp_path / "c++", tmp_path / "log"
     compiler.write_text(f"#!/bin/sh\necho ran >> '{log}'; echo __cplusplus")

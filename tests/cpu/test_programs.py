@@ -10,8 +10,8 @@ import pytest
 
 from devgraph.backend import CompileError, Kernel, Source, UnavailableError
 from devgraph_cpu import CpuBackend
-from devgraph_cpu.compiler import Compiler
-from devgraph_cpu.device import CpuDevice
+from devgraph_cpu.compile.compiler import Compiler
+from devgraph_cpu.run.device import CpuDevice
 
 ONE = (1, 1, 1)
 PREFIX = struct.Struct("<12sIQ")

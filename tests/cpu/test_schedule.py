@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from devgraph.backend import Copy, Empty
-from devgraph_cpu.schedule import schedule
+from devgraph_cpu.run.schedule import schedule
 
 
 def graph(*deps):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import devgraph as dg
 from devgraph.backend import Source
-from devgraph_cpu import opencl
+from devgraph_cpu.compile import opencl
 
 OWN, READ, UNUSED = (4, 0, True), (4, 0, False), (0, 0, False)
 HELPERS = """

@@ -49,7 +49,8 @@ def has_timer(device):
 
 def plans_of(device):
     """Returns the ways in which a device should be able to replay a small graph with branches."""
-    from devgraph_opencl import command_buffers, drivers
+    from devgraph_opencl import drivers
+    from devgraph_opencl.run import command_buffers
 
     binding = binding_of(device)
     possible = {

@@ -7,9 +7,9 @@ import pytest
 
 pytest.importorskip("pyopencl")
 
-from devgraph_cxx import tokenize
-from devgraph_opencl.barriers import Barriers
-from devgraph_opencl.declarations import Scanner
+from devgraph.compiler import tokenize
+from devgraph_opencl.compile.barriers import Barriers
+from devgraph_opencl.compile.declarations import Scanner
 from tests.opencl.rig import driven_by
 
 RELAX = """

@@ -6,10 +6,10 @@ import pytest
 pytest.importorskip("pyopencl")
 
 from devgraph.backend import CompileError
-from devgraph_cxx import tokenize
-from devgraph_opencl.declarations import Scanner
-from devgraph_opencl.offsets import add_offsets
-from devgraph_opencl.signatures import question, refuse_objects
+from devgraph.compiler import tokenize
+from devgraph_opencl.compile.declarations import Scanner
+from devgraph_opencl.compile.offsets import add_offsets
+from devgraph_opencl.compile.signatures import question, refuse_objects
 from tests.opencl.test_programs import PARAMS, TYPES
 
 PROGRAM = f"""{TYPES}

@@ -4,8 +4,8 @@ import pytest
 
 pytest.importorskip("pyopencl")
 
-from devgraph_opencl.lanes import assign_lanes, find_waits
-from devgraph_opencl.tuning import fastest
+from devgraph_opencl.run.lanes import assign_lanes, find_waits
+from devgraph_opencl.run.tuning import fastest
 
 
 def lanes_of(deps, count=4):

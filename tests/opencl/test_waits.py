@@ -8,7 +8,7 @@ pytest.importorskip("pyopencl")
 
 from devgraph.backend import Copy, DeviceError, Memset
 from devgraph_opencl import api
-from devgraph_opencl.waits import Pacer
+from devgraph_opencl.run.waits import Pacer
 from tests.opencl.rig import RUNS_LONG, Rig, index_of
 
 
@@ -43,7 +43,7 @@ def test_a_long_wait_sleeps_and_does_not_poll(slow_graph, run_and_wait, caller, 
         def refuse(thread):
             raise RuntimeError("can't create new thread at interpreter shutdown")
 
-        monkeypatch.setattr("devgraph_opencl.waits._free_threads", [])
+        monkeypatch.setattr("devgraph_opencl.run.waits._free_threads", [])
         monkeypatch.setattr(threading.Thread, "start", refuse)
     if caller == "other thread":
         with ThreadPoolExecutor(1) as pool:
@@ -59,7 +59,7 @@ def test_a_wait_that_the_driver_refuses_raises(slow_graph, run_and_wait, monkeyp
     rig, graph, _ = slow_graph
     with monkeypatch.context() as patch:
         patch.setattr(api, "wait_for_events", lambda *_: -5)
-        patch.setattr("devgraph_opencl.events.Event.state", lambda _: 1)
+        patch.setattr("devgraph_opencl.run.events.Event.state", lambda _: 1)
         rig.device._parts.queue.pacer.sleeps = 1
         with pytest.raises(DeviceError, match="clWaitForEvents failed with CL_OUT_OF_RESOURCES"):
             run_and_wait(rig, graph)
@@ -67,7 +67,7 @@ def test_a_wait_that_the_driver_refuses_raises(slow_graph, run_and_wait, monkeyp
 
 def test_waits_stop_spinning_on_a_busy_machine(dev, run_and_wait, monkeypatch):
     # Every spin now lasts until its work ends, and seems to have lost its core for a minute.
-    monkeypatch.setattr("devgraph_opencl.waits.SPIN_SECONDS", 30)
+    monkeypatch.setattr("devgraph_opencl.run.waits.SPIN_SECONDS", 30)
     rig, clock = Rig(index_of(dev), "loop"), itertools.count(step=60)
     y = rig.zeros(4)
     graph = rig.build([rig.mix_in(y, 0, 0, 1)])

@@ -1,0 +1,1 @@
+"""From a source to a shared library that holds its kernels."""

@@ -1,0 +1,1 @@
+"""Loaded programs, memory, launches and graphs."""

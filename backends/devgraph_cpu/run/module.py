@@ -1,0 +1,91 @@
+"""A loaded program."""
+
+from __future__ import annotations
+
+import ctypes
+from contextlib import suppress
+
+from devgraph.backend import DiskCache, KernelInfo, Module, Source, Variable
+from devgraph_cpu.compile.compiler import Compiler, address_in, close_library, open_library
+from devgraph_cpu.compile.image import Image, Target, read_image
+from devgraph_cpu.run.library import Runtime
+from devgraph_cpu.run.records import Handle
+
+_MAX_BLOCK = 1024
+
+
+def _build(compiler: Compiler, source: Source, instance: str | None = None) -> Image:
+    from devgraph_cpu.compile.build import build
+
+    return build(compiler, source, instance)
+
+
+def _build_cached(compiler: Compiler, source: Source, instance: str | None = None) -> Image:
+    """For an expanded source, which the core's cache does not see."""
+    cache, target = DiskCache(), Target.of(compiler)
+    key = repr(("cpu", compiler.id, target, source, instance))
+    if (data := cache.get(key)) and isinstance(image := read_image(data, target), Image):
+        return image
+    image = _build(compiler, source, instance)
+    cache.put(key, image.to_bytes())
+    return image
+
+
+class CpuModule(Module):
+    def __init__(self, compiler: Compiler, runtime: Runtime, image: Image) -> None:
+        self._compiler, self._runtime, self._image = compiler, runtime, image
+        self._libraries: list[ctypes.CDLL] = []
+        library, self.kernels = self._open(image)
+        self.variables = {}
+        if image.variables:
+            rows = (ctypes.c_uint64 * 2 * len(image.variables)).in_dll(library, "dg_variables")
+            for (name, const), (address, nbytes) in zip(image.variables, rows, strict=True):
+                if nbytes:
+                    self.variables[name] = Variable(address, nbytes, const)
+
+    @classmethod
+    def compile(cls, compiler: Compiler, runtime: Runtime, source: Source) -> CpuModule:
+        return cls(compiler, runtime, _build(compiler, source))
+
+    @classmethod
+    def load(cls, compiler: Compiler, runtime: Runtime, data: bytes) -> CpuModule:
+        found = read_image(data, Target.of(compiler))
+        image = found if isinstance(found, Image) else _build_cached(compiler, found)
+        return cls(compiler, runtime, image)
+
+    def image(self) -> bytes:
+        return self._image.to_bytes()
+
+    def specialize(self, name: str) -> KernelInfo | None:
+        source = self._image.source
+        if source.language != "cuda":
+            return None
+        from devgraph_cpu.compile.cuda import has_template
+
+        if not has_template(source, name):
+            return None
+        library, kernels = self._open(_build_cached(self._compiler, source, name))
+        # The instance has a library of its own, but must see the program's variables.
+        for index, (symbol, _) in enumerate(self._image.variables):
+            with suppress(KeyError):
+                address = self.variables[symbol].address
+                ctypes.c_uint64.in_dll(library, f"dg_reference_{index}").value = address
+        return kernels[name]
+
+    def close(self) -> None:
+        while self._libraries:
+            close_library(self._libraries.pop())
+
+    def _open(self, image: Image) -> tuple[ctypes.CDLL, dict[str, KernelInfo]]:
+        library = open_library(image.code, (*self._compiler.flags, *image.source.options))
+        self._libraries.append(library)
+        self._runtime.reserve_stack(image.stack_bytes)
+        kernels = {}
+        for index, entry in enumerate(image.entries):
+            params = entry.params or ()
+            address = address_in(library, f"dg_entry_{index}")
+            handle = Handle(self._runtime, address, entry, image.stack_bytes)
+            kernels[entry.name] = KernelInfo(
+                handle, params, _MAX_BLOCK, entry.required_block, entry.local_bytes
+            )
+        return library, kernels

@@ -1,0 +1,83 @@
+"""Preprocesses a source as the driver would, by asking it about the macros that conditions test."""
+
+from __future__ import annotations
+
+from devgraph.backend import CompileError, Source
+from devgraph.compiler import Token, preprocess
+from devgraph_opencl.compile.programs import WITH_PARAMETERS, Program, question_kernel
+from devgraph_opencl.run.queues import Queue
+
+_BITS = 22
+# The driver's own copies of these would hide a kernel from the scanner.
+_KERNEL_MACROS = dict.fromkeys(
+    ["kernel_exec(X, T)", "__kernel_exec(X, T)"],
+    "__kernel __attribute__((work_group_size_hint(X, 1, 1))) __attribute__((vec_type_hint(T)))",
+)
+
+
+class DriverMacros:
+    """What a driver predefines under one set of options, learnt as programs ask for it.
+
+    Outside conditions its macros stay as they are, and the driver expands them itself.
+    """
+
+    def __init__(self, queue: Queue, options: tuple[str, ...]) -> None:
+        self._queue = queue
+        self._options = options
+        self._answers: dict[str, int] = {}
+
+    def preprocess(self, source: Source) -> list[Token]:
+        """Guesses 0 for each new question, asks them all at once, and starts over if it erred."""
+        guessed: set[str] = set()
+
+        def answer(question: str) -> int:
+            # Only the driver's own preprocessor could call __has_builtin and its kin.
+            known = 0 if "__has_" in question else self._answers.get(question)
+            if known is None:
+                guessed.add(question)
+            return known or 0
+
+        while True:
+            guessed.clear()
+            try:
+                tokens = preprocess(source, _KERNEL_MACROS, outer=answer)
+            except CompileError:
+                if not any(self._ask(sorted(guessed))):
+                    raise
+            else:
+                if not any(self._ask(sorted(guessed))):
+                    return tokens
+
+    def _ask(self, questions: list[str]) -> list[int]:
+        """Each question is "defined NAME", or "NAME" for its value."""
+        if not questions:
+            return []
+        text = "".join(_kernel(index, question) for index, question in enumerate(questions))
+        # Some drivers refuse a program that ends up with no kernel.
+        text += question_kernel(len(questions), ("1", "1", "1"))
+        program = Program(self._queue, text, (*self._options, WITH_PARAMETERS))
+        try:
+            values = [_value(*program.answer(index)) for index in range(len(questions))]
+        finally:
+            program.close()
+        self._answers.update(zip(questions, values, strict=True))
+        return values
+
+
+def _kernel(index: int, question: str) -> str:
+    """Carries a 64-bit value and its sign in three positive constants, if the macro is defined."""
+    name = question.removeprefix("defined ")
+    value = f"({name})" if name == question else "1"
+    low, middle, high = (
+        f"1 + ((ulong){value} >> {part * _BITS} & {2**_BITS - 1})" for part in range(3)
+    )
+    constants = low, middle, f"{high} + (({value} < 0) << {64 - 2 * _BITS})"
+    place = f'#line 1 "<the value of {name}, which a condition tests>"'
+    return f"#ifdef {name}\n{place}\n{question_kernel(index, constants)}#endif\n"
+
+
+def _value(low: int, middle: int, high: int) -> int:
+    if not low:
+        return 0
+    bits = (low - 1) | (middle - 1) << _BITS | (high - 1) << 2 * _BITS
+    return bits - 2**65 if bits >> 64 else bits

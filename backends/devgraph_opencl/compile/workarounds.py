@@ -1,0 +1,94 @@
+"""Rewrites or refuses code that a driver gets wrong."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from devgraph.compiler import Token, error_at
+from devgraph_opencl.compile.barriers import Barriers
+from devgraph_opencl.compile.declarations import Declarations, Scanner
+from devgraph_opencl.compile.offsets import find_calls, top_of_block
+from devgraph_opencl.drivers import is_oclgrind, pocl_version
+
+_GROUP_ID = """
+size_t dg_group_id(uint axis) {
+    return (axis == 0) * get_group_id(0) + (axis == 1) * get_group_id(1)
+        + (axis == 2) * get_group_id(2);
+}
+"""
+# An optimiser merges a path past some code by copying that code, and will not copy this much.
+_BALLAST = f"void dg_ballast(void) {{ volatile int unused; {'unused = 0; ' * 16}}}\n"
+# PoCL compiles a kernel by its slower, sound method ("cbs") if a loop with barriers has two exits.
+# This loop never runs.
+_CHOOSE_CBS = (
+    " for (volatile int dg_never = 0; dg_never;) {"
+    " barrier(CLK_LOCAL_MEM_FENCE); if (dg_never) break; barrier(CLK_LOCAL_MEM_FENCE); }"
+)
+
+
+def refuse_called_locals(
+    device: Any, tokens: list[Token], scanner: Scanner, found: Declarations
+) -> None:
+    """PoCL lets all groups share the `__local` variables of a kernel that another one calls."""
+    if not pocl_version(device) and not is_oclgrind(device):
+        return
+    for close, header in find_calls(scanner, found.headers).items():
+        if scanner.declares_local(header):
+            raise error_at(
+                tokens[close],
+                f"this driver gives wrong results for a call of '{tokens[header.name].text}', a "
+                "kernel that declares a __local variable; declare it in the caller and pass a "
+                "pointer",
+            )
+
+
+def work_around(device: Any, tokens: list[Token], scanner: Scanner, found: Declarations) -> str:
+    """Edits `tokens`, and returns the definitions that they then need."""
+    version = pocl_version(device)
+    if not version:
+        return ""
+    barriers, definitions = Barriers(scanner), ""
+    if version[0] != 7:
+        definitions = _keep_paths_apart(tokens, barriers)
+    elif "POCL_WORK_GROUP_METHOD" not in os.environ:
+        _choose_cbs(tokens, scanner, found, barriers)
+    return definitions + _replace_group_ids(tokens)
+
+
+def _keep_paths_apart(tokens: list[Token], barriers: Barriers) -> str:
+    """Puts ballast where the path that skips a barrier meets the path through it.
+
+    On the first path an optimiser may know a flag that is tested later, and merge that path into
+    one arm of the test. PoCL then sends all work-items the way of the first.
+    """
+    joins = barriers.joins()
+    for at in joins:
+        tokens[at] = tokens[at]._replace(text=tokens[at].text + " dg_ballast();")
+    return _BALLAST if joins else ""
+
+
+def _choose_cbs(
+    tokens: list[Token], scanner: Scanner, found: Declarations, barriers: Barriers
+) -> None:
+    """PoCL 7's default method also repeats loads after a barrier, which no source reveals."""
+    for header in found.headers:
+        if header.body is not None and scanner.texts[header.name] in barriers.names:
+            top, opening = top_of_block(scanner, header.body)
+            # The lines that add the kernel's offsets may be here already.
+            text = max(opening, tokens[top].text, key=len)
+            tokens[top] = tokens[top]._replace(text=text + _CHOOSE_CBS)
+
+
+def _replace_group_ids(tokens: list[Token]) -> str:
+    # PoCL 7.1 cannot link a kernel that calls `get_group_id` in a loop over the axes.
+    computed = [
+        at
+        for at, token in enumerate(tokens[:-3])
+        if token.text == "get_group_id"
+        and tokens[at + 1].text == "("
+        and (tokens[at + 2].kind, tokens[at + 3].text) != ("number", ")")
+    ]
+    for at in computed:
+        tokens[at] = tokens[at]._replace(text="dg_group_id")
+    return _GROUP_ID if computed else ""

@@ -1,0 +1,1 @@
+"""Memory, queues, launches and graphs."""

@@ -1,0 +1,141 @@
+"""The driver's events: fences, their times, and failures."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Protocol, TypeVar
+
+import pyopencl as cl
+
+from devgraph.backend import Fence, Tape
+from devgraph_opencl import api
+from devgraph_opencl.run.waits import Pacer, interruptibly, poll_rows
+
+_STATE = cl.event_info.COMMAND_EXECUTION_STATUS
+END_TIME = cl.profiling_info.END
+
+
+def seconds_between(start: int, end: int) -> float | None:
+    """Markers may have timestamps of zero (on Apple's driver) or out of order (on Intel GPUs)."""
+    return (end - start) / 1e9 if 0 < start < end else None
+
+
+class Event:
+    """Owns a `cl_event`."""
+
+    def __init__(self, event: int) -> None:
+        self._event = event
+        self._release = api.release_event  # Module globals may be gone when this is finalised.
+
+    def __del__(self) -> None:
+        self._release(self._event)
+
+    def state(self) -> int:
+        """Returns 0 when complete, more while pending, and less after a failure."""
+        state = ctypes.c_int32()
+        api.event_info(self._event, _STATE, 4, ctypes.byref(state), None)
+        return state.value
+
+
+class Marker(Event, Fence):
+    """The event of a marker command. `on_done` may raise for earlier work."""
+
+    def __init__(self, event: int, on_done: Callable[[], None], pacer: Pacer, timed: bool) -> None:
+        super().__init__(event)
+        self._on_done = on_done
+        self._pacer = pacer
+        self._timed = timed
+
+    def done(self) -> bool:
+        state = self.state()
+        if state <= 0:
+            self._on_done()
+        if state < 0:
+            raise api.command_failure(state, "queued work")
+        return state == 0
+
+    def wait(self) -> None:
+        if self._pacer.sleeps > 0:
+            self._pacer.sleeps -= 1
+            return self.sleep()
+        tape, state = Tape(2), ctypes.c_int32()
+        for at, row in enumerate(poll_rows(self._event, state)):
+            tape.set(at, *row)
+        began = perf_counter()
+        if tape.runner()():
+            return self.sleep()
+        self._pacer.spun(perf_counter() - began)
+        return self._on_done()
+
+    def sleep(self) -> None:
+        """Waits without spinning."""
+        while not self.done():
+            if (status := interruptibly(self._block)) and not self.done():
+                raise api.failure(status, "clWaitForEvents")
+
+    def _block(self) -> int:
+        return api.wait_for_events(1, ctypes.byref(ctypes.c_uint64(self._event)))
+
+    def seconds_since(self, earlier: Fence) -> float | None:
+        if not self._timed or not isinstance(earlier, Marker):
+            return None
+        return seconds_between(earlier._end_time(), self._end_time())
+
+    def _end_time(self) -> int:
+        """Returns 0 if the driver has no time to give."""
+        nanoseconds = ctypes.c_uint64()
+        refused = api.event_time(self._event, END_TIME, 8, ctypes.byref(nanoseconds), None)
+        return 0 if refused else nanoseconds.value
+
+
+class Launchable(Protocol):
+    name: str
+    has_run: bool
+
+
+_Kernel = TypeVar("_Kernel", bound=Launchable)
+
+
+class Watch:
+    """Holds the events of kernels that have yet to run once, since a later marker may succeed.
+
+    That is how PoCL 7 behaves when it cannot link a kernel.
+    """
+
+    def __init__(self) -> None:
+        self._launches: deque[tuple[Launchable, Event]] = deque()
+        self._lock = threading.RLock()
+
+    @contextmanager
+    def launches(self, event_arguments: Mapping[_Kernel, int]) -> Iterator[None]:
+        """Takes the events of prepared launches, given where each keeps its event argument."""
+        events = (ctypes.c_uint64 * len(event_arguments))()
+        arguments = [ctypes.c_uint64.from_address(at) for at in event_arguments.values()]
+        try:
+            for at, argument in enumerate(arguments):
+                argument.value = ctypes.addressof(events) + 8 * at
+            yield
+        finally:
+            for function, argument, event in zip(event_arguments, arguments, events, strict=True):
+                argument.value = 0
+                if event:
+                    self._launches.append((function, Event(event)))
+
+    def check(self) -> None:
+        """Raises for the first finished launch that failed, and forgets all finished ones."""
+        if not self._launches:
+            return
+        failure = None
+        with self._lock:
+            while self._launches and (state := self._launches[0][1].state()) <= 0:
+                function, _ = self._launches.popleft()
+                function.has_run = state == 0
+                if state and not failure:
+                    failure = api.command_failure(state, f"the kernel {function.name}")
+        if failure:
+            raise failure
