@@ -1,0 +1,1 @@
+"""Questions about trees of the IR."""

@@ -1,0 +1,29 @@
+"""The names of built-ins that readers, analyses and writers all need to tell apart."""
+
+from __future__ import annotations
+
+import re
+
+# `wait_group_events` counts, because each work-item does its share of a group's copy at once.
+BARRIERS = frozenset(("barrier", "work_group_barrier", "wait_group_events"))
+FENCES = frozenset(("mem_fence", "read_mem_fence", "write_mem_fence"))
+GROUP_COPIES = frozenset(("async_work_group_copy", "async_work_group_strided_copy"))
+
+# The queries that take an axis, by what their answers differ between.
+ITEM_QUERIES = frozenset(("get_global_id", "get_local_id"))
+LAUNCH_QUERIES = frozenset(("get_global_size", "get_local_size", "get_num_groups"))
+QUERIES = ITEM_QUERIES | LAUNCH_QUERIES | {"get_group_id", "get_global_offset"}
+
+_WIDTH = "2|3|4|8|16"
+_ROUNDING = "(?:_(?P<rounding>rte|rtz|rtp|rtn))?"
+CONVERT = re.compile(
+    f"convert_(?P<element>u?(?:char|short|int|long)|float|double)(?P<width>{_WIDTH})?"
+    f"(?P<saturate>_sat)?{_ROUNDING}"
+)
+# `vloadN(offset, pointer)` and `vstoreN(value, offset, pointer)`, and their forms for half.
+TRANSFER = re.compile(
+    f"v(?P<direction>load|store)"
+    f"(?:(?P<width>{_WIDTH})|(?P<aligned>a?)_half(?P<half_width>{_WIDTH})?{_ROUNDING})"
+)
+ATOMIC = re.compile("atom(?:ic)?_(add|sub|xchg|inc|dec|cmpxchg|min|max|and|or|xor)")
+GEOMETRIC = re.compile("dot|cross|(?:fast_)?(?:length|distance|normalize)")

@@ -1,0 +1,1 @@
+"""Changes to trees of the IR that keep what a kernel does."""

@@ -1,0 +1,1 @@
+"""Writers, which print the IR as source code."""
