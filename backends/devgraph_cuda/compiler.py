@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 from devgraph.backend import CompileError
-from devgraph_gpu.compiler import Compiler, with_default
+from devgraph_gpu.compiler import GpuCompiler, with_default
 
 # How the names of headers begin that the `cuda` extra lacks, and their packages for CUDA 13 and 12.
 _HEADER_PACKAGES = {
@@ -21,14 +21,14 @@ _HEADER_PACKAGES = {
 }
 
 
-class Nvrtc(Compiler):
+class Nvrtc(GpuCompiler):
     """Makes a cubin, or for a GPU that is newer than NVRTC, PTX for the driver to compile."""
 
     no_contraction = "--fmad=false"
 
-    def __init__(self, bindings: Any, capability: int) -> None:
-        super().__init__(bindings, "nvrtc", f"sm_{capability}")
-        _, major, minor = bindings.nvrtcVersion()
+    def __init__(self, api: ModuleType, capability: int) -> None:
+        super().__init__(api, "nvrtc", f"sm_{capability}")
+        _, major, minor = api.nvrtcVersion()
         self.version = f"NVRTC {major}.{minor}"
         self._capability = capability
         self._release = major, minor
@@ -55,13 +55,10 @@ class Nvrtc(Compiler):
                 return f"\nTo get {missing[1]}, pip install '{package}'"
         return ""
 
-    def _image(self, program: Any) -> bytes:
+    def _image(self, program: object) -> bytes:
         return self._output(program, "CUBIN") or self._output(program, "PTX")
 
-    def _text(self, string: Any) -> str:
-        return str(string.decode())
-
-    def _destroy(self, program: Any) -> None:
+    def _destroy(self, program: object) -> None:
         self._call("DestroyProgram", program)
 
 

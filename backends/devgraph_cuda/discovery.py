@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
 from importlib import metadata
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from devgraph.backend import Device, DeviceInfo, UnavailableError
+
+if TYPE_CHECKING:
+    from devgraph_gpu.driver import Call
 
 _INSTALL = "in devgraph's folder, pip install '.[cuda]'"
 _INSTALL_12 = "pip install 'cuda-bindings==12.9.*' nvidia-cuda-nvrtc-cu12 nvidia-cuda-runtime-cu12"
@@ -15,10 +20,11 @@ _PORTABLE_CLUSTER = 8
 
 
 def open_devices() -> list[Device]:
-    cu, nvrtc = _bindings()
+    cu, nvrtc = _import_api()
     version = _start(cu)
 
     from devgraph_cuda.compiler import Nvrtc
+    from devgraph_cuda.context import CudaContext
     from devgraph_cuda.driver import CudaDriver
     from devgraph_gpu.device import GpuDevice
 
@@ -28,7 +34,7 @@ def open_devices() -> list[Device]:
     for ordinal in range(_ask(cu.cuDeviceGetCount)):
         capability, info = _describe(cu, ordinal, version)
         compiler = Nvrtc(nvrtc, capability)
-        devices.append(GpuDevice(f"cuda:{ordinal}", ordinal, driver, compiler, info))
+        devices.append(GpuDevice(driver, partial(CudaContext, driver, ordinal), compiler, info))
     if not devices:
         raise _no_device()
     return devices
@@ -41,7 +47,7 @@ def _installed(distribution: str) -> str | None:
         return None
 
 
-def _bindings() -> tuple[Any, Any]:
+def _import_api() -> tuple[ModuleType, ModuleType]:
     if _installed("hip-python-interop"):
         raise UnavailableError(
             "hip-python-interop is installed, and it overwrites the files of cuda-bindings; run "
@@ -57,7 +63,7 @@ def _bindings() -> tuple[Any, Any]:
     return driver, nvrtc
 
 
-def _start(cu: Any) -> int:
+def _start(cu: ModuleType) -> int:
     """Initialises the driver and returns its CUDA version, as 12090 for 12.9."""
     try:
         (status,) = cu.cuInit(0)
@@ -83,7 +89,7 @@ def _start(cu: Any) -> int:
     return version
 
 
-def _check_compiler(nvrtc: Any, driver_version: int) -> None:
+def _check_compiler(nvrtc: ModuleType, driver_version: int) -> None:
     try:
         _, major, minor = nvrtc.nvrtcVersion()
     except RuntimeError:
@@ -98,7 +104,7 @@ def _check_compiler(nvrtc: Any, driver_version: int) -> None:
         )
 
 
-def _describe(cu: Any, ordinal: int, version: int) -> tuple[int, DeviceInfo]:
+def _describe(cu: ModuleType, ordinal: int, version: int) -> tuple[int, DeviceInfo]:
     """Returns a device's compute capability, as 90 for 9.0, and its properties."""
     device = _ask(cu.cuDeviceGet, ordinal)
 
@@ -129,7 +135,7 @@ def _describe(cu: Any, ordinal: int, version: int) -> tuple[int, DeviceInfo]:
     )
 
 
-def _ask(call: Any, *args: Any) -> Any:
+def _ask(call: Call, *args: object) -> Any:
     status, result = call(*args)
     if status:
         raise UnavailableError(f"{call.__name__} failed with {status.name}; check nvidia-smi")

@@ -10,8 +10,8 @@ from devgraph_gpu.images import (
     ELF_MAGIC,
     FUNCTION,
     OBJECT,
+    BinaryParam,
     Contents,
-    Slot,
     damaged,
     elf_sections,
     elf_symbols,
@@ -55,7 +55,7 @@ def inspect(image: bytes) -> tuple[bytes, Contents]:
     if "\0" in text or not text.lstrip().startswith(".version"):
         raise CompileError("the binary is not PTX, a cubin, a fat binary or one of devgraph's")
     entries = _KERNEL.findall(text)
-    kernels = {name: _slots(params) for name, params, _ in entries}
+    kernels = {name: _binary_params(params) for name, params, _ in entries}
     blocks = {name: block for name, _, rest in entries if (block := _ptx_block(rest))}
     variables = {name: space == "const" for space, name in _VARIABLE.findall(text)}
     return image + b"\0", _contents(kernels, variables, blocks)
@@ -111,7 +111,9 @@ def _cubin(image: bytes) -> Contents:
 
 
 def _contents(
-    kernels: dict[str, tuple[Slot, ...] | None], variables: dict[str, bool], blocks: dict[str, Dims]
+    kernels: dict[str, tuple[BinaryParam, ...] | None],
+    variables: dict[str, bool],
+    blocks: dict[str, Dims],
 ) -> Contents:
     """NVRTC emits every constant that it has seen, used or not, as a writable variable."""
     variables = {symbol: const for symbol, const in variables.items() if not _LIBRARY.match(symbol)}
@@ -125,19 +127,19 @@ def _contents(
     return Contents(kernels, variables, statics, blocks)
 
 
-def _slots(params: str) -> tuple[Slot, ...] | None:
-    slots = []
+def _binary_params(params: str) -> tuple[BinaryParam, ...] | None:
+    binary_params = []
     for param in params.split(",") if params.strip() else ():
         scalar, array = _TYPE.search(param), re.search(r"\[\s*(\d{1,9})\s*\]", param)
         if not scalar:
             return None
         size = int(scalar[2]) // 8
         if array:
-            slots.append(Slot(size * int(array[1])))
+            binary_params.append(BinaryParam(size * int(array[1])))
         elif ".ptr" in param:
-            slots.append(Slot(size, "pointer"))
+            binary_params.append(BinaryParam(size, "pointer"))
         elif scalar[1] == "b":
-            slots.append(Slot(size))
+            binary_params.append(BinaryParam(size))
         else:
-            slots.append(Slot(size, "float" if scalar[1] == "f" else "integer"))
-    return tuple(slots)
+            binary_params.append(BinaryParam(size, "float" if scalar[1] == "f" else "integer"))
+    return tuple(binary_params)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from ctypes import c_uint32, c_uint64
 
 from devgraph.backend import Copy, Field
-from devgraph_gpu.context import Context
+from devgraph_gpu.context import GpuContext
 from devgraph_gpu.driver import Entries
 from devgraph_gpu.steps import Step, Write
 
@@ -18,7 +18,7 @@ API_VERSION = 12000
 _UNIFIED = 4
 
 
-class KernelParams(ctypes.Structure):
+class CudaKernelParams(ctypes.Structure):
     """CUDA_KERNEL_NODE_PARAMS_v2."""
 
     _fields_ = (
@@ -33,7 +33,7 @@ class KernelParams(ctypes.Structure):
     )
 
 
-class MemsetParams(ctypes.Structure):
+class CudaMemsetParams(ctypes.Structure):
     """CUDA_MEMSET_NODE_PARAMS."""
 
     _fields_ = (
@@ -46,7 +46,7 @@ class MemsetParams(ctypes.Structure):
     )
 
 
-class CopyParams(ctypes.Structure):
+class CudaCopyParams(ctypes.Structure):
     """CUDA_MEMCPY3D. What a linear copy leaves at zero is lumped together."""
 
     _fields_ = (
@@ -66,15 +66,15 @@ class CopyParams(ctypes.Structure):
     )
 
 
-class CopyStep(Step):
+class CudaCopyStep(Step):
     """The driver tells pinned from device memory by the address, and refuses a change of kind."""
 
     __slots__ = ("_params",)
 
     size_site = ("val", 0)
 
-    def __init__(self, context: Context, copy: Copy) -> None:
-        self._params = CopyParams(
+    def __init__(self, context: GpuContext, copy: Copy) -> None:
+        self._params = CudaCopyParams(
             src_type=_UNIFIED,
             src=copy.src,
             dest_type=_UNIFIED,

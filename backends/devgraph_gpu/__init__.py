@@ -1,4 +1,4 @@
 """What the cuda and hip backends share. Private to devgraph.
 
-A vendor supplies a `driver.Driver` and a `compiler.Compiler`; `device.GpuDevice` does the rest.
+A vendor supplies a `GpuDriver`, a `GpuContext` and a `GpuCompiler`. `GpuDevice` does the rest.
 """

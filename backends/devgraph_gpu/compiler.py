@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from devgraph.backend import CompileError
+from devgraph_gpu.driver import Call
 
 
 class Compiled(NamedTuple):
@@ -17,7 +19,7 @@ class Compiled(NamedTuple):
     symbols: list[str]
 
 
-class Compiler(ABC):
+class GpuCompiler(ABC):
     """A run-time compiler for one target. It needs no device.
 
     Attributes:
@@ -29,8 +31,8 @@ class Compiler(ABC):
     version: str
     no_contraction: str
 
-    def __init__(self, bindings: Any, prefix: str, target: str) -> None:
-        self._bindings = bindings
+    def __init__(self, api: ModuleType, prefix: str, target: str) -> None:
+        self._api = api
         self._prefix = prefix
         self.target = target
 
@@ -54,7 +56,7 @@ class Compiler(ABC):
                 log = log.strip() or f"{self.version} failed with {status.name}"
                 raise CompileError(log + self._advice(log))
             lowered = [self._call("GetLoweredName", program, name) for name in expressions]
-            return Compiled(self._image(program), [self._text(name) for name in lowered])
+            return Compiled(self._image(program), [_text(name) for name in lowered])
         finally:
             self._destroy(program)
 
@@ -63,12 +65,8 @@ class Compiler(ABC):
         """Returns the whole command line."""
 
     @abstractmethod
-    def _image(self, program: Any) -> bytes:
+    def _image(self, program: object) -> bytes:
         """Returns a compiled program's binary."""
-
-    @abstractmethod
-    def _text(self, string: Any) -> str:
-        """Returns a C string from the bindings as text."""
 
     @abstractmethod
     def _destroy(self, program: Any) -> None:
@@ -78,7 +76,7 @@ class Compiler(ABC):
         """Returns a line with the cure for a failed compile, if one is known."""
         return ""
 
-    def _output(self, program: Any, what: str) -> bytes:
+    def _output(self, program: object, what: str) -> bytes:
         data = bytearray(self._call(f"Get{what}Size", program))
         if data:
             # hiprtc's size of a log leaves out the NUL that some versions write.
@@ -86,14 +84,20 @@ class Compiler(ABC):
             self._call(f"Get{what}", program, data)
         return bytes(data[:-1])
 
-    def _function(self, name: str) -> Any:
-        return getattr(self._bindings, self._prefix + name)
+    def _function(self, name: str) -> Call:
+        function: Call = getattr(self._api, self._prefix + name)
+        return function
 
-    def _call(self, name: str, *args: Any) -> Any:
+    def _call(self, name: str, *args: object) -> Any:
         status, *results = self._function(name)(*args)
         if status:
             raise CompileError(f"{self._prefix}{name} failed with {status.name}")
         return results[0] if results else None
+
+
+def _text(string: object) -> str:
+    """NVRTC gives a C string as bytes, and hiprtc as an object that prints as its text."""
+    return string.decode() if isinstance(string, bytes) else str(string)
 
 
 def with_default(options: Sequence[str], default: str, *spellings: str) -> list[str]:

@@ -59,7 +59,7 @@ class Declarations:
         for param, part in zip(params, parts, strict=True):
             declared = " ".join(_QUALIFIER.sub("", part[1]).split()) if part else ""
             if part and declared and part[2] not in _TYPE_WORDS and not _QUALIFIER.match(part[2]):
-                # In a template instance, the compiler's type says more than "T".
+                # In a template specialization, the compiler's type says more than "T".
                 spelt = param.type if "<" in kernel else declared.replace(" *", "*")
                 param = replace(param, name=part[2], type=spelt)
                 if spelt.removesuffix("*") in ("half", "__half") and param.size == 2:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import devgraph.compiler
 from devgraph.backend import (
@@ -25,33 +25,35 @@ from devgraph.backend import (
     Signatures,
     Source,
 )
-from devgraph_gpu import fills
-from devgraph_gpu.compiler import Compiler
-from devgraph_gpu.context import Context, Script
-from devgraph_gpu.driver import Call, Driver
-from devgraph_gpu.graphs import Builder
-from devgraph_gpu.modules import Loader
-from devgraph_gpu.queue import EventFence, Queue
+from devgraph_gpu import patterns
+from devgraph_gpu.compiler import GpuCompiler
+from devgraph_gpu.context import ContextTape, GpuContext
+from devgraph_gpu.driver import Call, GpuDriver
+from devgraph_gpu.fills import GpuFills
+from devgraph_gpu.graphs import GpuGraphBuilder
+from devgraph_gpu.modules import GpuLoader
+from devgraph_gpu.queue import EventFence, GpuQueue
 
 if TYPE_CHECKING:
+    import numpy as np
     from numpy.typing import NDArray
 
 
 class _Session:
-    """All that needs a context. One costs device memory, so listing devices makes none."""
+    """All that needs a context. A context costs device memory, so it is made at the first use."""
 
-    def __init__(self, context: Context, compiler: Compiler, info: DeviceInfo) -> None:
+    def __init__(self, context: GpuContext, compiler: GpuCompiler, info: DeviceInfo) -> None:
         self.context = context
-        self.queue = Queue(context)
-        self.loader = Loader(context, compiler, info.max_local_bytes)
-        self.fills = fills.Fills(context, compiler)
-        self.builder = Builder(self.queue, self.fills)
-        self.launch = Script(context, 1)
+        self.queue = GpuQueue(context)
+        self.loader = GpuLoader(context, compiler, info.max_local_bytes)
+        self.fills = GpuFills(context, compiler)
+        self.builder = GpuGraphBuilder(self.queue, self.fills)
+        self.launch = ContextTape(context, 1)
         self.run_launch = self.launch.runner()
 
 
-class _Graphs(Graphs):
-    def __init__(self, device: GpuDevice, driver: Driver) -> None:
+class GpuGraphs(Graphs):
+    def __init__(self, device: GpuDevice, driver: GpuDriver) -> None:
         self._device = device
         self.supports_zero_size = bool(driver.entries.set_enabled)
         self.max_nodes = driver.max_nodes
@@ -62,13 +64,16 @@ class _Graphs(Graphs):
 
 class GpuDevice(Device):
     def __init__(
-        self, name: str, ordinal: int, driver: Driver, compiler: Compiler, info: DeviceInfo
+        self,
+        driver: GpuDriver,
+        open_context: Callable[[], GpuContext],
+        compiler: GpuCompiler,
+        info: DeviceInfo,
     ) -> None:
         self.info = info
-        self.graphs = _Graphs(self, driver)
-        self._name = name
-        self._ordinal = ordinal
-        self._driver = driver
+        self.graphs = GpuGraphs(self, driver)
+        self._open_context = open_context
+        self.driver = driver
         self._calls = driver.calls
         self._compiler = compiler
         self._session: _Session | None = None
@@ -80,8 +85,7 @@ class GpuDevice(Device):
         if self._session is None:
             with self._opening:
                 if self._session is None:
-                    context = Context(self._driver, self._ordinal, self._name)
-                    self._session = _Session(context, self._compiler, self.info)
+                    self._session = _Session(self._open_context(), self._compiler, self.info)
         return self._session
 
     def allocate(self, nbytes: int) -> int:
@@ -97,18 +101,18 @@ class GpuDevice(Device):
         self._pinned.discard(address)
         self.session().context.release(call, address)
 
-    def upload(self, dest: int, host: NDArray[Any]) -> None:
+    def upload(self, dest: int, host: NDArray[np.generic]) -> None:
         self._transfer(self._calls.upload, dest, host.ctypes.data, host.nbytes)
 
-    def download(self, host: NDArray[Any], src: int) -> None:
+    def download(self, host: NDArray[np.generic], src: int) -> None:
         self._transfer(self._calls.download, host.ctypes.data, src, host.nbytes)
 
     def copy(self, dest: int, src: int, nbytes: int) -> None:
         self.session().queue.submit(self._calls.copy, dest, src, nbytes)
 
     def fill(self, dest: int, pattern: bytes, repeats: int) -> None:
-        session, memset = self.session(), fills.narrowed(Memset(dest, pattern, repeats))
-        if fills.is_native(memset):
+        session, memset = self.session(), patterns.narrowed(Memset(dest, pattern, repeats))
+        if patterns.is_native(memset):
             call = self._calls.memsets[len(memset.pattern)]
             session.queue.submit(
                 call, dest, int.from_bytes(memset.pattern, "little"), memset.repeats
@@ -138,11 +142,11 @@ class GpuDevice(Device):
         stream = queue.begin()
         shared_bytes, pointers = function.eager.write(kernel), function.eager.address
         if options.cluster or options.attributes:
-            self._driver.launch_configured(context, kernel, shared_bytes, pointers, stream)
+            context.launch_configured(kernel, shared_bytes, pointers, stream)
         else:
-            entry, size = self._driver.entries.launch_kernel, (*kernel.grid, *kernel.block)
+            entry, size = self.driver.entries.launch_kernel, (*kernel.grid, *kernel.block)
             session.launch.set(
-                Script.FIRST, entry, function.handle, *size, shared_bytes, stream, pointers, 0
+                ContextTape.FIRST, entry, function.handle, *size, shared_bytes, stream, pointers, 0
             )
             if failure := session.run_launch():
                 raise session.launch.error(failure, "launching a kernel")
@@ -157,7 +161,7 @@ class GpuDevice(Device):
         return f"{self._compiler.version} {self._compiler.target} {_own_version()}"
 
     def copy_from_peer(self, dest: int, peer: Device, src: int, nbytes: int) -> bool:
-        if not isinstance(peer, GpuDevice) or peer._driver is not self._driver:
+        if not isinstance(peer, GpuDevice) or peer.driver is not self.driver:
             return False
         session, other = self.session(), peer.session().context
         context = session.context
@@ -166,12 +170,12 @@ class GpuDevice(Device):
             # Without access, for whatever reason, the driver stages the copy through the host.
             if context.call(self._calls.can_access_peer, context.ordinal, other.ordinal):
                 context.attempt(self._calls.enable_peer_access, other.handle)
-                self._driver.forget_error()
+                self.driver.forget_error()
         session.queue.submit(self._calls.copy_peer, dest, context.handle, src, other.handle, nbytes)
         return True
 
     def wait_for(self, fence: Fence) -> bool:
-        if not isinstance(fence, EventFence) or fence.context.driver is not self._driver:
+        if not isinstance(fence, EventFence) or fence.context.driver is not self.driver:
             return False
         queue = self.session().queue
         queue.wait(queue.stream, fence)
@@ -181,7 +185,7 @@ class GpuDevice(Device):
         return self.session().queue.current()
 
     def hand_over(self, stream: int) -> bool:
-        queue, stream = self.session().queue, self._driver.stream_handle(stream)
+        queue, stream = self.session().queue, self.driver.stream_handle(stream)
         # A capturing stream may wait only for what was captured.
         if queue.is_capturing(stream):
             return False
@@ -192,7 +196,7 @@ class GpuDevice(Device):
         return self.session().queue.take_over()
 
     def on_stream(self, stream: int) -> AbstractContextManager[None]:
-        return self.session().queue.on_stream(self._driver.stream_handle(stream))
+        return self.session().queue.on_stream(self.driver.stream_handle(stream))
 
     def _transfer(self, call: Call, dest: int, src: int, nbytes: int) -> None:
         session = self.session()

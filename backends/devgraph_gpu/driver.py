@@ -6,14 +6,10 @@ import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from devgraph.backend import Copy, Dims, Kernel, LaunchOptions, Tape, UnsupportedError
-
-if TYPE_CHECKING:
-    from devgraph_gpu.context import Context
-    from devgraph_gpu.images import Contents
-    from devgraph_gpu.steps import Step
+from devgraph.backend import Tape
+from devgraph_gpu.images import Contents
 
 Call = Callable[..., tuple[Any, ...]]
 """A function of the vendor's bindings. It returns its status, then its results."""
@@ -64,7 +60,7 @@ class Calls:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Entries:
-    """The addresses of the C functions that are called directly. `set_enabled` is 0 if unfit."""
+    """The addresses of the C functions that tapes call. `set_enabled` is 0 if unusable."""
 
     exchange_capture_mode: int
     launch_kernel: int
@@ -79,17 +75,17 @@ class Entries:
     set_enabled: int
 
 
-def fixing(call: Call, *, first: tuple[Any, ...] = (), last: tuple[Any, ...] = ()) -> Call:
+def fixing(call: Call, *, first: tuple[object, ...] = (), last: tuple[object, ...] = ()) -> Call:
     """Returns `call` with some arguments fixed, under its own name, which errors quote."""
 
-    def fixed(*args: Any) -> tuple[Any, ...]:
+    def fixed(*args: object) -> tuple[Any, ...]:
         return call(*first, *args, *last)
 
     fixed.__name__ = call.__name__
     return fixed
 
 
-class Driver(ABC):
+class GpuDriver(ABC):
     """One vendor's initialised driver.
 
     Attributes:
@@ -98,7 +94,7 @@ class Driver(ABC):
         memset_params: The memset node struct, with `dest`, `value`, `element_size`, `width` and
             `height`.
         sticky: The statuses after which a device does no more work in this process.
-        max_updates: How many node updates an executable may take, if they leak.
+        max_updates: How many node updates an executable may take, if each one leaks memory.
         max_nodes: The most nodes that one graph may safely have.
         memset_nodes: Whether memset nodes can be trusted. If not, a kernel does a graph's fills.
     """
@@ -149,36 +145,3 @@ class Driver(ABC):
 
         The loaders take no length, so this raises `CompileError` for a truncated image.
         """
-
-    @abstractmethod
-    def load(self, context: Context, image: bytes) -> int:
-        """Returns a module's handle, or raises `CompileError`."""
-
-    def prepare(self, context: Context, function: int, dynamic_bytes: int) -> None:  # noqa: B027
-        """Lets a kernel use this much dynamic shared memory."""
-
-    def smallest_grid(self, context: Context, function: int) -> Dims:
-        """Returns the least grid that a kernel takes: the cluster that its source names."""
-        return 1, 1, 1
-
-    def param_sizes(self, context: Context, function: int) -> list[int] | None:
-        """Returns the bytes of each parameter of a kernel, if the driver tells."""
-        return None
-
-    @abstractmethod
-    def copy_step(self, context: Context, copy: Copy) -> Step:
-        """Returns the graph node for a copy."""
-
-    def memset_arguments(self, context: Context, params: int) -> tuple[int, ...]:
-        """Returns the last arguments of the calls that add and update a memset node."""
-        return (params,)
-
-    def configure(self, context: Context, node: int, options: LaunchOptions) -> int:
-        """Gives a kernel node its cluster and attributes. Returns flags to instantiate with."""
-        raise UnsupportedError("this driver takes no clusters or launch attributes")
-
-    def launch_configured(
-        self, context: Context, kernel: Kernel, shared_bytes: int, pointers: int, stream: int
-    ) -> None:
-        """Queues a kernel that has a cluster or attributes."""
-        raise UnsupportedError("this driver takes no clusters or launch attributes")

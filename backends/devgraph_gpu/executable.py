@@ -24,26 +24,27 @@ from devgraph.backend import (
     UpdateRefused,
     scatterer,
 )
-from devgraph_gpu.context import Script
-from devgraph_gpu.queue import Queue
+from devgraph_gpu.context import ContextTape
+from devgraph_gpu.queue import GpuQueue
 from devgraph_gpu.steps import Encoder, Step, Write
 
-_FIRST = Script.FIRST
+_FIRST = ContextTape.FIRST
 
 
-class Executable(Exec):
+class GpuExec(Exec):
     """Each step has an update call on a tape, and after those a call that enables or disables it.
 
     A patch stores into the memory that those calls read, and marks them. A disabled step still
     takes the stores, but its update is skipped until it has a size again.
 
     Attributes:
-        cleanup: Releases the driver's objects. Updates name nodes, so their graph stays too.
+        cleanup: Releases the driver's objects. They include the graph that was instantiated,
+            because an update names one of its nodes.
     """
 
     def __init__(
         self,
-        queue: Queue,
+        queue: GpuQueue,
         handle: int,
         node_handles: Sequence[int],
         steps: Sequence[Step],
@@ -62,24 +63,25 @@ class Executable(Exec):
         self._on_refusal = on_refusal
         self._disabled: set[int] = set()
 
-        self._launch = Script(context, 1)
+        self._launch = ContextTape(context, 1)
         self._launch.set(_FIRST, driver.entries.launch_graph, handle, queue.stream)
         self._run_launch = self._launch.runner()
 
-        self._updates = Script(context, len(steps) * (2 if driver.entries.set_enabled else 1))
+        self._updates = ContextTape(context, len(steps) * (2 if driver.entries.set_enabled else 1))
         for index, step in enumerate(steps):
             row = _FIRST + index
             self._updates.set(row, step.update, handle, node_handles[index], *step.arguments)
         self._run_updates = self._updates.runner(marked=True)
         marks = (ctypes.c_uint8 * len(steps)).from_address(self._updates.mark_address(_FIRST))
         self._marks = np.ctypeslib.as_array(marks)
-        # The floor leaves a huge graph a few patches for each instantiation. A full graph is one
-        # part of a split one, and gets just the floor, or the leaks of all parts would add up.
+        # Where updates leak memory, a graph is instantiated again after a number of them. That is
+        # at least four for each node, so that a huge graph gets a few patches. A graph of the
+        # largest size is one part of a split graph, and gets no more: the parts' leaks add up.
         floor, full = 4 * len(steps), len(places) == driver.max_nodes
         self._updates_left = driver.max_updates and max(floor, 0 if full else driver.max_updates)
 
     def start_disabled(self, index: int, node: Node) -> None:
-        """Disables a step that was added with a token size, and stores its true addresses."""
+        """Disables a step that was added with the least size, and stores its true addresses."""
         if isinstance(node, Copy):
             self._store(index, "buf", 0, node.dest)
             self._store(index, "buf", 1, node.src)
@@ -138,7 +140,8 @@ class Executable(Exec):
             self._spend(int(np.count_nonzero(self._marks)))
         if failure := self._run_updates():
             error = self._updates.error(failure, "updating a graph node")
-            raise self._refusal(failure[0] - _FIRST, error)
+            row, _ = failure
+            raise self._refusal(row - _FIRST, error)
 
     def launch(self, wait: bool) -> float | None:
         if wait or self._borrowed or self._context.lost:
@@ -155,14 +158,14 @@ class Executable(Exec):
         if context.lost:
             raise DeviceError(context.lost)
         stream = queue.begin()
-        script, run = self._launch, self._run_launch
+        tape, run = self._launch, self._run_launch
         if stream != queue.stream:
-            script = Script(context, 1)
-            script.set(_FIRST, context.driver.entries.launch_graph, self._handle, stream)
-            run = script.runner()
+            tape = ContextTape(context, 1)
+            tape.set(_FIRST, context.driver.entries.launch_graph, self._handle, stream)
+            run = tape.runner()
         start = queue.record(stream) if wait else None
         if failure := run():
-            raise script.error(failure, "launching a graph")
+            raise tape.error(failure, "launching a graph")
         queue.end(stream)
         if start is None:
             return None
@@ -191,8 +194,11 @@ class Executable(Exec):
                 data = data.to_bytes(8, "little")
             ctypes.memmove(address, data, len(data))
 
-    def _resize(self, indices: set[int], size: Any) -> None:
-        if (0 in size[0]) if isinstance(size, tuple) else size == 0:
+    def _resize(self, indices: set[int], size: int | tuple[Dims, Dims]) -> None:
+        if isinstance(size, tuple):
+            grid, _ = size
+            size = 0 not in grid
+        if not size:
             self._switch(indices - self._disabled, enabled=False)
         elif self._disabled:
             self._switch(indices & self._disabled, enabled=True)
@@ -208,8 +214,8 @@ class Executable(Exec):
 
     def _run_row(self, offset: int) -> Error | None:
         run = self._updates.runner(_FIRST + offset, _FIRST + offset + 1, marked=True)
-        failure = self._context.attempt(run)
-        return self._context.error(failure[1], "updating a graph node") if failure else None
+        _, status = self._context.attempt(run) or (0, 0)
+        return self._context.error(status, "updating a graph node") if status else None
 
     def _spend(self, updates: int) -> None:
         assert self._updates_left is not None
@@ -218,7 +224,7 @@ class Executable(Exec):
             raise UpdateRefused("updates hold device memory until the graph is instantiated again")
 
     def _refusal(self, offset: int, error: Error) -> Error:
-        """The drivers have no status for "refused", so instantiating again gets to decide."""
+        """Reports a failed update as refused, since no status says so. A real fault recurs."""
         if self._context.lost:
             return error
         if 0 <= offset < len(self._steps):

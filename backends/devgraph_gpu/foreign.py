@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from devgraph.backend import ArgumentError, Param, Signatures
-from devgraph_gpu.images import Contents, Slot, source_name
+from devgraph_gpu.images import BinaryParam, Contents, source_name
 from devgraph_gpu.programs import kernel_symbols
 
 
@@ -26,43 +26,45 @@ def find_symbols(contents: Contents, signatures: Signatures) -> dict[str, str]:
     return {name: symbols[name] for name in signatures}
 
 
-def check_signature(name: str, params: Sequence[Param], slots: Sequence[Slot] | None) -> None:
-    """Raises `ArgumentError` if a signature cannot be that of a kernel with these slots."""
+def check_signature(
+    name: str, params: Sequence[Param], actual: Sequence[BinaryParam] | None
+) -> None:
+    """Raises `ArgumentError` if a signature cannot match the `actual` parameters in the binary."""
     if any(param.kind == "local" for param in params):
         raise ArgumentError(f"kernel {name!r}: a foreign kernel takes shared_bytes, not __local")
-    if slots is None:
+    if actual is None:
         return
-    if len(params) != len(slots):
+    if len(params) != len(actual):
         raise ArgumentError(
-            f"kernel {name!r} has {len(slots)} parameters in the binary, ({_describe(slots)}), "
+            f"kernel {name!r} has {len(actual)} parameters in the binary, ({_describe(actual)}), "
             f"but its signature has {len(params)}"
         )
-    for index, (param, slot) in enumerate(zip(params, slots, strict=True)):
-        if not _fits(param, slot):
+    for index, (param, found) in enumerate(zip(params, actual, strict=True)):
+        if not _fits(param, found):
             raise ArgumentError(
-                f"kernel {name!r}, parameter {index}: the binary has {_describe([slot])}, "
+                f"kernel {name!r}, parameter {index}: the binary has {_describe([found])}, "
                 f"but the signature has {param.type}"
             )
 
 
-def _fits(param: Param, slot: Slot) -> bool:
+def _fits(param: Param, found: BinaryParam) -> bool:
     if param.kind == "buffer":
         # PTX for older targets shows a pointer as an integer.
-        return slot.size == 8 and slot.kind != "float"
-    if param.size != slot.size or slot.kind == "pointer":
+        return found.size == 8 and found.kind != "float"
+    if param.size != found.size or found.kind == "pointer":
         return False
-    if slot.kind is None or param.dtype is None or param.lanes > 1:
+    if found.kind is None or param.dtype is None or param.lanes > 1:
         return True
-    return param.dtype.startswith("float") == (slot.kind == "float")
+    return param.dtype.startswith("float") == (found.kind == "float")
 
 
-def _describe(slots: Sequence[Slot]) -> str:
-    return ", ".join(f"{slot.size}-byte {slot.kind or 'value'}" for slot in slots)
+def _describe(actual: Sequence[BinaryParam]) -> str:
+    return ", ".join(f"{found.size}-byte {found.kind or 'value'}" for found in actual)
 
 
 def _listing(contents: Contents) -> str:
     kernels = [
-        (source_name(symbol) or symbol) + ("" if slots is None else f"({_describe(slots)})")
-        for symbol, slots in (contents.kernels or {}).items()
+        (source_name(symbol) or symbol) + ("" if actual is None else f"({_describe(actual)})")
+        for symbol, actual in (contents.kernels or {}).items()
     ]
     return f"; it holds {', '.join(sorted(kernels))}" if kernels else ""

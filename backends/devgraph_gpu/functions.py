@@ -1,31 +1,32 @@
-"""A loaded kernel, and the blocks of memory that hold its arguments."""
+"""A loaded kernel, and the memory that holds its arguments."""
 
 from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import cast
 
 from devgraph.backend import Copy, Kernel, Param, address_of
 
 _LOCAL_ALIGN = 16
+_Vals = Sequence[bytes | int]
 
 
-class Function:
+class GpuFunction:
     """The `handle` of a kernel.
 
     Arguments go to the driver as an array of pointers to them, the one form that both vendors read
-    alike. A block holds that array, then the bufs, then the vals.
+    alike. One launch's memory holds that array, then the bufs, then the vals.
 
     Attributes:
-        layout: Packs a block.
-        offsets: Where each parameter is in a block, in declared order.
-        buf_offsets: Where each buf is in a block.
-        val_offsets: Where each val is in a block.
+        layout: Packs that memory.
+        offsets: Where each parameter is in it, in declared order.
+        buf_offsets: Where each buf is in it.
+        val_offsets: Where each val is in it.
         local_aligns: For each `__local` pointer, by its position among the vals, its alignment.
         before: Copies that precede each launch, and `after` those that follow it. They give a
-            template instance that was compiled apart the variables of its program.
+            template specialization that was compiled apart the variables of its program.
     """
 
     def __init__(self, handle: int, params: Sequence[Param]) -> None:
@@ -52,36 +53,36 @@ class Function:
         self.offsets = [next(bufs_left if p.kind == "buffer" else vals_left) for p in params]
 
     @cached_property
-    def eager(self) -> Arguments:
-        """The block for eager launches, which the driver copies during the call."""
-        return Arguments(self)
+    def eager(self) -> GpuArguments:
+        """The arguments of eager launches. The driver copies them during the call."""
+        return GpuArguments(self)
 
-    def place_locals(self, vals: Sequence[Any], shared_bytes: int) -> tuple[Sequence[Any], int]:
+    def place_locals(self, vals: _Vals, shared_bytes: int) -> tuple[_Vals, int]:
         """Returns vals with offsets for the sizes of `__local` memory, and the dynamic bytes."""
         if not self.local_aligns:
             return vals, shared_bytes
         placed = list(vals)
         for position, align in self.local_aligns.items():
-            if vals[position]:
-                placed[position] = shared_bytes + -shared_bytes % align
-                shared_bytes = placed[position] + vals[position]
+            if nbytes := cast(int, vals[position]):
+                placed[position] = offset = shared_bytes + -shared_bytes % align
+                shared_bytes = offset + nbytes
         return placed, shared_bytes
 
 
-class Arguments:
+class GpuArguments:
     """One set of a kernel's arguments. `address` is what the driver takes as `kernelParams`."""
 
-    __slots__ = ("_block", "address", "function")
+    __slots__ = ("_memory", "address", "function")
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: GpuFunction) -> None:
         self.function = function
-        self._block = bytearray(max(function.layout.size, 8))
-        self.address = address_of(self._block)
+        self._memory = bytearray(max(function.layout.size, 8))
+        self.address = address_of(self._memory)
 
     def write(self, kernel: Kernel) -> int:
         """Stores a launch's arguments, and returns its bytes of dynamic shared memory."""
         function, address = self.function, self.address
         vals, shared_bytes = function.place_locals(kernel.vals, kernel.options.shared_bytes)
         pointers = [address + offset for offset in function.offsets]
-        function.layout.pack_into(self._block, 0, *pointers, *kernel.bufs, *vals)
+        function.layout.pack_into(self._memory, 0, *pointers, *kernel.bufs, *vals)
         return shared_bytes

@@ -18,27 +18,27 @@ from devgraph.backend import (
     address_of,
     is_zero_sized,
 )
-from devgraph_gpu import fills
-from devgraph_gpu.context import Context
-from devgraph_gpu.executable import Executable
-from devgraph_gpu.fills import Fills
-from devgraph_gpu.queue import Queue
+from devgraph_gpu import patterns
+from devgraph_gpu.context import GpuContext
+from devgraph_gpu.executable import GpuExec
+from devgraph_gpu.fills import GpuFills
+from devgraph_gpu.queue import GpuQueue
 from devgraph_gpu.steps import FillStep, KernelStep, MemsetStep, Step
 
 # HIP before 7.14 drops nodes when two threads build graphs at once, even on different devices.
 _BUILDING = threading.RLock()
 
 
-class Builder:
+class GpuGraphBuilder:
     """Builds one device's graphs."""
 
-    def __init__(self, queue: Queue, fill_kernels: Fills) -> None:
+    def __init__(self, queue: GpuQueue, fill_kernels: GpuFills) -> None:
         self._queue = queue
         self._context = queue.context
         self._fills = fill_kernels
         self._native_memsets = queue.context.driver.memset_nodes
 
-    def build(self, nodes: Sequence[Node]) -> Executable:
+    def build(self, nodes: Sequence[Node]) -> GpuExec:
         context, calls = self._context, self._context.driver.calls
         nodes, places = _with_transfers(nodes)
         with ExitStack() as cleanup:
@@ -51,7 +51,7 @@ class Builder:
                 handles, flags = self._add(graph, nodes, steps)
                 handle = int(context.call(calls.instantiate, graph, flags))
                 cleanup.callback(context.release, calls.destroy_executable, handle)
-            executable = Executable(self._queue, handle, handles, steps, places, self._refused)
+            executable = GpuExec(self._queue, handle, handles, steps, places, self._refused)
             for index, node in enumerate(nodes):
                 if steps[index].size_site and is_zero_sized(node):
                     executable.start_disabled(index, node)
@@ -60,21 +60,21 @@ class Builder:
         return executable
 
     def _step(self, node: Node, pinned: list[int]) -> Step:
-        """A graph takes no zero size, so such a node starts with a token one, disabled."""
+        """Drivers refuse nodes of size zero, so one gets the least size and is then disabled."""
         context = self._context
         if isinstance(node, Kernel):
             if is_zero_sized(node):
-                least = context.driver.smallest_grid(context, node.handle.handle)
+                least = context.smallest_grid(node.handle.handle)
                 node = node._replace(grid=node.options.cluster or least)
-            return KernelStep(context, node)
+            return KernelStep(context.driver, node)
         if isinstance(node, Copy):
             if is_zero_sized(node):
                 node = Copy(self._spare, self._spare + 128, 1)
-            return context.driver.copy_step(context, node)
+            return context.copy_step(node)
         if isinstance(node, Memset):
-            if self._native_memsets and node.repeats and fills.is_native(node):
-                return MemsetStep(context, node)
-            return FillStep(context, self._fills.kernel(node, pinned), len(node.pattern))
+            if self._native_memsets and node.repeats and patterns.is_native(node):
+                return MemsetStep(context.driver, node, context.memset_extras())
+            return FillStep(context.driver, self._fills.kernel(node, pinned), len(node.pattern))
         return Step(context.driver.entries.add_empty)
 
     def _add(
@@ -92,9 +92,10 @@ class Builder:
             edges = address_of(deps) if deps else 0, len(deps)
             tape.set(0, step.add, first_handle + 8 * index, graph, *edges, *step.arguments)
             if failure := run():
-                raise context.error(failure[1], f"adding a {type(node).__name__} node to a graph")
+                _, status = failure
+                raise context.error(status, f"adding a {type(node).__name__} node to a graph")
             if isinstance(node, Kernel) and (node.options.cluster or node.options.attributes):
-                flags |= context.driver.configure(context, handles[index], node.options)
+                flags |= context.configure(handles[index], node.options)
         return handles, flags
 
     def _refused(self, step: Step) -> None:
@@ -107,7 +108,7 @@ class Builder:
         return int(self._context.call(self._context.driver.calls.allocate, 256))
 
 
-def _free_pinned(context: Context, addresses: Sequence[int]) -> None:
+def _free_pinned(context: GpuContext, addresses: Sequence[int]) -> None:
     for address in addresses:
         context.release(context.driver.calls.free_pinned, address)
 

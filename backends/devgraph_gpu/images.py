@@ -21,7 +21,7 @@ _NOBITS = 8
 _WRITABLE = 1
 
 
-class Slot(NamedTuple):
+class BinaryParam(NamedTuple):
     """What a binary reveals of one parameter."""
 
     size: int
@@ -40,7 +40,7 @@ class Contents:
         required_blocks: The only block that a kernel accepts, for those that name one.
     """
 
-    kernels: Mapping[str, tuple[Slot, ...] | None] | None
+    kernels: Mapping[str, tuple[BinaryParam, ...] | None] | None
     variables: Mapping[str, bool] = field(default_factory=dict)
     statics: Sequence[str] = ()
     required_blocks: Mapping[str, Dims] = field(default_factory=dict)

@@ -20,21 +20,21 @@ from devgraph.backend import (
     Variable,
 )
 from devgraph_gpu import foreign
-from devgraph_gpu.compiler import Compiler
-from devgraph_gpu.context import Context
+from devgraph_gpu.compiler import GpuCompiler
+from devgraph_gpu.context import GpuContext
 from devgraph_gpu.driver import NOT_FOUND
-from devgraph_gpu.functions import Function
-from devgraph_gpu.images import Contents, Slot, source_name
-from devgraph_gpu.programs import MAGIC, Program, compile_program, probe, required_blocks
+from devgraph_gpu.functions import GpuFunction
+from devgraph_gpu.images import BinaryParam, Contents, source_name
+from devgraph_gpu.programs import MAGIC, GpuProgram, compile_program, probe, required_blocks
 from devgraph_gpu.variables import is_stateful, variable_symbols
 
 
 @dataclass(frozen=True, slots=True)
-class Loader:
+class GpuLoader:
     """Makes one device's modules. Any number of threads may use it at once."""
 
-    context: Context
-    compiler: Compiler
+    context: GpuContext
+    compiler: GpuCompiler
     max_shared_bytes: int
 
     def compile(self, source: Source) -> GpuModule:
@@ -43,7 +43,7 @@ class Loader:
     def load(self, image: bytes, signatures: Signatures) -> GpuModule:
         target = self.compiler.target
         if image.startswith(MAGIC):
-            program = Program.unpack(image)
+            program = GpuProgram.unpack(image)
             if program.target != target:
                 raise CompileError(
                     f"the binary is for {program.target}, but {self.context.name} is {target}; "
@@ -53,7 +53,7 @@ class Loader:
         binary, contents = self.context.driver.inspect(image, target)
         symbols = foreign.find_symbols(contents, signatures)
         blocks = required_blocks(contents, symbols)
-        program = Program(binary, target, symbols, blocks, variable_symbols(contents))
+        program = GpuProgram(binary, target, symbols, blocks, variable_symbols(contents))
         return GpuModule(self, program, signatures, contents)
 
     def contents(self, binary: bytes) -> Contents:
@@ -61,19 +61,19 @@ class Loader:
 
 
 class GpuModule(Module):
-    """A program's own binary, and one more for each template instance that it lacks."""
+    """A program's own binary, and one more for each template specialization that it lacks."""
 
     def __init__(
         self,
-        loader: Loader,
-        program: Program,
+        loader: GpuLoader,
+        program: GpuProgram,
         signatures: Signatures,
         unchecked: Contents | None = None,
     ) -> None:
         self._loader = loader
         self._context = loader.context
         self._program = program
-        self._instances: dict[str, KernelInfo] = {}
+        self._specializations: dict[str, KernelInfo] = {}
         self._lock = threading.Lock()
         self._cleanup = ExitStack()
         try:
@@ -96,17 +96,17 @@ class GpuModule(Module):
 
     def specialize(self, name: str) -> KernelInfo | None:
         with self._lock:
-            if name not in self._instances and (instance := self._instantiate(name)):
-                self._instances[name] = instance
-            return self._instances.get(name)
+            if name not in self._specializations and (kernel := self._specialize(name)):
+                self._specializations[name] = kernel
+            return self._specializations.get(name)
 
     def close(self) -> None:
         self._cleanup.close()
 
     def _load(self, binary: bytes) -> int:
         context = self._context
-        handle = context.driver.load(context, binary)
-        # HIP reads the binary again when a kernel is first used.
+        handle = context.load(binary)
+        # The callback keeps the binary alive, as HIP reads it again when a kernel is first used.
         self._cleanup.callback(
             lambda _: context.release(context.driver.calls.unload, handle), binary
         )
@@ -126,7 +126,7 @@ class GpuModule(Module):
         return variables
 
     def _statics(self) -> dict[str, Variable]:
-        """Returns a byte that stands for the nameless variables, so their users are ordered."""
+        """Returns one dummy variable for all nameless ones, so that graphs order their users."""
         if not self._program.stateful:
             return {}
         context, calls = self._context, self._context.driver.calls
@@ -148,25 +148,25 @@ class GpuModule(Module):
             )
         handle = int(found)
         local_bytes = int(context.call(calls.static_shared, handle))
-        context.driver.prepare(context, handle, self._loader.max_shared_bytes - local_bytes)
+        context.prepare(handle, self._loader.max_shared_bytes - local_bytes)
         return KernelInfo(
-            Function(handle, params),
+            GpuFunction(handle, params),
             params,
             max_block=int(context.call(calls.max_block, handle)),
-            required_block=(block[0], block[1], block[2]) if block else None,
+            required_block=block,
             local_bytes=local_bytes,
         )
 
     def _check(self, contents: Contents) -> None:
         context = self._context
         for name, kernel in self.kernels.items():
-            slots = (contents.kernels or {}).get(self._program.symbols[name])
-            if slots is None:
-                sizes = context.driver.param_sizes(context, kernel.handle.handle)
-                slots = None if sizes is None else tuple(Slot(size) for size in sizes)
-            foreign.check_signature(name, kernel.params, slots)
+            actual = (contents.kernels or {}).get(self._program.symbols[name])
+            if actual is None:
+                sizes = context.param_sizes(kernel.handle.handle)
+                actual = None if sizes is None else tuple(BinaryParam(size) for size in sizes)
+            foreign.check_signature(name, kernel.params, actual)
 
-    def _instantiate(self, name: str) -> KernelInfo | None:
+    def _specialize(self, name: str) -> KernelInfo | None:
         loader, program = self._loader, self._program
         if program.text is None:
             return None

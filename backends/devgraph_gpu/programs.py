@@ -6,11 +6,11 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from devgraph.backend import CompileError, Dims, Param, Signatures, Source
 from devgraph.compiler import PARAM_TRAIT, Target, compiler_options, decode_param, translate
-from devgraph_gpu.compiler import Compiler
+from devgraph_gpu.compiler import GpuCompiler
 from devgraph_gpu.declarations import Declarations
 from devgraph_gpu.images import Contents, source_name
 from devgraph_gpu.variables import is_stateful, mutable_variables
@@ -18,7 +18,7 @@ from devgraph_gpu.variables import is_stateful, mutable_variables
 MAGIC = b"devgraph-gpu "
 FORMAT = 1
 
-# The lowered name of a `dg_probe` instance spells out the code of each parameter of a kernel.
+# The lowered name of a `dg_probe` specialization spells out the code of each parameter of a kernel.
 _PROBE = """
 template <unsigned long long...> struct dg_codes {};
 template <class> struct dg_signature;
@@ -40,14 +40,14 @@ template <> struct dg_lanes<__half> : dg_float16 {};
 
 
 @dataclass(frozen=True, slots=True)
-class Program:
+class GpuProgram:
     """A vendor's binary and the names in it.
 
     Attributes:
         symbols: The symbol of each kernel, by its name.
         required_blocks: The only block that a kernel accepts, by its name.
         variables: The symbol of each variable and whether it is constant, by its name.
-        text: CUDA C++, kept with its `options` for compiling template instances.
+        text: CUDA C++, kept with its `options` for compiling template specializations.
         stateful: Whether kernels can write to variables that are not in `variables`.
     """
 
@@ -70,33 +70,35 @@ class Program:
         )
 
     @classmethod
-    def unpack(cls, image: bytes) -> Program:
+    def unpack(cls, image: bytes) -> GpuProgram:
         version, _, rest = image.removeprefix(MAGIC).partition(b"\n")
         if version != b"%d" % FORMAT:
             raise CompileError("the binary is from another version of devgraph; compile it again")
         table, _, binary = rest.partition(b"\n")
         try:
             program = cls(**json.loads(table) | {"binary": binary})
-            if program._is_sound():
-                return program
+            if _is_sound(program):
+                blocks = {name: (x, y, z) for name, (x, y, z) in program.required_blocks.items()}
+                return replace(program, required_blocks=blocks)
         except (ValueError, TypeError, AttributeError, RecursionError):
             pass
         raise CompileError("the binary is damaged")
 
-    def _is_sound(self) -> bool:
-        """Whether the table has the right types. It may also raise if it has not."""
-        symbols = [*self.symbols.values(), *(symbol for symbol, _ in self.variables.values())]
-        blocks = self.required_blocks.values()
-        return (
-            all(isinstance(text, str) for text in (self.text or "", *self.options))
-            and all(symbol.isprintable() for symbol in symbols)
-            and all(list(map(type, block)) == [int] * 3 for block in blocks)
-        )
+
+def _is_sound(program: GpuProgram) -> bool:
+    """Whether a table read from JSON has the right types. Some wrong ones raise instead."""
+    symbols = [*program.symbols.values(), *(symbol for symbol, _ in program.variables.values())]
+    blocks = program.required_blocks.values()
+    return (
+        all(isinstance(text, str) for text in (program.text or "", *program.options))
+        and all(symbol.isprintable() for symbol in symbols)
+        and all(list(map(type, block)) == [int] * 3 for block in blocks)
+    )
 
 
 def compile_program(
-    compiler: Compiler, source: Source, inspect: Callable[[bytes], Contents]
-) -> tuple[Program, Signatures]:
+    compiler: GpuCompiler, source: Source, inspect: Callable[[bytes], Contents]
+) -> tuple[GpuProgram, Signatures]:
     if source.language == "opencl":
         return _compile_opencl(compiler, source)
     macros, options = _split_macros(source.options)
@@ -110,11 +112,13 @@ def compile_program(
     variables = mutable_variables(compiler, contents, text, options)
     stateful = is_stateful(contents, text)
     blocks = required_blocks(contents, symbols)
-    program = Program(binary, compiler.target, symbols, blocks, variables, text, options, stateful)
+    program = GpuProgram(
+        binary, compiler.target, symbols, blocks, variables, text, options, stateful
+    )
     return program, probe(compiler, program, list(symbols))
 
 
-def probe(compiler: Compiler, program: Program, names: Sequence[str]) -> Signatures:
+def probe(compiler: GpuCompiler, program: GpuProgram, names: Sequence[str]) -> Signatures:
     """Asks the compiler for the parameters of kernels in a CUDA C++ program."""
     if not names:
         return {}
@@ -135,7 +139,7 @@ def probe(compiler: Compiler, program: Program, names: Sequence[str]) -> Signatu
 
 
 def kernel_symbols(contents: Contents) -> dict[str, str]:
-    """Returns symbols by C++ name. Overloads and template instances have no plain name."""
+    """Returns symbols by C++ name. Overloads and template specializations have no plain name."""
     names = {symbol: source_name(symbol) for symbol in contents.kernels or ()}
     uses = Counter(names.values())
     return {name: symbol for symbol, name in sorted(names.items()) if name and uses[name] == 1}
@@ -147,7 +151,7 @@ def required_blocks(contents: Contents, symbols: Mapping[str, str]) -> dict[str,
     return {name: blocks[symbol] for name, symbol in symbols.items() if symbol in blocks}
 
 
-def _compile_opencl(compiler: Compiler, source: Source) -> tuple[Program, Signatures]:
+def _compile_opencl(compiler: GpuCompiler, source: Source) -> tuple[GpuProgram, Signatures]:
     translation = translate(source, Target.GPU)
     options = [
         option
@@ -157,7 +161,7 @@ def _compile_opencl(compiler: Compiler, source: Source) -> tuple[Program, Signat
     if not translation.contract:
         options.append(compiler.no_contraction)
     kernels = translation.kernels
-    program = Program(
+    program = GpuProgram(
         compiler.compile(translation.text, options).image,
         compiler.target,
         {kernel.name: kernel.cxx_name for kernel in kernels},

@@ -7,10 +7,9 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from threading import get_ident
-from typing import Any
 
 from devgraph.backend import ArgumentError, DeviceError, Fence, StateError
-from devgraph_gpu.context import Context
+from devgraph_gpu.context import GpuContext
 from devgraph_gpu.driver import CAPTURE_IMPLICIT, NOT_READY, Call
 
 _SPARE_EVENTS = 64
@@ -21,7 +20,7 @@ _LONGEST_SLEEP = 0.005
 class EventFence(Fence):
     """An event recorded on a stream."""
 
-    def __init__(self, context: Context, event: int, spares: list[int]) -> None:
+    def __init__(self, context: GpuContext, event: int, spares: list[int]) -> None:
         self.context = context
         self.event = event
         self._spares = spares
@@ -54,7 +53,7 @@ class EventFence(Fence):
 
     def _query(self) -> bool:
         context = self.context
-        status = context.driver.calls.query_event(self.event)[0]
+        status, *_ = context.driver.calls.query_event(self.event)
         if status == NOT_READY:
             return False
         if context.holds_output:
@@ -66,7 +65,7 @@ class EventFence(Fence):
         return True
 
 
-class Queue:
+class GpuQueue:
     """All work is ordered by `stream`: work on a foreign stream waits for it, and it for that work.
 
     A stream that is capturing another library's graph can neither follow `stream` nor be followed
@@ -76,7 +75,7 @@ class Queue:
         borrowed: The foreign stream of each thread that is inside `on_stream`.
     """
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: GpuContext) -> None:
         self.context = context
         self._calls = context.driver.calls
         self.stream = int(context.call(self._calls.create_stream))
@@ -97,7 +96,7 @@ class Queue:
     def end(self, stream: int) -> None:
         self.order(stream, self.stream)
 
-    def submit(self, call: Call, *args: Any) -> None:
+    def submit(self, call: Call, *args: object) -> None:
         """Queues a call whose last argument is the stream."""
         stream = self.begin()
         self.context.call(call, *args, stream)
@@ -183,7 +182,8 @@ class Queue:
             (self._calls.record_event, (fence.event, first)),
             (self._calls.wait_event, (then, fence.event)),
         ):
-            if status := call(*args)[0]:
+            (status,) = call(*args)
+            if status:
                 raise self.context.error(int(status), call.__name__)
 
     def _is_capturing(self, stream: int) -> bool:

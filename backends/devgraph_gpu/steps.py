@@ -1,4 +1,7 @@
-"""Graph nodes in the driver's terms: the memory that describes each, and where a patch goes."""
+"""Steps: graph nodes in the driver's terms.
+
+A step holds the memory that describes one node to the driver, and knows where a patch goes in it.
+"""
 
 from __future__ import annotations
 
@@ -6,15 +9,18 @@ import ctypes
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from devgraph.backend import SKIP, Dims, Field, Kernel, Memset, UpdateRefused
-from devgraph_gpu import fills
-from devgraph_gpu.context import Context
-from devgraph_gpu.functions import Arguments
+from devgraph_gpu import patterns
+from devgraph_gpu.driver import GpuDriver
+from devgraph_gpu.functions import GpuArguments
 
 Encoder = Callable[[Any], bytes | int]
-"""Turns a patched value into what is stored, or raises `UpdateRefused`. Equal ones run once."""
+"""Turns a patched value into what is stored, or raises `UpdateRefused`.
+
+A patch calls equal encoders only once, however many sites use them.
+"""
 
 Write = tuple[Encoder | None, int]
 """An encoder, or None to store the value as it is, and the address to store at."""
@@ -23,11 +29,13 @@ _pack_dims = struct.Struct("3I").pack
 
 
 def _grid(dims: tuple[Dims, Dims]) -> bytes:
-    return _pack_dims(*dims[0])
+    grid, _ = dims
+    return _pack_dims(*grid)
 
 
 def _block(dims: tuple[Dims, Dims]) -> bytes:
-    return _pack_dims(*dims[1])
+    _, block = dims
+    return _pack_dims(*block)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +53,7 @@ class _Pattern:
     length: int
 
     def __call__(self, pattern: bytes) -> bytes:
-        if len(pattern) != self.length or self.length > fills.SHORT_PATTERN:
+        if len(pattern) != self.length or self.length > patterns.SHORT_PATTERN:
             raise UpdateRefused("this fill's pattern cannot change in place")
         return pattern
 
@@ -55,7 +63,7 @@ class _FillGrid:
     length: int
 
     def __call__(self, repeats: int) -> bytes:
-        return _pack_dims(*fills.grid_for(self.length, repeats))
+        return _pack_dims(*patterns.grid_for(self.length, repeats))
 
 
 class Step:
@@ -77,7 +85,7 @@ class Step:
         self.arguments = arguments
 
     def writes(self, field: Field, position: int, row_arguments: int) -> Sequence[Write] | None:
-        """Returns the stores that patch a site, or None if it takes `resize_local`.
+        """Returns the stores that patch a site, or None if only `resize_local` can patch it.
 
         `row_arguments` is where the update call keeps its copy of `arguments`.
         """
@@ -93,20 +101,19 @@ class Step:
 
 
 class KernelStep(Step):
-    __slots__ = ("_block", "_kernel", "_params")
+    __slots__ = ("_arguments", "_kernel", "_params")
 
     size_site: tuple[Field, int] | None = ("dims", 0)
 
-    def __init__(self, context: Context, kernel: Kernel) -> None:
-        driver = context.driver
+    def __init__(self, driver: GpuDriver, kernel: Kernel) -> None:
         self._kernel = kernel
-        self._block = Arguments(kernel.handle)
+        self._arguments = GpuArguments(kernel.handle)
         self._params = driver.kernel_params(
             function=kernel.handle.handle,
             grid=kernel.grid,
             block=kernel.block,
-            shared_bytes=self._block.write(kernel),
-            pointers=self._block.address,
+            shared_bytes=self._arguments.write(kernel),
+            pointers=self._arguments.address,
         )
         entries = driver.entries
         super().__init__(
@@ -114,7 +121,7 @@ class KernelStep(Step):
         )
 
     def writes(self, field: Field, position: int, row_arguments: int) -> Sequence[Write] | None:
-        function, address = self._block.function, self._block.address
+        function, address = self._arguments.function, self._arguments.address
         if field == "buf":
             return ((None, address + function.buf_offsets[position]),)
         if field == "dims":
@@ -125,16 +132,16 @@ class KernelStep(Step):
         return ((None, address + function.val_offsets[position]),)
 
     def resize_local(self, position: int, nbytes: int) -> None:
-        # Only the sizes in this record are current, so only the offsets are stored from it.
+        # Other patches bypass `_kernel`, so only its `__local` sizes are up to date.
         sizes = list(self._kernel.vals)
         sizes[position] = nbytes
         self._kernel = kernel = self._kernel._replace(vals=tuple(sizes))
-        function = self._block.function
+        function = self._arguments.function
         vals, total = function.place_locals(kernel.vals, kernel.options.shared_bytes)
         self._params.shared_bytes = total
         for local in function.local_aligns:
-            address = self._block.address + function.val_offsets[local]
-            ctypes.c_uint32.from_address(address).value = vals[local]
+            address = self._arguments.address + function.val_offsets[local]
+            ctypes.c_uint32.from_address(address).value = cast(int, vals[local])
 
 
 class FillStep(KernelStep):
@@ -144,14 +151,14 @@ class FillStep(KernelStep):
 
     size_site = None
 
-    def __init__(self, context: Context, kernel: Kernel, length: int) -> None:
-        super().__init__(context, kernel)
+    def __init__(self, driver: GpuDriver, kernel: Kernel, length: int) -> None:
+        super().__init__(driver, kernel)
         self._length = length
 
     def writes(self, field: Field, position: int, row_arguments: int) -> Sequence[Write] | None:
         if field == "buf":
             return super().writes(field, position, row_arguments)
-        address = self._block.address + self._block.function.val_offsets[position]
+        address = self._arguments.address + self._arguments.function.val_offsets[position]
         if position == 0:
             return ((_Pattern(self._length), address),)
         return (None, address), (_FillGrid(self._length), self._field(self._params, "grid"))
@@ -162,8 +169,7 @@ class MemsetStep(Step):
 
     size_site = ("val", 1)
 
-    def __init__(self, context: Context, memset: Memset) -> None:
-        driver = context.driver
+    def __init__(self, driver: GpuDriver, memset: Memset, extras: tuple[int, ...]) -> None:
         self._params = driver.memset_params(
             dest=memset.dest,
             value=int.from_bytes(memset.pattern, "little"),
@@ -171,7 +177,7 @@ class MemsetStep(Step):
             width=memset.repeats,
             height=1,
         )
-        arguments = driver.memset_arguments(context, ctypes.addressof(self._params))
+        arguments = ctypes.addressof(self._params), *extras
         super().__init__(driver.entries.add_memset, driver.entries.update_memset, arguments)
 
     def writes(self, field: Field, position: int, row_arguments: int) -> Sequence[Write] | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from devgraph.backend import CompileError
-from devgraph_gpu.compiler import Compiler
+from devgraph_gpu.compiler import GpuCompiler
 from devgraph_gpu.declarations import Declarations
 from devgraph_gpu.images import Contents, last_name, source_name
 
@@ -27,7 +27,7 @@ def variable_symbols(contents: Contents) -> dict[str, tuple[str, bool]]:
 
 
 def mutable_variables(
-    compiler: Compiler, contents: Contents, text: str, options: Sequence[str]
+    compiler: GpuCompiler, contents: Contents, text: str, options: Sequence[str]
 ) -> dict[str, tuple[str, bool]]:
     """Leaves the consts out of `variable_symbols`: a compiler folds their values into the code."""
     declarations, variables = Declarations(text), variable_symbols(contents)
@@ -48,7 +48,7 @@ def is_stateful(contents: Contents, text: str) -> bool:
 
 
 def _consts_among(
-    compiler: Compiler, text: str, options: Sequence[str], names: Sequence[str]
+    compiler: GpuCompiler, text: str, options: Sequence[str], names: Sequence[str]
 ) -> set[str]:
     """Asks the compiler. A variable that cannot be named, as a private one, counts as mutable."""
     if not names:

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from devgraph.backend import Device, DeviceInfo, UnavailableError
+
+if TYPE_CHECKING:
+    from devgraph_gpu.driver import Call
 
 _INSTALL_ROCM = "install ROCm 6.2 or later, and set ROCM_PATH if it is not in /opt/rocm"
 _NO_DEVICE = (100, 101)
@@ -24,6 +29,7 @@ def open_devices() -> list[Device]:
 
     from devgraph_gpu.device import GpuDevice
     from devgraph_hip.compiler import Hiprtc
+    from devgraph_hip.context import HipContext
     from devgraph_hip.driver import HipDriver
     from devgraph_hip.libraries import preferring_loaded_runtime
 
@@ -40,13 +46,13 @@ def open_devices() -> list[Device]:
         properties = _ask(hip.hipGetDeviceProperties, ordinal)
         compiler = Hiprtc(hiprtc, properties.gcnArchName, version)
         info = _describe(properties, ordinal, version)
-        devices.append(GpuDevice(f"hip:{ordinal}", ordinal, driver, compiler, info))
+        devices.append(GpuDevice(driver, partial(HipContext, driver, ordinal), compiler, info))
     if not devices:
         raise _no_device()
     return devices
 
 
-def _start(hip: Any) -> tuple[int, int, int]:
+def _start(hip: ModuleType) -> tuple[int, int, int]:
     """Initialises the runtime and returns its version."""
     try:
         (status,) = hip.hipInit(0)
@@ -67,13 +73,12 @@ def _start(hip: Any) -> tuple[int, int, int]:
 
 
 def _describe(properties: Any, ordinal: int, version: str) -> DeviceInfo:
-    block, grid = properties.maxThreadsDim, properties.maxGridSize
     return DeviceInfo(
         description=f"{properties.name} ({properties.gcnArchName}, HIP {version})",
         kind="gpu",
         languages=("opencl", "cuda"),
-        max_block=(block[0], block[1], block[2]),
-        max_grid=(grid[0], grid[1], grid[2]),
+        max_block=tuple(properties.maxThreadsDim),
+        max_grid=tuple(properties.maxGridSize),
         max_items=2**32 - 1,
         max_local_bytes=int(properties.sharedMemPerBlock),
         max_alloc_bytes=int(properties.totalGlobalMem),
@@ -84,7 +89,7 @@ def _describe(properties: Any, ordinal: int, version: str) -> DeviceInfo:
     )
 
 
-def _ask(call: Any, *args: Any) -> Any:
+def _ask(call: Call, *args: object) -> Any:
     status, result = call(*args)
     if status in _NO_DEVICE:
         raise _no_device()

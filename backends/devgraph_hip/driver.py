@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
-from functools import partial
+from types import ModuleType
 from typing import Any
 
-from devgraph.backend import CompileError, Copy, Tape, UnavailableError
-from devgraph_gpu.context import Context
-from devgraph_gpu.driver import OUT_OF_MEMORY, Calls, Driver, fixing
+from devgraph.backend import Tape, UnavailableError
+from devgraph_gpu.driver import Call, Calls, GpuDriver, fixing
 from devgraph_gpu.images import Contents
-from devgraph_gpu.steps import Step
 from devgraph_hip import images, libraries, nodes
 
 _PINNED_FOR_ALL_DEVICES = 1 | 2  # hipHostMallocPortable and hipHostMallocMapped
@@ -22,27 +19,26 @@ _SAFE_DEPTH = 2048
 _IsCapturing = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int32))
 
 
-class HipDriver(Driver):
-    kernel_params = nodes.KernelParams
-    memset_params = nodes.MemsetParams
+class HipDriver(GpuDriver):
+    kernel_params = nodes.HipKernelParams
+    memset_params = nodes.HipMemsetParams
     # An ECC error; then the ways in which a kernel can fault.
     sticky = frozenset([214, 700, 702, 710, 719])
     # Each update holds a few KiB of device memory until its executable is destroyed.
     max_updates = 32768
 
-    def __init__(self, bindings: Any, release: tuple[int, int]) -> None:
-        self._hip = hip = bindings
+    def __init__(self, api: ModuleType, release: tuple[int, int]) -> None:
+        self.api = hip = api
         self._library = libraries.open_runtime()
         # Earlier runtimes keep a memset node's pattern in memory that later work overwrites.
         self.memset_nodes = release >= (7, 2)
         # Earlier runtimes recurse along a graph's edges, and a deep one overflows the stack.
         self.max_nodes = None if release >= (7, 14) else _SAFE_DEPTH
         self._get_device, self._set_device = self._find("hipGetDevice"), self._find("hipSetDevice")
-        self._pinned_tests: dict[Context, Callable[[int], bool]] = {}
         self.entries = nodes.find_entries(self._find)
         kind, attribute = hip.hipMemcpyKind, hip.hipFunction_attribute
 
-        def copier(direction: Any) -> Callable[[int, int, int, int], Any]:
+        def copier(direction: object) -> Call:
             def hipMemcpyAsync(dest: int, src: int, nbytes: int, stream: int) -> Any:
                 return hip.hipMemcpyAsync(dest, src, nbytes, direction, stream)
 
@@ -104,26 +100,28 @@ class HipDriver(Driver):
 
     def describe(self, status: int) -> str:
         try:
-            error = self._hip.hipError_t(status)
+            error = self.api.hipError_t(status)
         except ValueError:
             return f"HIP error {status}"
-        return f"{error.name} ({self._hip.hipGetErrorString(error)[1]})"
+        _, words = self.api.hipGetErrorString(error)
+        return f"{error.name} ({words})"
 
     def forget_error(self) -> None:
-        self._hip.hipGetLastError()
+        self.api.hipGetLastError()
 
     def open(self, ordinal: int) -> tuple[int, int]:
         return 0, ordinal
 
     def enter(self, handle: int) -> tuple[int, int]:
-        status, previous = self._hip.hipGetDevice()
+        status, previous = self.api.hipGetDevice()
         if status or previous == handle:
             return status, -1
-        return self._hip.hipSetDevice(handle)[0], previous
+        (status,) = self.api.hipSetDevice(handle)
+        return status, previous
 
     def leave(self, previous: int) -> None:
         if previous >= 0:
-            self._hip.hipSetDevice(previous)
+            self.api.hipSetDevice(previous)
 
     def frame(self, tape: Tape, handle: int) -> None:
         last = len(tape) - 1
@@ -145,21 +143,6 @@ class HipDriver(Driver):
 
     def inspect(self, image: bytes, target: str) -> tuple[bytes, Contents]:
         return images.inspect(image, target)
-
-    def load(self, context: Context, image: bytes) -> int:
-        status, module = context.attempt(self._hip.hipModuleLoadData, image)
-        if not status:
-            return int(module)
-        error = context.error(int(status), "loading the binary")
-        raise error if context.lost or status == OUT_OF_MEMORY else CompileError(str(error))
-
-    def copy_step(self, context: Context, copy: Copy) -> Step:
-        is_pinned = self._pinned_tests.setdefault(context, partial(self._is_pinned, context))
-        return nodes.CopyStep(self.entries, copy, is_pinned)
-
-    def _is_pinned(self, context: Context, address: int) -> bool:
-        attributes = context.call(self._hip.hipPointerGetAttributes, address)
-        return bool(attributes.type == self._hip.hipMemoryType.hipMemoryTypeHost)
 
     def _find(self, name: str) -> int:
         try:

@@ -11,8 +11,8 @@ from devgraph.backend import CompileError, Dims
 from devgraph_gpu.images import (
     ELF_MAGIC,
     OBJECT,
+    BinaryParam,
     Contents,
-    Slot,
     damaged,
     elf_sections,
     elf_symbols,
@@ -45,7 +45,9 @@ def inspect(image: bytes, target: str) -> tuple[bytes, Contents]:
             for metadata in _metadata(section.data)
             for kernel in metadata["amdhsa.kernels"]
         }
-        kernels = {name: _slots(kernel.get(".args", ())) for name, kernel in entries.items()}
+        kernels = {
+            name: _binary_params(kernel.get(".args", ())) for name, kernel in entries.items()
+        }
         blocks = {name: block for name, kernel in entries.items() if (block := _block(kernel))}
     except (struct.error, LookupError, TypeError, ValueError, AttributeError, RecursionError):
         raise damaged(_WHAT) from None
@@ -69,9 +71,9 @@ def _block(kernel: Any) -> Dims | None:
     return (x, y, z) if x else None
 
 
-def _slots(args: Any) -> tuple[Slot, ...]:
+def _binary_params(args: Any) -> tuple[BinaryParam, ...]:
     return tuple(
-        Slot(int(arg[".size"]), "pointer" if arg[".value_kind"] == "global_buffer" else None)
+        BinaryParam(int(arg[".size"]), "pointer" if arg[".value_kind"] == "global_buffer" else None)
         for arg in args
         if not arg[".value_kind"].startswith("hidden_")
     )

@@ -15,7 +15,7 @@ from devgraph_gpu.steps import Step, Write
 _KINDS = {(True, True): 0, (False, True): 1, (True, False): 2, (False, False): 3}
 
 
-class KernelParams(ctypes.Structure):
+class HipKernelParams(ctypes.Structure):
     """hipKernelNodeParams."""
 
     _fields_ = (
@@ -28,7 +28,7 @@ class KernelParams(ctypes.Structure):
     )
 
 
-class MemsetParams(ctypes.Structure):
+class HipMemsetParams(ctypes.Structure):
     """hipMemsetParams."""
 
     _fields_ = (
@@ -54,7 +54,7 @@ class _SameSide:
         return address
 
 
-class CopyStep(Step):
+class HipCopyStep(Step):
     """A linear copy has no struct: a patch goes straight to the arguments of its update call."""
 
     __slots__ = ("_is_pinned", "_sides")

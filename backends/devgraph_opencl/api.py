@@ -5,18 +5,27 @@ from __future__ import annotations
 import ctypes
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import pyopencl as cl
+from pyopencl import _cl as extension
 
 from devgraph.backend import DeviceError, Error, OutOfMemoryError
 
-# Elsewhere, a look-up in pyopencl's extension goes on to the libraries that it is linked to.
-_LOADER = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
+# Except on Windows, a look-up in pyopencl's extension goes on to the libraries that it links to.
+_LOADER = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else extension.__file__)
 _WORD = ctypes.c_uint64
+_Result = type[ctypes.c_int32] | type[ctypes.c_uint64]
 
 
-def function(address: int, arity: int, result: Any = ctypes.c_int32) -> Callable[..., int]:
+class OpenCLContext(NamedTuple):
+    """pyopencl's device, and the `cl_context` that devgraph has made for it."""
+
+    device: cl.Device
+    handle: int
+
+
+def function(address: int, arity: int, result: _Result = ctypes.c_int32) -> Callable[..., int]:
     """Returns a callable whose arguments are ints or ctypes memory. It releases the GIL."""
     return ctypes.CFUNCTYPE(result, *[ctypes.c_void_p] * arity)(address)
 
@@ -28,7 +37,7 @@ def _address(name: str) -> int:
 def _checked(name: str, arity: int) -> Callable[..., None]:
     call = function(_address(name), arity)
 
-    def checked(*args: Any) -> None:
+    def checked(*args: object) -> None:
         if status := call(*args):
             raise failure(status, name)
 
@@ -39,7 +48,7 @@ def maker(name: str, arity: int, address: int | None = None) -> Callable[..., in
     """Wraps a call that returns a handle and takes a status pointer after `arity` arguments."""
     call = function(address or _address(name), arity + 1, _WORD)
 
-    def make(*args: Any) -> int:
+    def make(*args: object) -> int:
         status = ctypes.c_int32()
         handle = call(*args, ctypes.byref(status))
         if status.value:
@@ -61,6 +70,12 @@ def failure(status: int, what: str) -> Error:
     no_memory = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
     kind = OutOfMemoryError if status in no_memory else DeviceError
     return kind(f"{what} failed with {status_name(status)}")
+
+
+def tape_failure(failed: tuple[int, int], what: str) -> Error:
+    """Like `failure`, for the row and status that a tape's runner returns when a call fails."""
+    _, status = failed
+    return failure(status, what)
 
 
 def command_failure(state: int, what: str) -> Error:

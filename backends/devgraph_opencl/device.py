@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
+
+import pyopencl as cl
 
 from devgraph.backend import (
     Device,
@@ -16,15 +18,17 @@ from devgraph.backend import (
     Source,
 )
 from devgraph_opencl import api
-from devgraph_opencl.compile.modules import IMAGE_FORMAT, Compiler
+from devgraph_opencl.compile.compiler import IMAGE_FORMAT, OpenCLCompiler
 from devgraph_opencl.drivers import full_name, is_cpu, is_gpu, pocl_version
 from devgraph_opencl.run.commands import copy_args, copy_calls
-from devgraph_opencl.run.fills import Fills, is_native
-from devgraph_opencl.run.graphs import OpenCLGraphs
-from devgraph_opencl.run.memory import Memory
-from devgraph_opencl.run.queues import Queue
+from devgraph_opencl.run.fills import OpenCLFills, is_native
+from devgraph_opencl.run.graphs import OpenCLGraphs, Parts
+from devgraph_opencl.run.memory import OpenCLMemory
+from devgraph_opencl.run.modules import OpenCLModule
+from devgraph_opencl.run.queues import OpenCLQueue
 
 if TYPE_CHECKING:
+    import numpy as np
     from numpy.typing import NDArray
 
 _COPIERS = {api.COPY: api.copy, api.READ: api.read, api.WRITE: api.write}
@@ -32,35 +36,30 @@ _COPIERS = {api.COPY: api.copy, api.READ: api.read, api.WRITE: api.write}
 _COMPILER = f"{IMAGE_FORMAT}, compiler 2"
 
 
-class _Parts(NamedTuple):
-    queue: Queue
-    memory: Memory
-    fills: Fills
-    compiler: Compiler
-
-
 class OpenCLDevice(Device):
     """Wraps a pyopencl device. Its context is made when it is first used."""
 
-    def __init__(self, device: Any, replay: str = "auto") -> None:
+    def __init__(self, device: cl.Device, replay: str = "auto") -> None:
         self._device = device
         self._opening = threading.Lock()
-        self._opened: _Parts | None = None
+        self._opened: Parts | None = None
         self._target = f"{device.name.strip()}, {device.platform.version} {device.driver_version}"
         self.info = _describe(device)
-        self.graphs = OpenCLGraphs(lambda: self._open()[:3], replay)
+        self.graphs = OpenCLGraphs(self._open, replay)
 
-    def _open(self) -> _Parts:
+    def _open(self) -> Parts:
         with self._opening:
             if self._opened is None:
-                queue = Queue(self._device)
-                compiler = Compiler(queue, self._target)
-                fills = Fills(compiler, is_cpu(self._device))
-                self._opened = _Parts(queue, Memory(queue), fills, compiler)
+                queue = OpenCLQueue(self._device)
+                compiler = OpenCLCompiler(
+                    api.OpenCLContext(self._device, queue.context), self._target
+                )
+                fills = OpenCLFills(compiler, is_cpu(self._device))
+                self._opened = Parts(queue, OpenCLMemory(queue), fills, compiler)
             return self._opened
 
     @property
-    def _parts(self) -> _Parts:
+    def _parts(self) -> Parts:
         return self._opened or self._open()
 
     def allocate(self, nbytes: int) -> int:
@@ -72,13 +71,13 @@ class OpenCLDevice(Device):
     def free(self, address: int) -> None:
         self._parts.memory.free(address)
 
-    def upload(self, dest: int, host: NDArray[Any]) -> None:
+    def upload(self, dest: int, host: NDArray[np.generic]) -> None:
         queue, memory, _, _ = self._parts
         queue.drain()
         mem, offset = memory.locate(dest)
         api.write(queue.handle, mem, True, offset, host.nbytes, host.ctypes.data, 0, None, None)
 
-    def download(self, host: NDArray[Any], src: int) -> None:
+    def download(self, host: NDArray[np.generic], src: int) -> None:
         queue, memory, _, _ = self._parts
         queue.drain()
         mem, offset = memory.locate(src)
@@ -102,10 +101,10 @@ class OpenCLDevice(Device):
                 self.launch(kernel)
 
     def compile(self, source: Source) -> Module:
-        return self._parts.compiler.compile(source)
+        return OpenCLModule(self._parts.compiler.compile(source))
 
     def load(self, image: bytes, signatures: Signatures) -> Module:
-        return self._parts.compiler.load(image, signatures)
+        return OpenCLModule(self._parts.compiler.load(image, signatures))
 
     def launch(self, kernel: Kernel) -> None:
         queue, memory, _, _ = self._parts
@@ -120,7 +119,7 @@ class OpenCLDevice(Device):
         return None if pocl_version(self._device) else f"{_COMPILER}, {self._target}"
 
 
-def _describe(device: Any) -> DeviceInfo:
+def _describe(device: cl.Device) -> DeviceInfo:
     x, y, z = device.max_work_item_sizes[:3]
     version = pocl_version(device)
     return DeviceInfo(

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
 
 from devgraph.backend import Device, UnavailableError
+
+if TYPE_CHECKING:
+    import pyopencl
 
 
 def open_devices(replay: str) -> list[Device]:
@@ -28,7 +31,7 @@ def open_devices(replay: str) -> list[Device]:
         )
     devices: list[Device] = []
     faults = []
-    found = sorted(_list_devices(cl), key=rank)
+    found = sorted(_list_devices(), key=rank)
     for device in found:
         try:
             if fault := find_fault(device):
@@ -43,7 +46,9 @@ def open_devices(replay: str) -> list[Device]:
     return devices
 
 
-def _list_devices(cl: Any) -> list[Any]:
+def _list_devices() -> list[pyopencl.Device]:
+    import pyopencl as cl
+
     try:
         platforms = cl.get_platforms()
     except cl.Error:

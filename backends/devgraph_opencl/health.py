@@ -7,7 +7,6 @@ import re
 import shutil
 import subprocess
 import sys
-from typing import Any
 
 import pyopencl as cl
 
@@ -25,7 +24,7 @@ program.k(queue, (1,), (1,), out).wait()
 _TIMEOUT_SECONDS = 120
 
 
-def find_fault(device: Any) -> str | None:
+def find_fault(device: cl.Device) -> str | None:
     """Returns why a device cannot be used, as the rest of a sentence about it."""
     version = re.match(r"OpenCL (\d+)\.(\d+)", device.version)
     if not version or (int(version[1]), int(version[2])) < (1, 2):
@@ -38,7 +37,7 @@ def find_fault(device: Any) -> str | None:
     return None
 
 
-def ways_to_a_driver(unusable: list[Any]) -> str:
+def ways_to_a_driver(unusable: list[cl.Device]) -> str:
     """Says how to get a device, leaving out the drivers that have failed here or would."""
     ways = ["conda install -c conda-forge pocl-cpu"]
     if not any("debian" in device.driver_version for device in unusable):
@@ -61,7 +60,7 @@ def _is_known_to_old_pocl() -> bool:
     return bool(re.match(r"GenuineIntel 6 |AuthenticAMD (21|23|25) ", _processor()))
 
 
-def _try_in_another_process(device: Any) -> str | None:
+def _try_in_another_process(device: cl.Device) -> str | None:
     linker = shutil.which("ld")
     cache = DiskCache()
     identity = (device.platform.version, device.name, linker, cl.__file__, _processor())

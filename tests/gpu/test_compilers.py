@@ -13,7 +13,7 @@ from devgraph.backend import Source
 from devgraph_cuda import images as cuda_images
 from devgraph_cuda import nodes as cuda_nodes
 from devgraph_gpu.images import Contents, source_name
-from devgraph_gpu.programs import Program, compile_program, probe
+from devgraph_gpu.programs import GpuProgram, compile_program, probe
 from devgraph_hip import images as hip_images
 from devgraph_hip import nodes as hip_nodes
 from tests.drivers import control
@@ -201,10 +201,10 @@ def test_a_damaged_image_is_read_or_refused(target):
 
 
 def test_a_stored_image_names_its_version():
-    program = Program(b"\x7fELF\n\0", "sm_90", {"k": "_Z1kv"}, options=[])
-    assert Program.unpack(program.pack()) == program
+    program = GpuProgram(b"\x7fELF\n\0", "sm_90", {"k": "_Z1kv"}, options=[])
+    assert GpuProgram.unpack(program.pack()) == program
     with pytest.raises(dg.CompileError, match="another version"):
-        Program.unpack(program.pack().replace(b" 1\n", b" 2\n", 1))
+        GpuProgram.unpack(program.pack().replace(b" 1\n", b" 2\n", 1))
 
 
 @pytest.mark.parametrize(
@@ -234,13 +234,13 @@ def test_cuda_structs_match_the_bindings():
         theirs = kind(_ptr=ctypes.addressof(ours))
         return [int(getattr(theirs, name)) for name in names.split()]
 
-    kernel = cuda_nodes.KernelParams(1, (2, 3, 4), (5, 6, 7), 8, 9, 10, 11, 12)
+    kernel = cuda_nodes.CudaKernelParams(1, (2, 3, 4), (5, 6, 7), 8, 9, 10, 11, 12)
     names = "func gridDimX gridDimZ blockDimX blockDimZ sharedMemBytes kernelParams extra kern ctx"
     assert read(cu.CUDA_KERNEL_NODE_PARAMS, kernel, names) == [1, 2, 4, 5, 7, 8, 9, 10, 11, 12]
-    memset = cuda_nodes.MemsetParams(dest=1, value=2, element_size=3, width=4, height=5)
+    memset = cuda_nodes.CudaMemsetParams(dest=1, value=2, element_size=3, width=4, height=5)
     names = "dst value elementSize width height"
     assert read(cu.CUDA_MEMSET_NODE_PARAMS, memset, names) == [1, 2, 3, 4, 5]
-    copy = cuda_nodes.CopyParams(
+    copy = cuda_nodes.CudaCopyParams(
         src_type=1, dest_type=2, src=3, dest=4, nbytes=5, height=6, depth=7
     )
     names = "srcMemoryType dstMemoryType srcDevice dstDevice WidthInBytes Height Depth"
@@ -249,13 +249,13 @@ def test_cuda_structs_match_the_bindings():
 
 def test_hip_structs_match_the_bindings():
     hip = pytest.importorskip("rocm.bindings.hip")
-    ours = hip_nodes.KernelParams(function=1, grid=(2, 3, 4), block=(5, 6, 7), shared_bytes=8)
+    ours = hip_nodes.HipKernelParams(function=1, grid=(2, 3, 4), block=(5, 6, 7), shared_bytes=8)
     ours.pointers = 9
     kernel = hip.hipKernelNodeParams.fromObj(ctypes.addressof(ours))
     assert kernel.c_sizeof() == ctypes.sizeof(ours)
     assert (int(kernel.func), kernel.gridDim.z, kernel.blockDim.x) == (1, 4, 5)
     assert (kernel.sharedMemBytes, int(kernel.kernelParams)) == (8, 9)
-    ours = hip_nodes.MemsetParams(dest=1, value=2, element_size=3, width=4, height=5)
+    ours = hip_nodes.HipMemsetParams(dest=1, value=2, element_size=3, width=4, height=5)
     memset = hip.hipMemsetParams.fromObj(ctypes.addressof(ours))
     found = int(memset.dst), memset.value, memset.elementSize, memset.width, memset.height
     assert found == (1, 2, 3, 4, 5)

@@ -26,7 +26,7 @@ __kernel void await_flag(__global uchar *seen, volatile __global uchar *flag) {
 """
 ONE = (1, 1, 1)
 uint = struct.Struct("I").pack
-PLANS = ("loop", "gated", "lanes", "command_buffer")
+SUBMITTERS = ("loop", "gated", "lanes", "command_buffer")
 only = pytest.mark.devgraph_only
 # Oclgrind has done all the work by the time that a wait starts, and llvmpipe cuts loops short.
 RUNS_LONG = only(
@@ -47,7 +47,7 @@ def has_timer(device):
     return binding_of(device).profiling_timer_resolution > 0
 
 
-def plans_of(device):
+def submitters_of(device):
     """Returns the ways in which a device should be able to replay a small graph with branches."""
     from devgraph_opencl import drivers
     from devgraph_opencl.run import command_buffers
@@ -58,7 +58,7 @@ def plans_of(device):
         "lanes": drivers.is_cpu(binding) and binding.max_compute_units > 1,
         "command_buffer": command_buffers.has_command_buffers(binding),
     }
-    return {plan for plan in PLANS if possible.get(plan, True)}
+    return {submitter for submitter in SUBMITTERS if possible.get(submitter, True)}
 
 
 def driven_by(*drivers, needs=None):
@@ -74,7 +74,7 @@ class Rig:
         self._addresses, self._execs = [], []
         y = self.zeros(2)
         branches = self.build([Memset(y, b"\0", 1), Memset(y + 1, b"\0", 1)])
-        assert replay in ("auto", branches.plan_name)
+        assert replay in ("auto", branches.submitter_name)
 
     def zeros(self, nbytes):
         return self.buffer(np.zeros(nbytes, np.uint8))

@@ -130,20 +130,20 @@ def test_a_device_with_no_timer_gives_no_time(dev, fake_clock, monkeypatch):
 
 
 @only(where=lambda device: has_timer(device))
-def test_a_plan_whose_times_mean_nothing_does_not_win(open_rig, fake_clock):
+def test_a_submitter_whose_times_mean_nothing_does_not_win(open_rig, fake_clock):
     rig, ticks = open_rig("auto"), iter(range(1, 1000))
-    y, plans = rig.zeros(8), {}
+    y, times = rig.zeros(8), {}
     graph = rig.build([rig.mix_in(y + at, 0, 1, 1) for at in range(4)])
     fence = rig.device._parts.queue.fence
 
-    def noting_the_plan():
+    def noting_the_submitter():
         marker = fence()
-        plans[marker._event] = next(ticks) if graph.plan_name == "loop" else 0
+        times[marker._event] = next(ticks) if graph.submitter_name == "loop" else 0
         return marker
 
-    fake_clock(lambda event: plans.get(event, 0))
+    fake_clock(lambda event: times.get(event, 0))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rig.device._parts.queue, "fence", noting_the_plan)
+        patch.setattr(rig.device._parts.queue, "fence", noting_the_submitter)
         for _ in range(30):
             graph.launch(wait=True)
-    assert graph.plan_name == "loop"
+    assert graph.submitter_name == "loop"

@@ -15,7 +15,7 @@ from devgraph.backend import (
     UpdateRefused,
     patched,
 )
-from tests.opencl.rig import ONE, RUNS_LONG, driven_by, has_timer, only, plans_of, uint
+from tests.opencl.rig import ONE, RUNS_LONG, driven_by, has_timer, only, submitters_of, uint
 
 SLOT = 300
 PERIODS = [1, 2, 3, 4, 12, 16, 130]
@@ -187,7 +187,7 @@ def test_drivers_that_are_known_to_have_command_buffers_use_them(open_rig):
     value = 0
     for k in [1] * 200 + [2]:
         value = (3 * value + 7 + k) % 256
-    assert graph.plan_name == "command_buffer"
+    assert graph.submitter_name == "command_buffer"
     assert list(rig.read(y, 4)) == [12, value, 12, 0]
 
 
@@ -205,7 +205,7 @@ def test_branches_follow_a_slow_producer_and_precede_later_work(rig):
 
 
 @RUNS_LONG
-@only(where=lambda device: "lanes" in plans_of(device), needs="a CPU driver with two cores")
+@only(where=lambda device: "lanes" in submitters_of(device), needs="a CPU driver with two cores")
 def test_independent_branches_really_run_side_by_side(open_rig):
     rig = open_rig("lanes")
     y = rig.zeros(2)
@@ -322,10 +322,10 @@ def test_tuning_ends_and_a_patch_drops_the_command_buffer(dev, open_rig):
     names = []
     for _ in range(40):
         graph.launch(wait=True)
-        names.append(graph.plan_name)
-    assert set(names) == (plans_of(dev) if has_timer(dev) else {"loop"})
+        names.append(graph.submitter_name)
+    assert set(names) == (submitters_of(dev) if has_timer(dev) else {"loop"})
     assert len(set(names[25:])) == 1
     graph.set_val(0, 0, uint(2))
     graph.set_params(0)
     graph.launch(wait=True)
-    assert graph.plan_name != "command_buffer"
+    assert graph.submitter_name != "command_buffer"

@@ -42,7 +42,7 @@ def test_lanes_and_waits_imply_every_edge(seed):
     assert before[size] >= set(range(size))
 
 
-def test_another_plan_must_win_clearly_and_not_by_luck():
+def test_another_submitter_must_win_clearly_and_not_by_luck():
     assert fastest({"gated": [3, 20, 20, 20, 3], "loop": [4, 4, 20, 4, 20]}, "gated") == "gated"
     assert fastest({"loop": [10] * 5, "lanes": [9.5] * 5}, "loop") == "loop"
     assert fastest({"loop": [10] * 5, "lanes": [1, 1, 12, 12, 12]}, "loop") == "loop"

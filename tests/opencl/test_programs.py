@@ -204,7 +204,7 @@ def test_group_ids_can_be_read_in_a_loop(dev):
 @driven_by("PoCL 7.1")
 @pytest.mark.parametrize("way", ["eager", "loop", "command_buffer"])
 def test_a_kernel_that_the_driver_cannot_link_never_fails_in_silence(dev, way, monkeypatch):
-    monkeypatch.setattr("devgraph_opencl.compile.modules.work_around", lambda *_: "")
+    monkeypatch.setattr("devgraph_opencl.compile.compiler.work_around", lambda *_: "")
     monkeypatch.setattr(dev._queue.driver.graphs, "_replay", way)
     # PoCL would fall back on a loaded kernel of the same name.
     digits = dev.compile(AXES, defines={"digits": "broken"})["broken"]
@@ -223,7 +223,7 @@ def test_a_kernel_that_the_driver_cannot_link_never_fails_in_silence(dev, way, m
 def test_a_launch_that_the_driver_refuses_raises_in_its_words(dev, way, monkeypatch):
     # The core refuses the wrong block itself, unless the kernel's requirement is hidden from it.
     monkeypatch.setattr(
-        "devgraph_opencl.compile.programs.Program.required_block", lambda *_: (0, 0, 0)
+        "devgraph_opencl.compile.programs.OpenCLProgram.required_block", lambda *_: (0, 0, 0)
     )
     pairs = dev.compile("""
         kernel __attribute__((reqd_work_group_size(2, 1, 1))) void pairs(global int *y) {

@@ -59,7 +59,7 @@ def test_a_wait_that_the_driver_refuses_raises(slow_graph, run_and_wait, monkeyp
     rig, graph, _ = slow_graph
     with monkeypatch.context() as patch:
         patch.setattr(api, "wait_for_events", lambda *_: -5)
-        patch.setattr("devgraph_opencl.run.events.Event.state", lambda _: 1)
+        patch.setattr("devgraph_opencl.run.events.OpenCLEvent.state", lambda _: 1)
         rig.device._parts.queue.pacer.sleeps = 1
         with pytest.raises(DeviceError, match="clWaitForEvents failed with CL_OUT_OF_RESOURCES"):
             run_and_wait(rig, graph)
@@ -72,8 +72,8 @@ def test_waits_stop_spinning_on_a_busy_machine(dev, run_and_wait, monkeypatch):
     y = rig.zeros(4)
     graph = rig.build([rig.mix_in(y, 0, 0, 1)])
     graph.launch(wait=True)
-    for module in ("events", "plans"):
-        monkeypatch.setattr(f"devgraph_opencl.{module}.perf_counter", clock.__next__)
+    for module in ("events", "submitters"):
+        monkeypatch.setattr(f"devgraph_opencl.run.{module}.perf_counter", clock.__next__)
     for _ in range(60):
         run_and_wait(rig, graph)
     spins = next(clock) // 120

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from devgraph.backend import (
 from devgraph_cpu import machine
 from devgraph_cpu.compile.compiler import Compiler, code_digest
 from devgraph_cpu.run.graphs import CpuGraphs
-from devgraph_cpu.run.library import LOCAL_BYTES, Runtime, load_runtime
+from devgraph_cpu.run.library import LOCAL_BYTES, CpuRuntime, load_runtime
 from devgraph_cpu.run.records import HEAD, pack
 
 if TYPE_CHECKING:
@@ -55,17 +55,17 @@ class CpuDevice(Device):
         self.graphs = CpuGraphs(lambda: self._runtime)
 
     @cached_property
-    def _runtime(self) -> Runtime:
+    def _runtime(self) -> CpuRuntime:
         return load_runtime(self._compiler, self._threads)
 
     def allocate(self, nbytes: int) -> int:
-        # NumPy keeps small blocks for reuse, and asks for huge pages for large ones.
+        # NumPy keeps small allocations for reuse, and asks for huge pages for large ones.
         try:
-            block = np.empty(nbytes + _ALIGNMENT - 1, np.uint8)
+            memory = np.empty(nbytes + _ALIGNMENT - 1, np.uint8)
         except (MemoryError, ValueError):
             raise OutOfMemoryError(f"cpu: cannot allocate {nbytes} bytes") from None
-        address = (address_of(block) + _ALIGNMENT - 1) & -_ALIGNMENT
-        self._allocations[address] = block
+        address = (address_of(memory) + _ALIGNMENT - 1) & -_ALIGNMENT
+        self._allocations[address] = memory
         return address
 
     def allocate_pinned(self, nbytes: int) -> int:
@@ -74,10 +74,10 @@ class CpuDevice(Device):
     def free(self, address: int) -> None:
         del self._allocations[address]
 
-    def upload(self, dest: int, host: NDArray[Any]) -> None:
+    def upload(self, dest: int, host: NDArray[np.generic]) -> None:
         ctypes.memmove(dest, address_of(host), host.nbytes)
 
-    def download(self, host: NDArray[Any], src: int) -> None:
+    def download(self, host: NDArray[np.generic], src: int) -> None:
         ctypes.memmove(address_of(host), src, host.nbytes)
 
     def copy(self, dest: int, src: int, nbytes: int) -> None:
@@ -87,7 +87,8 @@ class CpuDevice(Device):
         if pattern.count(pattern[0]) == len(pattern):
             ctypes.memset(dest, pattern[0], len(pattern) * repeats)
             return
-        record = bytearray(pack(self._runtime, Memset(dest, pattern, repeats))[0])
+        packed, _ = pack(self._runtime, Memset(dest, pattern, repeats))
+        record = bytearray(packed)
         if failure := self._runtime.launcher(record)():
             self._runtime.fail(failure)
 

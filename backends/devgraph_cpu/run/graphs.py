@@ -1,4 +1,4 @@
-"""Graphs: launch records in one block of memory, which patches write and one native call runs."""
+"""Graphs: launch records side by side in memory, which patches write and one native call runs."""
 
 from __future__ import annotations
 
@@ -19,17 +19,17 @@ from devgraph.backend import (
     address_of,
     scatterer,
 )
-from devgraph_cpu.run.library import Runtime
-from devgraph_cpu.run.records import DIMS, HEAD, Layout, pack
-from devgraph_cpu.run.schedule import schedule
+from devgraph_cpu.run.library import CpuRuntime
+from devgraph_cpu.run.records import DIMS, HEAD, RecordLayout, pack
+from devgraph_cpu.run.waves import to_waves
 
-_NO_FIELDS = Layout((), ())
+_NO_FIELDS = RecordLayout((), ())
 
 
 class CpuGraphs(Graphs):
     supports_zero_size = True
 
-    def __init__(self, runtime: Callable[[], Runtime]) -> None:
+    def __init__(self, runtime: Callable[[], CpuRuntime]) -> None:
         self._runtime = runtime
 
     def build(self, nodes: Sequence[Node]) -> Exec:
@@ -39,10 +39,10 @@ class CpuGraphs(Graphs):
 class CpuExec(Exec):
     """Nothing runs between launches, so a patch is written in place and needs no commit."""
 
-    def __init__(self, runtime: Runtime, nodes: Sequence[Node]) -> None:
+    def __init__(self, runtime: CpuRuntime, nodes: Sequence[Node]) -> None:
         self._records = bytearray()
         self._offsets = array("Q")
-        self._layouts: list[Layout] = []
+        self._layouts: list[RecordLayout] = []
         self._pattern_bytes: dict[int, int] = {}
         for index, node in enumerate(nodes):
             record, layout = (b"", _NO_FIELDS) if isinstance(node, Empty) else pack(runtime, node)
@@ -53,7 +53,7 @@ class CpuExec(Exec):
                 self._pattern_bytes[index] = len(node.pattern)
         self._start = address_of(self._records)
 
-        waves = schedule(nodes)
+        waves = to_waves(nodes)
         strands = [strand for wave in waves for strand in wave]
         order = array("Q", [self._start + self._offsets[i] for strand in strands for i in strand])
         strand_table = _table(order, 8, strands)
@@ -87,7 +87,12 @@ class CpuExec(Exec):
     def bind(self, sites: Sequence[Site]) -> Setter | None:
         store = scatterer(self._start + self._offset(site) for site in sites)
         if sites and sites[0].field == "dims":
-            return lambda dims: store(DIMS.pack(*dims[0], *dims[1]))
+
+            def store_dims(dims: tuple[Dims, Dims]) -> None:
+                grid, block = dims
+                store(DIMS.pack(*grid, *block))
+
+            return store_dims
         lengths = {
             self._pattern_bytes[node]
             for node, field, position in sites

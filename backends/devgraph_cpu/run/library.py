@@ -41,7 +41,7 @@ def source() -> str:
     return "".join(map(header, _FILES))
 
 
-class Runtime:
+class CpuRuntime:
     """The loaded library.
 
     Attributes:
@@ -93,13 +93,13 @@ def _runner(function: int, argument: int) -> Runner:
 
 
 _lock = threading.Lock()
-_runtime: Runtime | None = None
+_runtime: CpuRuntime | None = None
 
 
-def load_runtime(compiler: Compiler, threads: int) -> Runtime:
+def load_runtime(compiler: Compiler, threads: int) -> CpuRuntime:
     """Returns the process's one runtime, which the first caller's arguments decide."""
     global _runtime
     with _lock:
         if _runtime is None:
-            _runtime = Runtime(compiler, threads)
+            _runtime = CpuRuntime(compiler, threads)
         return _runtime

@@ -8,31 +8,31 @@ from contextlib import suppress
 from devgraph.backend import DiskCache, KernelInfo, Module, Source, Variable
 from devgraph_cpu.compile.compiler import Compiler, address_in, close_library, open_library
 from devgraph_cpu.compile.image import Image, Target, read_image
-from devgraph_cpu.run.library import Runtime
-from devgraph_cpu.run.records import Handle
+from devgraph_cpu.run.library import CpuRuntime
+from devgraph_cpu.run.records import CpuFunction
 
 _MAX_BLOCK = 1024
 
 
-def _build(compiler: Compiler, source: Source, instance: str | None = None) -> Image:
+def _build(compiler: Compiler, source: Source, specialization: str | None = None) -> Image:
     from devgraph_cpu.compile.build import build
 
-    return build(compiler, source, instance)
+    return build(compiler, source, specialization)
 
 
-def _build_cached(compiler: Compiler, source: Source, instance: str | None = None) -> Image:
-    """For an expanded source, which the core's cache does not see."""
+def _build_cached(compiler: Compiler, source: Source, specialization: str | None = None) -> Image:
+    """Builds through the disk cache. The core's own cache sees only what `compile` is given."""
     cache, target = DiskCache(), Target.of(compiler)
-    key = repr(("cpu", compiler.id, target, source, instance))
+    key = repr(("cpu", compiler.id, target, source, specialization))
     if (data := cache.get(key)) and isinstance(image := read_image(data, target), Image):
         return image
-    image = _build(compiler, source, instance)
+    image = _build(compiler, source, specialization)
     cache.put(key, image.to_bytes())
     return image
 
 
 class CpuModule(Module):
-    def __init__(self, compiler: Compiler, runtime: Runtime, image: Image) -> None:
+    def __init__(self, compiler: Compiler, runtime: CpuRuntime, image: Image) -> None:
         self._compiler, self._runtime, self._image = compiler, runtime, image
         self._libraries: list[ctypes.CDLL] = []
         library, self.kernels = self._open(image)
@@ -44,11 +44,11 @@ class CpuModule(Module):
                     self.variables[name] = Variable(address, nbytes, const)
 
     @classmethod
-    def compile(cls, compiler: Compiler, runtime: Runtime, source: Source) -> CpuModule:
+    def compile(cls, compiler: Compiler, runtime: CpuRuntime, source: Source) -> CpuModule:
         return cls(compiler, runtime, _build(compiler, source))
 
     @classmethod
-    def load(cls, compiler: Compiler, runtime: Runtime, data: bytes) -> CpuModule:
+    def load(cls, compiler: Compiler, runtime: CpuRuntime, data: bytes) -> CpuModule:
         found = read_image(data, Target.of(compiler))
         image = found if isinstance(found, Image) else _build_cached(compiler, found)
         return cls(compiler, runtime, image)
@@ -65,7 +65,7 @@ class CpuModule(Module):
         if not has_template(source, name):
             return None
         library, kernels = self._open(_build_cached(self._compiler, source, name))
-        # The instance has a library of its own, but must see the program's variables.
+        # The specialization has a library of its own, but must see the program's variables.
         for index, (symbol, _) in enumerate(self._image.variables):
             with suppress(KeyError):
                 address = self.variables[symbol].address
@@ -84,7 +84,7 @@ class CpuModule(Module):
         for index, entry in enumerate(image.entries):
             params = entry.params or ()
             address = address_in(library, f"dg_entry_{index}")
-            handle = Handle(self._runtime, address, entry, image.stack_bytes)
+            handle = CpuFunction(self._runtime, address, entry, image.stack_bytes)
             kernels[entry.name] = KernelInfo(
                 handle, params, _MAX_BLOCK, entry.required_block, entry.local_bytes
             )

@@ -9,7 +9,7 @@ from struct import Struct
 
 from devgraph.backend import Copy, Kernel, Memset, address_of
 from devgraph_cpu.compile.program import Entry
-from devgraph_cpu.run.library import Runtime
+from devgraph_cpu.run.library import CpuRuntime
 
 LOOPS, TRANSFER = 1, 2
 
@@ -20,7 +20,7 @@ ARGUMENTS_OFFSET = HEAD.size + DIMS.size
 _TRANSFER = Struct(f"={HEAD.format[1:]}{DIMS.size}x3Q")
 
 
-class Layout:
+class RecordLayout:
     """Where a node's bufs and vals lie in its record, in bytes from its start."""
 
     __slots__ = ("bufs", "vals")
@@ -30,16 +30,16 @@ class Layout:
         self.vals = tuple(ARGUMENTS_OFFSET + offset for offset in vals)
 
 
-COPY = Layout(bufs=(8, 16), vals=(0,))
-FILL = Layout(bufs=(8,), vals=(24, 0))
+COPY = RecordLayout(bufs=(8, 16), vals=(0,))
+FILL = RecordLayout(bufs=(8,), vals=(24, 0))
 
 
-class Handle(Layout):
+class CpuFunction(RecordLayout):
     """A compiled kernel. It keeps the record of its eager launches, and so their measured cost."""
 
     __slots__ = ("_footprints", "head", "pack", "pack_into", "record", "run")
 
-    def __init__(self, runtime: Runtime, address: int, entry: Entry, stack_bytes: int) -> None:
+    def __init__(self, runtime: CpuRuntime, address: int, entry: Entry, stack_bytes: int) -> None:
         params = entry.params or ()
         buffers = sum(param.kind == "buffer" for param in params)
         formats, offsets, end = ["Q"] * buffers, [], 8 * buffers
@@ -65,10 +65,10 @@ def _padded(nbytes: int) -> int:
     return -(-nbytes // 8) * 8
 
 
-def pack(runtime: Runtime, node: Kernel | Copy | Memset) -> tuple[bytes, Layout]:
+def pack(runtime: CpuRuntime, node: Kernel | Copy | Memset) -> tuple[bytes, RecordLayout]:
     """Returns a node's record, whose length is a multiple of 8, and its layout."""
     if isinstance(node, Kernel):
-        handle: Handle = node.handle
+        handle: CpuFunction = node.handle
         return handle.head + handle.pack(*node.grid, *node.block, *node.bufs, *node.vals), handle
     if isinstance(node, Copy):
         record = _TRANSFER.pack(runtime.copy, TRANSFER, 0, 0, 0, node.nbytes, node.dest, node.src)

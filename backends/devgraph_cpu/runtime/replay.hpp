@@ -1,4 +1,4 @@
-// Runs graphs, and is what Python calls. schedule.py explains strands and waves.
+// Runs graphs, and is what Python calls. waves.py explains strands and waves.
 
 namespace dg {
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from devgraph.backend import CompileError, Source
 from devgraph.compiler import Token, preprocess
-from devgraph_opencl.compile.programs import WITH_PARAMETERS, Program, question_kernel
-from devgraph_opencl.run.queues import Queue
+from devgraph_opencl.api import OpenCLContext
+from devgraph_opencl.compile.programs import WITH_PARAMETERS, OpenCLProgram, question_kernel
 
 _BITS = 22
 # The driver's own copies of these would hide a kernel from the scanner.
@@ -21,8 +21,8 @@ class DriverMacros:
     Outside conditions its macros stay as they are, and the driver expands them itself.
     """
 
-    def __init__(self, queue: Queue, options: tuple[str, ...]) -> None:
-        self._queue = queue
+    def __init__(self, context: OpenCLContext, options: tuple[str, ...]) -> None:
+        self._context = context
         self._options = options
         self._answers: dict[str, int] = {}
 
@@ -55,7 +55,7 @@ class DriverMacros:
         text = "".join(_kernel(index, question) for index, question in enumerate(questions))
         # Some drivers refuse a program that ends up with no kernel.
         text += question_kernel(len(questions), ("1", "1", "1"))
-        program = Program(self._queue, text, (*self._options, WITH_PARAMETERS))
+        program = OpenCLProgram(self._context, text, (*self._options, WITH_PARAMETERS))
         try:
             values = [_value(*program.answer(index)) for index in range(len(questions))]
         finally:

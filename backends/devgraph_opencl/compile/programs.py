@@ -11,8 +11,8 @@ import pyopencl as cl
 
 from devgraph.backend import CompileError, DeviceError, Dims
 from devgraph_opencl import api
+from devgraph_opencl.api import OpenCLContext
 from devgraph_opencl.drivers import is_oclgrind
-from devgraph_opencl.run.queues import Queue
 
 _REFUSALS = (
     cl.status_code.BUILD_PROGRAM_FAILURE,
@@ -28,7 +28,7 @@ WITH_PARAMETERS = "-cl-kernel-arg-info"
 
 
 def question_kernel(index: int, question: Question) -> str:
-    """Returns a kernel from which `Program.answer` reads the constants, with no launch.
+    """Returns a kernel from which `OpenCLProgram.answer` reads the constants, with no launch.
 
     They are the lengths of arrays, which the compiler works out when it names a parameter's type.
     """
@@ -36,20 +36,20 @@ def question_kernel(index: int, question: Question) -> str:
     return f"__kernel void dg_question{index}({params}) {{}}\n"
 
 
-class Program:
+class OpenCLProgram:
     """A built `cl_program`.
 
     Attributes:
         symbols: The driver's name of each kernel, by the name in the source.
     """
 
-    def __init__(self, queue: Queue, code: str | bytes, options: Sequence[str]) -> None:
+    def __init__(self, context: OpenCLContext, code: str | bytes, options: Sequence[str]) -> None:
         """Builds source text or a driver's binary."""
-        self._device = queue.device.int_ptr
-        self._is_oclgrind = is_oclgrind(queue.device)
+        self._device = context.device.int_ptr
+        self._is_oclgrind = is_oclgrind(context.device)
         if isinstance(code, str) and self._is_oclgrind and "-w" in options:
             code = _OCLGRIND_NO_WARNINGS + code
-        self.handle = _create(queue, code)
+        self.handle = _create(context, code)
         try:
             self._build(code, " ".join(options))
             names = api.query_text(api.program_info, self.handle, cl.program_info.KERNEL_NAMES)
@@ -131,13 +131,13 @@ def _place(code: str, line: int) -> str:
     return f"input.cl:{line}"
 
 
-def _create(queue: Queue, code: str | bytes) -> int:
+def _create(context: OpenCLContext, code: str | bytes) -> int:
     data = code.encode(errors="replace") if isinstance(code, str) else code
     pointer, size = ctypes.byref(ctypes.c_char_p(data)), ctypes.byref(ctypes.c_size_t(len(data)))
     if isinstance(code, str):
-        return api.create_program_with_source(queue.context, 1, pointer, size)
-    device = ctypes.byref(ctypes.c_void_p(queue.device.int_ptr))
+        return api.create_program_with_source(context.handle, 1, pointer, size)
+    device = ctypes.byref(ctypes.c_void_p(context.device.int_ptr))
     try:
-        return api.create_program_with_binary(queue.context, 1, device, size, pointer, None)
+        return api.create_program_with_binary(context.handle, 1, device, size, pointer, None)
     except DeviceError as error:
         raise CompileError(f"the OpenCL driver refuses the binary: {error}") from None

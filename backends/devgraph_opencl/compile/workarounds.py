@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+
+import pyopencl as cl
 
 from devgraph.compiler import Token, error_at
 from devgraph_opencl.compile.barriers import Barriers
@@ -28,7 +29,7 @@ _CHOOSE_CBS = (
 
 
 def refuse_called_locals(
-    device: Any, tokens: list[Token], scanner: Scanner, found: Declarations
+    device: cl.Device, tokens: list[Token], scanner: Scanner, found: Declarations
 ) -> None:
     """PoCL lets all groups share the `__local` variables of a kernel that another one calls."""
     if not pocl_version(device) and not is_oclgrind(device):
@@ -43,7 +44,9 @@ def refuse_called_locals(
             )
 
 
-def work_around(device: Any, tokens: list[Token], scanner: Scanner, found: Declarations) -> str:
+def work_around(
+    device: cl.Device, tokens: list[Token], scanner: Scanner, found: Declarations
+) -> str:
     """Edits `tokens`, and returns the definitions that they then need."""
     version = pocl_version(device)
     if not version:

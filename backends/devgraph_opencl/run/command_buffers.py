@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from typing import Any
+
+import pyopencl as cl
 
 from devgraph.backend import SKIP
 from devgraph_opencl import api
 from devgraph_opencl.run.commands import Commands
-from devgraph_opencl.run.functions import Function
-from devgraph_opencl.run.plans import Plan, Script
-from devgraph_opencl.run.queues import Queue
+from devgraph_opencl.run.functions import OpenCLFunction
+from devgraph_opencl.run.queues import OpenCLQueue
+from devgraph_opencl.run.submitters import LoopSubmitter, TapeBuilder
 
 # The extension's provisional revisions differ in their calls' arguments. PoCL 7.1 has the first of
 # these, and Intel's CPU runtime the second.
@@ -21,7 +22,7 @@ _CAPABILITIES, _CAN_SIMULTANEOUS_USE = 0x12A9, 1 << 2
 _FLAGS, _SIMULTANEOUS_USE = 0x1293, 1
 
 
-def has_command_buffers(device: Any) -> bool:
+def has_command_buffers(device: cl.Device) -> bool:
     if "cl_khr_command_buffer" not in device.extensions.split():
         return False
     listing = api.query(api.device_info, device.int_ptr, _EXTENSIONS_WITH_VERSION)
@@ -37,14 +38,14 @@ def has_command_buffers(device: Any) -> bool:
 def can_record(commands: Commands) -> bool:
     """A command buffer cannot reach host memory."""
     return all(
-        isinstance(kind, Function) or kind in (api.COPY, api.FILL) for kind in commands.kinds
+        isinstance(kind, OpenCLFunction) or kind in (api.COPY, api.FILL) for kind in commands.kinds
     )
 
 
-class CommandBufferPlan(Plan):
+class CommandBufferSubmitter(LoopSubmitter):
     """Records again after each patch, since recorded arguments cannot be updated."""
 
-    def __init__(self, queue: Queue, commands: Commands) -> None:
+    def __init__(self, queue: OpenCLQueue, commands: Commands) -> None:
         super().__init__(queue, commands)
         self._buffer = 0
         self._release = api.function(self._entry("clReleaseCommandBufferKHR"), 1)
@@ -69,18 +70,18 @@ class CommandBufferPlan(Plan):
             api.FILL: self._entry("clCommandFillBufferKHR"),
         }
         points = (ctypes.c_uint32 * len(self._commands))()
-        script = Script()
+        builder = TapeBuilder()
         for row in range(len(self._commands)):
             call, _, *args = self._commands.tape.get(row)
             if call != SKIP:
-                point = ctypes.addressof(points) + 4 * len(script.rows)
-                after = (1, point - 4) if script.rows else (0, 0)
-                script.add(recorders[call], self._buffer, 0, 0, *args[:5], *after, point, 0)
-        script.add(self._entry("clFinalizeCommandBufferKHR"), self._buffer)
-        if failed := script.tape().runner()():
-            raise api.failure(failed[1], "recording a command buffer")
+                point = ctypes.addressof(points) + 4 * len(builder.rows)
+                after = (1, point - 4) if builder.rows else (0, 0)
+                builder.add(recorders[call], self._buffer, 0, 0, *args[:5], *after, point, 0)
+        builder.add(self._entry("clFinalizeCommandBufferKHR"), self._buffer)
+        if failed := builder.tape().runner()():
+            raise api.tape_failure(failed, "recording a command buffer")
         enqueue = self._entry("clEnqueueCommandBufferKHR")
-        self._install(Script((enqueue, 0, 0, self._buffer, 0, 0, 0)))
+        self._install(TapeBuilder((enqueue, 0, 0, self._buffer, 0, 0, 0)))
 
     def close(self) -> None:
         if self._buffer:

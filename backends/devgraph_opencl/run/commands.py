@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 from devgraph.backend import SKIP, Copy, Kernel, Memset, Node, Tape, address_of
 from devgraph_opencl import api
-from devgraph_opencl.run.fills import Fills, is_native
-from devgraph_opencl.run.functions import DIMS_BYTES, EVENT_POSITION, Function
-from devgraph_opencl.run.memory import Memory, is_pinned
+from devgraph_opencl.run.fills import OpenCLFills, is_native
+from devgraph_opencl.run.functions import DIMS_BYTES, EVENT_POSITION, OpenCLFunction
+from devgraph_opencl.run.memory import OpenCLMemory, is_pinned
 
-# For each kind of row: its function, or a kernel's `Function`.
-Kind = int | Function
+# What a row does: the address of the driver's function, or for a launch the kernel's function.
+Kind = int | OpenCLFunction
 
 
 def copy_calls(dest: int, src: int) -> tuple[int, ...]:
@@ -23,7 +23,7 @@ def copy_calls(dest: int, src: int) -> tuple[int, ...]:
     return (api.READ,) if is_pinned(dest) else (api.COPY,)
 
 
-def copy_args(memory: Memory, call: int, dest: int, src: int, nbytes: int) -> tuple[int, ...]:
+def copy_args(memory: OpenCLMemory, call: int, dest: int, src: int, nbytes: int) -> tuple[int, ...]:
     """Returns the arguments of one of `copy_calls`, after the queue."""
     if call == api.COPY:
         (src_mem, src_offset), (dest_mem, dest_offset) = memory.locate(src), memory.locate(dest)
@@ -40,13 +40,15 @@ class Commands:
 
     Attributes:
         first: Each node's first row, and then the number of rows.
-        kinds: For each row, its kernel's `Function`, or else the function that it calls.
+        kinds: For each row, its kernel's `OpenCLFunction`, or else the function that it calls.
         kernels: For each row, its `cl_kernel` or 0.
         states: For each row, the address of a kernel's dims and offsets, or of a fill's pattern.
         periods: The length of each `Memset` node's pattern.
     """
 
-    def __init__(self, nodes: Sequence[Node], queue: int, memory: Memory, fills: Fills) -> None:
+    def __init__(
+        self, nodes: Sequence[Node], queue: int, memory: OpenCLMemory, fills: OpenCLFills
+    ) -> None:
         self.memory = memory
         self.first = array("I", [0])
         self.kinds: list[Kind] = []
@@ -68,16 +70,19 @@ class Commands:
     def rows(self, node: int) -> range:
         return range(self.first[node], self.first[node + 1])
 
-    def untried(self) -> dict[Function, int]:
+    def untried(self) -> dict[OpenCLFunction, int]:
         """Returns the kernels that have yet to run once, each with one launch's event argument."""
-        wanted = {kind for kind in self.kinds if isinstance(kind, Function) and not kind.has_run}
+        wanted = {
+            kind for kind in self.kinds if isinstance(kind, OpenCLFunction) and not kind.has_run
+        }
         arguments = {}
         for row, kind in enumerate(self.kinds):
             if not wanted:
                 break
-            if isinstance(kind, Function) and kind in wanted:
+            if isinstance(kind, OpenCLFunction) and kind in wanted:
                 arguments[kind] = self.tape.argument_address(row, EVENT_POSITION)
-                if self.tape.get(row)[0] != SKIP:
+                call, *_ = self.tape.get(row)
+                if call != SKIP:
                     wanted.remove(kind)
         return arguments
 
@@ -91,11 +96,11 @@ class Commands:
 
     def close(self) -> None:
         for kind, kernel in zip(self.kinds, self.kernels, strict=False):
-            if isinstance(kind, Function):
+            if isinstance(kind, OpenCLFunction):
                 kind.give_back(kernel)
         del self.kernels[:]
 
-    def _lower(self, nodes: Sequence[Node], fills: Fills) -> tuple[list[Node], int]:
+    def _lower(self, nodes: Sequence[Node], fills: OpenCLFills) -> tuple[list[Node], int]:
         """Returns a record for each row, and the size of all their states."""
         records: list[Node] = []
         kinds = self.kinds
@@ -131,7 +136,7 @@ class Commands:
             state = base + used
             self.states.append(state)
             if isinstance(record, Kernel):
-                function: Function = record.handle
+                function: OpenCLFunction = record.handle
                 kernel = function.take()
                 self.kernels.append(kernel)
                 states[used : used + function.state_bytes] = function.bind(kernel, record, memory)

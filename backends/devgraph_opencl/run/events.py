@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from time import perf_counter
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import pyopencl as cl
 
@@ -25,7 +25,7 @@ def seconds_between(start: int, end: int) -> float | None:
     return (end - start) / 1e9 if 0 < start < end else None
 
 
-class Event:
+class OpenCLEvent:
     """Owns a `cl_event`."""
 
     def __init__(self, event: int) -> None:
@@ -42,7 +42,7 @@ class Event:
         return state.value
 
 
-class Marker(Event, Fence):
+class Marker(OpenCLEvent, Fence):
     """The event of a marker command. `on_done` may raise for earlier work."""
 
     def __init__(self, event: int, on_done: Callable[[], None], pacer: Pacer, timed: bool) -> None:
@@ -84,9 +84,9 @@ class Marker(Event, Fence):
     def seconds_since(self, earlier: Fence) -> float | None:
         if not self._timed or not isinstance(earlier, Marker):
             return None
-        return seconds_between(earlier._end_time(), self._end_time())
+        return seconds_between(earlier.end_time(), self.end_time())
 
-    def _end_time(self) -> int:
+    def end_time(self) -> int:
         """Returns 0 if the driver has no time to give."""
         nanoseconds = ctypes.c_uint64()
         refused = api.event_time(self._event, END_TIME, 8, ctypes.byref(nanoseconds), None)
@@ -98,21 +98,26 @@ class Launchable(Protocol):
     has_run: bool
 
 
-_Kernel = TypeVar("_Kernel", bound=Launchable)
+_Launchable = TypeVar("_Launchable", bound=Launchable)
 
 
-class Watch:
-    """Holds the events of kernels that have yet to run once, since a later marker may succeed.
+class _Launch(NamedTuple):
+    function: Launchable
+    event: OpenCLEvent
 
-    That is how PoCL 7 behaves when it cannot link a kernel.
+
+class FirstLaunches:
+    """Keeps the event of each launch of a kernel that has never run, to learn whether it fails.
+
+    Checking a later marker is not enough: on PoCL 7 it succeeds after a kernel has failed to link.
     """
 
     def __init__(self) -> None:
-        self._launches: deque[tuple[Launchable, Event]] = deque()
+        self._launches: deque[_Launch] = deque()
         self._lock = threading.RLock()
 
     @contextmanager
-    def launches(self, event_arguments: Mapping[_Kernel, int]) -> Iterator[None]:
+    def watching(self, event_arguments: Mapping[_Launchable, int]) -> Iterator[None]:
         """Takes the events of prepared launches, given where each keeps its event argument."""
         events = (ctypes.c_uint64 * len(event_arguments))()
         arguments = [ctypes.c_uint64.from_address(at) for at in event_arguments.values()]
@@ -124,7 +129,7 @@ class Watch:
             for function, argument, event in zip(event_arguments, arguments, events, strict=True):
                 argument.value = 0
                 if event:
-                    self._launches.append((function, Event(event)))
+                    self._launches.append(_Launch(function, OpenCLEvent(event)))
 
     def check(self) -> None:
         """Raises for the first finished launch that failed, and forgets all finished ones."""
@@ -132,8 +137,8 @@ class Watch:
             return
         failure = None
         with self._lock:
-            while self._launches and (state := self._launches[0][1].state()) <= 0:
-                function, _ = self._launches.popleft()
+            while self._launches and (state := self._launches[0].event.state()) <= 0:
+                function = self._launches.popleft().function
                 function.has_run = state == 0
                 if state and not failure:
                     failure = api.command_failure(state, f"the kernel {function.name}")

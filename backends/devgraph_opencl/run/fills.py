@@ -6,8 +6,10 @@ import struct
 from functools import cached_property
 
 from devgraph.backend import Kernel, KernelInfo, Memset, Source
-from devgraph_opencl.compile.modules import Compiler
+from devgraph_opencl.compile.compiler import OpenCLCompiler
+from devgraph_opencl.run.modules import OpenCLModule
 
+# A pattern goes to the kernel by value, in pieces of this size, with one launch for each piece.
 PIECE_BYTES = 128
 PIECE_VAL, REPEATS_VAL = 0, 1
 
@@ -34,16 +36,16 @@ def piece(pattern: bytes, start: int) -> bytes:
     return pattern[start : start + PIECE_BYTES].ljust(PIECE_BYTES, b"\0")
 
 
-class Fills:
+class OpenCLFills:
     """Compiles its kernel when it is first needed."""
 
-    def __init__(self, compiler: Compiler, is_cpu: bool) -> None:
+    def __init__(self, compiler: OpenCLCompiler, is_cpu: bool) -> None:
         self._compiler = compiler
         self._is_cpu = is_cpu
 
     @cached_property
     def _kernel(self) -> KernelInfo:
-        return self._compiler.compile(Source(_SOURCE, name="<fill>")).kernels["fill"]
+        return OpenCLModule(self._compiler.compile(Source(_SOURCE, name="<fill>"))).kernels["fill"]
 
     def kernels(self, fill: Memset) -> list[Kernel]:
         """Returns one launch for each piece of the pattern. Their size suits any `repeats`."""

@@ -6,8 +6,8 @@ import struct
 
 from devgraph.backend import MOVE, Dims, Kernel, Param, Tape, address_of, scatterer
 from devgraph_opencl import api
-from devgraph_opencl.run.memory import Memory
-from devgraph_opencl.run.queues import Queue
+from devgraph_opencl.run.memory import OpenCLMemory
+from devgraph_opencl.run.queues import OpenCLQueue
 
 DIMS_BYTES = 48
 EVENT_POSITION = 8  # Among the arguments of clEnqueueNDRangeKernel.
@@ -25,7 +25,7 @@ def local_size(nbytes: int) -> int:
     return nbytes or 1
 
 
-class Function:
+class OpenCLFunction:
     """The handle in a `Kernel` record.
 
     After the user's parameters, a kernel with buffers takes a struct of their byte offsets.
@@ -51,15 +51,15 @@ class Function:
         self._prepare()
 
     def _prepare(self) -> None:
-        """Lays out cells (dims, offsets, mems, vals) and the calls that pass them to a kernel."""
+        """Lays out memory for dims, offsets, mems and vals, and the calls that pass them on."""
         count = len(self.buf_args)
         vals = [self.params[at] for at in self.val_args]
         codes = "".join("Q" if val.kind == "local" else f"{val.size}s" for val in vals)
         layout = struct.Struct(f"={DIMS_BYTES}s{2 * count}Q{codes}")
         self._pack = layout.pack_into
-        self._cells = bytearray(layout.size)
-        dims = address_of(self._cells)
-        cell = dims + self.state_bytes
+        self._staged = bytearray(layout.size)
+        dims = address_of(self._staged)
+        argument = dims + self.state_bytes
 
         tape = Tape(2 * len(self.params) + 2)
         rows: list[tuple[int, ...]] = []
@@ -67,9 +67,9 @@ class Function:
             param = self.params[at]
             size = param.size if param.kind == "value" else 8
             if param.kind == "local":
-                rows.append((MOVE, tape.argument_address(len(rows) + 1, 2), cell, size))
-            rows.append((api.SET_ARG, 0, at, size, 0 if param.kind == "local" else cell))
-            cell += size
+                rows.append((MOVE, tape.argument_address(len(rows) + 1, 2), argument, size))
+            rows.append((api.SET_ARG, 0, at, size, 0 if param.kind == "local" else argument))
+            argument += size
         if count:
             rows.append((api.SET_ARG, 0, len(self.params), 8 * count, dims + DIMS_BYTES))
         for row, call in enumerate(rows):
@@ -77,7 +77,7 @@ class Function:
         last = len(rows)
         tape.set(last, api.LAUNCH, 0, 0, 3, 0, dims, dims + DIMS_BYTES // 2, 0, 0, 0)
 
-        setting = [row for row, call in enumerate(rows) if call[0] == api.SET_ARG]
+        setting = [row for row, (function, *_) in enumerate(rows) if function == api.SET_ARG]
         kernels = [tape.argument_address(row, 0) for row in setting]
         self._choose_kernel = scatterer([*kernels, tape.argument_address(last, 1)])
         self._choose_queue = scatterer([tape.argument_address(last, 0)])
@@ -95,25 +95,25 @@ class Function:
     def give_back(self, kernel: int) -> None:
         self._spare.append(kernel)
 
-    def bind(self, kernel: int, record: Kernel, memory: Memory) -> bytearray:
+    def bind(self, kernel: int, record: Kernel, memory: OpenCLMemory) -> bytearray:
         """Sets all arguments of a `cl_kernel`, and returns the record's dims and offsets."""
         self._stage(kernel, record, memory)
         if failed := self._set_args():
-            raise api.failure(failed[1], f"setting an argument of {self.name}")
-        return self._cells[: self.state_bytes]
+            raise api.tape_failure(failed, f"setting an argument of {self.name}")
+        return self._staged[: self.state_bytes]
 
-    def launch(self, queue: Queue, record: Kernel, memory: Memory) -> None:
+    def launch(self, queue: OpenCLQueue, record: Kernel, memory: OpenCLMemory) -> None:
         kernel = self.take()
         self._stage(kernel, record, memory)
         self._choose_queue(queue.handle)
         if self.has_run:
             failed = self._set_args_and_launch()
         else:
-            with queue.watch.launches({self: self._event_argument}):
+            with queue.first_launches.watching({self: self._event_argument}):
                 failed = self._set_args_and_launch()
         self._spare.append(kernel)
         if failed:
-            raise api.failure(failed[1], f"launching {self.name}")
+            raise api.tape_failure(failed, f"launching {self.name}")
 
     def close(self) -> None:
         # PoCL finds a kernel by walking a list that starts with the newest.
@@ -121,7 +121,7 @@ class Function:
         while self._made:
             api.release_kernel(self._made.pop())
 
-    def _stage(self, kernel: int, record: Kernel, memory: Memory) -> None:
+    def _stage(self, kernel: int, record: Kernel, memory: OpenCLMemory) -> None:
         mems, offsets = [], []
         for address in record.bufs:
             mem, offset = memory.locate(address)
@@ -130,5 +130,5 @@ class Function:
         vals = record.vals
         if self._has_locals:
             vals = tuple(local_size(val) if isinstance(val, int) else val for val in vals)
-        self._pack(self._cells, 0, pack_dims(record.grid, record.block), *offsets, *mems, *vals)
+        self._pack(self._staged, 0, pack_dims(record.grid, record.block), *offsets, *mems, *vals)
         self._choose_kernel(kernel)

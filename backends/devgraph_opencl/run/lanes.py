@@ -1,4 +1,4 @@
-"""Runs independent branches side by side, on a few in-order queues.
+"""Runs independent branches side by side, on a few in-order queues, which are called lanes.
 
 An out-of-order queue would need an event for every node, and PoCL's joins cost more than linear
 time in the number of events. Here a node waits for at most one event of each other lane.
@@ -13,8 +13,8 @@ from itertools import pairwise
 from devgraph.backend import MOVE, address_of, scatterer
 from devgraph_opencl import api
 from devgraph_opencl.run.commands import Commands
-from devgraph_opencl.run.plans import Plan, Script
-from devgraph_opencl.run.queues import Queue
+from devgraph_opencl.run.queues import OpenCLQueue
+from devgraph_opencl.run.submitters import LoopSubmitter, TapeBuilder
 
 Deps = Sequence[tuple[int, ...]]
 _START = -1
@@ -62,53 +62,56 @@ def find_waits(deps: Deps, lanes: Sequence[int]) -> dict[int, list[int]]:
     return waits
 
 
-def plan_lanes(queue: Queue, commands: Commands, deps: Deps, count: int) -> LanePlan | None:
+def lane_submitter(
+    queue: OpenCLQueue, commands: Commands, deps: Deps, count: int
+) -> LaneSubmitter | None:
     """Returns None if all work lands on one lane, or if the lanes wait for each other too often."""
     costs = [stop - start for start, stop in pairwise(commands.first)]
     lanes = assign_lanes(deps, costs, count)
     if not any(lanes) or len(waits := find_waits(deps, lanes)) > _MAX_WAITS:
         return None
-    return LanePlan(queue, commands, lanes, waits)
+    return LaneSubmitter(queue, commands, lanes, waits)
 
 
-class LanePlan(Plan):
+class LaneSubmitter(LoopSubmitter):
     def __init__(
-        self, queue: Queue, commands: Commands, lanes: list[int], waits: dict[int, list[int]]
+        self, queue: OpenCLQueue, commands: Commands, lanes: list[int], waits: dict[int, list[int]]
     ) -> None:
         super().__init__(queue, commands)
         self._handles = [queue.lane(lane) for lane in range(max(lanes) + 1)]
         targets: list[list[int]] = [[] for _ in self._handles]
         for node, lane in enumerate(lanes):
             targets[lane] += (commands.tape.argument_address(row, 0) for row in commands.rows(node))
-        self._routes = [scatterer(cells) for cells in targets]
-        self._install(self._script(lanes, waits))
+        # Each route stores a queue in the first argument of all the rows of one lane.
+        self._routes = [scatterer(addresses) for addresses in targets]
+        self._install(self._rows_with_waits(lanes, waits))
 
-    def _script(self, lanes: list[int], waits: dict[int, list[int]]) -> Script:
+    def _rows_with_waits(self, lanes: list[int], waits: dict[int, list[int]]) -> TapeBuilder:
         awaited = sorted({node for nodes in waits.values() for node in nodes})
-        # The second half stays zero, to clear the first.
+        # An event for each awaited node, then as many zeros, which are copied over the events.
         self._signals = array("Q", bytes(16 * len(awaited) + 8))
         base = address_of(self._signals)
-        cells = {node: base + 8 * at for at, node in enumerate(awaited)}
+        signals = {node: base + 8 * at for at, node in enumerate(awaited)}
         first = self._commands.first
-        script = Script()
+        builder = TapeBuilder()
         queued = 0
         for node, lane in enumerate([0, *lanes, 0], _START):
             handle = self._handles[lane]
             if node in waits:
-                script.add(*self._rows(queued, first[node]))
+                builder.add(*self._rows(queued, first[node]))
                 queued = first[node]
                 for earlier in waits[node]:
-                    script.add(api.BARRIER, handle, 1, cells[earlier], 0)
-            if node in cells:
-                script.add(*self._rows(queued, first[node + 1]))
+                    builder.add(api.BARRIER, handle, 1, signals[earlier], 0)
+            if node in signals:
+                builder.add(*self._rows(queued, first[node + 1]))
                 queued = first[node + 1]
-                script.add(api.MARKER, handle, 0, 0, cells[node])
-                script.add(api.FLUSH, handle)
-        script.add(*self._rows(queued, first[-1]))
-        for cell in cells.values():
-            script.add_on(cell, api.RELEASE_EVENT, 0)
-        script.add(MOVE, base, base + 8 * len(cells), 8 * len(cells))
-        return script
+                builder.add(api.MARKER, handle, 0, 0, signals[node])
+                builder.add(api.FLUSH, handle)
+        builder.add(*self._rows(queued, first[-1]))
+        for signal in signals.values():
+            builder.add_on(signal, api.RELEASE_EVENT, 0)
+        builder.add(MOVE, base, base + 8 * len(signals), 8 * len(signals))
+        return builder
 
     def enter(self) -> None:
         for route, handle in zip(self._routes, self._handles, strict=True):

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import ctypes
 from functools import partial
-from typing import Any
 
 import pyopencl as cl
 
 from devgraph_opencl import api
-from devgraph_opencl.run.events import Marker, Watch
+from devgraph_opencl.run.events import FirstLaunches, Marker
 from devgraph_opencl.run.waits import Pacer
 
 # Drivers queue without limit, and PoCL never returns that memory to the system.
 _BACKLOG_COMMANDS = 2048
 
 
-class Queue:
+class OpenCLQueue:
     """The queue that orders all of a device's work, and its context.
 
     Attributes:
@@ -25,7 +24,7 @@ class Queue:
         timed: Whether the device has a timer. Mesa's rusticl 22.3 has none, and makes times up.
     """
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: cl.Device) -> None:
         self.device = device
         self._queues = []
         try:
@@ -37,7 +36,7 @@ class Queue:
         self.context: int = self._context.int_ptr
         self.handle: int = self._queues[0].int_ptr
         self.timed = bool(device.profiling_timer_resolution)
-        self.watch = Watch()
+        self.first_launches = FirstLaunches()
         self.pacer = Pacer()
         # Counts of commands: queued, queued before `_older_work`, and known to have finished.
         self._admitted = self._marked = self._finished = 0
@@ -83,4 +82,4 @@ class Queue:
 
     def _note_finished(self, commands: int) -> None:
         self._finished = max(self._finished, commands)
-        self.watch.check()
+        self.first_launches.check()

@@ -7,71 +7,78 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 from devgraph.backend import SKIP, Dims, Setter, Site, Tape, UpdateRefused, address_of, scatterer
 from devgraph_opencl import api
 from devgraph_opencl.run import fills
 from devgraph_opencl.run.commands import Commands
-from devgraph_opencl.run.functions import DIMS_BYTES, Function, local_size, pack_dims
+from devgraph_opencl.run.functions import DIMS_BYTES, OpenCLFunction, local_size, pack_dims
 from devgraph_opencl.run.memory import is_pinned
 
 # A row, and a position among its kernel's bufs or vals.
 Place = tuple[int, int]
 
 
+class _Writer(NamedTuple):
+    """A way to write a value. One setter, `make(commands, places, *extra)`, serves its places."""
+
+    make: Callable[..., Setter]
+    extra: tuple[int, ...] = ()
+
+
 def make_setter(commands: Commands, sites: Sequence[Site]) -> Setter:
-    groups: dict[tuple[Any, ...], list[Place]] = defaultdict(list)
+    groups: dict[_Writer, list[Place]] = defaultdict(list)
     for node, field, position in sites:
         rows = commands.rows(node)
         for row in rows:
             if node in commands.periods:
                 key, place = _fill_site(commands, node, row, field, position)
-            elif isinstance(kind := commands.kinds[row], Function):
+            elif isinstance(kind := commands.kinds[row], OpenCLFunction):
                 key, place = _kernel_site(kind, field, position), position
             elif field == "val":
-                key, place = (_copy_size, kind), 0
+                key, place = _Writer(_copy_size, (kind,)), 0
             else:
-                key, place = (_copy_end, kind, position == 0, len(rows) == 2), 0
+                key, place = _Writer(_copy_end, (kind, position == 0, len(rows) == 2)), 0
             groups[key].append((row, place))
     setters: list[Setter] = [
-        writer(commands, places, *extra) for (writer, *extra), places in groups.items()
+        make(commands, places, *extra) for (make, extra), places in groups.items()
     ]
     if len(setters) == 1:
         return setters[0]
 
-    def set_all(value: Any) -> None:
+    def set_all(value: object) -> None:
         for setter in setters:
             setter(value)
 
     return set_all
 
 
-def _kernel_site(function: Function, field: str, position: int) -> tuple[Any, ...]:
+def _kernel_site(function: OpenCLFunction, field: str, position: int) -> _Writer:
     if field != "val":
-        return (_dims if field == "dims" else _buffer,)
+        return _Writer(_dims if field == "dims" else _buffer)
     param = function.params[function.val_args[position]]
-    return (_local,) if param.kind == "local" else (_value, param.size)
+    return _Writer(_local) if param.kind == "local" else _Writer(_value, (param.size,))
 
 
 def _fill_site(
     commands: Commands, node: int, row: int, field: str, position: int
-) -> tuple[tuple[Any, ...], int]:
+) -> tuple[_Writer, int]:
     period = commands.periods[node]
     if commands.kinds[row] == api.FILL:
-        writer = _fill_dest if field == "buf" else _fill_repeats if position else _fill_pattern
-        return (writer, period), 0
+        make = _fill_dest if field == "buf" else _fill_repeats if position else _fill_pattern
+        return _Writer(make, (period,)), 0
     if field == "buf":
-        return (_buffer,), 0
+        return _Writer(_buffer), 0
     if position:
-        return (_kernel_repeats,), fills.REPEATS_VAL
+        return _Writer(_kernel_repeats), fills.REPEATS_VAL
     start = (row - commands.first[node]) * fills.PIECE_BYTES
-    return (_kernel_piece, period, start), fills.PIECE_VAL
+    return _Writer(_kernel_piece, (period, start)), fills.PIECE_VAL
 
 
-def _function(commands: Commands, row: int) -> Function:
+def _function(commands: Commands, row: int) -> OpenCLFunction:
     function = commands.kinds[row]
-    assert isinstance(function, Function)
+    assert isinstance(function, OpenCLFunction)
     return function
 
 
@@ -83,22 +90,22 @@ def _functions(commands: Commands, places: list[Place]) -> Callable[[int], None]
     return scatterer(commands.tape.function_address(row) for row, _ in places)
 
 
-def _value_calls(commands: Commands, places: list[Place], size: int, cell: int) -> Tape:
+def _value_calls(commands: Commands, places: list[Place], size: int, argument: int) -> Tape:
     tape = Tape(len(places))
     for at, (row, position) in enumerate(places):
         index = _function(commands, row).val_args[position]
-        tape.set(at, api.SET_ARG, commands.kernels[row], index, size, cell)
+        tape.set(at, api.SET_ARG, commands.kernels[row], index, size, argument)
     return tape
 
 
 def _value(commands: Commands, places: list[Place], size: int) -> Setter:
-    cell = memoryview(bytearray(size))
-    run = _value_calls(commands, places, size, address_of(cell)).runner()
+    argument = memoryview(bytearray(size))
+    run = _value_calls(commands, places, size, address_of(argument)).runner()
 
     def set_value(value: bytes) -> None:
-        cell[:] = value
+        argument[:] = value
         if failed := run():
-            raise api.failure(failed[1], "clSetKernelArg")
+            raise api.tape_failure(failed, "clSetKernelArg")
 
     return set_value
 
@@ -111,17 +118,17 @@ def _local(commands: Commands, places: list[Place]) -> Setter:
     def set_local(nbytes: int) -> None:
         set_sizes(local_size(nbytes))
         if failed := run():
-            raise api.failure(failed[1], "clSetKernelArg")
+            raise api.tape_failure(failed, "clSetKernelArg")
 
     return set_local
 
 
 def _buffer(commands: Commands, places: list[Place]) -> Setter:
-    cell = memoryview(bytearray(8)).cast("Q")
+    argument = memoryview(bytearray(8)).cast("Q")
     tape = Tape(2 * len(places))
     for at, (row, position) in enumerate(places):
         function, kernel = _function(commands, row), commands.kernels[row]
-        tape.set(2 * at, api.SET_ARG, kernel, function.buf_args[position], 8, address_of(cell))
+        tape.set(2 * at, api.SET_ARG, kernel, function.buf_args[position], 8, address_of(argument))
         offsets = 8 * len(function.buf_args), commands.states[row] + DIMS_BYTES
         tape.set(2 * at + 1, api.SET_ARG, kernel, len(function.params), *offsets)
     set_offsets = scatterer(
@@ -130,10 +137,10 @@ def _buffer(commands: Commands, places: list[Place]) -> Setter:
     run, locate = tape.runner(), commands.memory.locate
 
     def set_buffer(address: int) -> None:
-        cell[0], offset = locate(address)
+        argument[0], offset = locate(address)
         set_offsets(offset)
         if failed := run():
-            raise api.failure(failed[1], "clSetKernelArg")
+            raise api.tape_failure(failed, "clSetKernelArg")
 
     return set_buffer
 
@@ -143,8 +150,9 @@ def _dims(commands: Commands, places: list[Place]) -> Setter:
     set_functions = _functions(commands, places)
 
     def set_dims(dims: tuple[Dims, Dims]) -> None:
-        set_sizes(pack_dims(*dims))
-        set_functions(SKIP if 0 in dims[0] else api.LAUNCH)
+        grid, block = dims
+        set_sizes(pack_dims(grid, block))
+        set_functions(SKIP if 0 in grid else api.LAUNCH)
 
     return set_dims
 

@@ -1,9 +1,10 @@
-"""Picks the fastest plan by timing a graph's own first replays."""
+"""Picks the fastest submitter by timing a graph's own first replays."""
 
 from __future__ import annotations
 
 from collections import deque
 from statistics import median
+from typing import NamedTuple
 
 from devgraph_opencl.run.events import Marker
 
@@ -12,21 +13,27 @@ _ROUNDS = 5
 _MARGIN = 0.9
 
 
+class _Timing(NamedTuple):
+    submitter: str
+    start: Marker
+    end: Marker
+
+
 class Trial:
-    """Lets the plans take turns. The first stays unless another clearly beats it."""
+    """Lets the submitters take turns. The first stays unless another clearly beats it."""
 
     def __init__(self, names: list[str]) -> None:
         self._seconds: dict[str, list[float]] = {name: [] for name in names}
         self._turns = deque(names[:1] * _WARM_UP + names * _ROUNDS)
-        self._pending: deque[tuple[str, Marker, Marker]] = deque()
+        self._pending: deque[_Timing] = deque()
         self._default = names[0]
 
     def next_turn(self) -> str | None:
-        """Returns the plan to time now, if any is left."""
+        """Returns the submitter to time now, if any is left."""
         return self._turns.popleft() if self._turns else None
 
     def record(self, name: str, start: Marker, end: Marker) -> None:
-        self._pending.append((name, start, end))
+        self._pending.append(_Timing(name, start, end))
 
     def withdraw(self, name: str) -> None:
         self._seconds.pop(name, None)
@@ -34,7 +41,7 @@ class Trial:
 
     def winner(self) -> str | None:
         """Returns None until all turns have finished. It never waits."""
-        if self._turns or (self._pending and self._pending[-1][2].state() > 0):
+        if self._turns or (self._pending and self._pending[-1].end.state() > 0):
             return None
         for name, start, end in self._pending:
             succeeded = name in self._seconds and start.state() == end.state() == 0

@@ -28,9 +28,9 @@ _free_threads: list[SimpleQueue[_Job]] = []
 
 def poll_rows(event: int, state: ctypes.c_int32) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Returns two rows that spin on an event. The second has a positive status if time ran out."""
-    cell = ctypes.addressof(state)
-    ask = api.EVENT_INFO, event, cl.event_info.COMMAND_EXECUTION_STATUS, 4, cell, 0
-    return ask, (POLL, cell, int(SPIN_SECONDS * 1e9))
+    address = ctypes.addressof(state)
+    ask = api.EVENT_INFO, event, cl.event_info.COMMAND_EXECUTION_STATUS, 4, address, 0
+    return ask, (POLL, address, int(SPIN_SECONDS * 1e9))
 
 
 class Pacer:
@@ -48,7 +48,7 @@ class Pacer:
         self._penalty = 0
 
     def spun(self, seconds: float) -> None:
-        """Takes the length of a spin that saw its work end. Overrunning means it lost its core."""
+        """Notes how long a successful spin took. If that is past its limit, it lost its core."""
         if seconds > SPIN_SECONDS:
             self.sleeps = self._penalty = min(4 * self._penalty or 4, _MAX_PENALTY)
         elif self._penalty:

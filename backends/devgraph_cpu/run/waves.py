@@ -14,7 +14,7 @@ Strand = list[int]
 Wave = list[Strand]
 
 
-def schedule(nodes: Sequence[Node]) -> list[Wave]:
+def to_waves(nodes: Sequence[Node]) -> list[Wave]:
     """Returns the indices of all nodes but the empty ones, in time linear in nodes and edges."""
     # A node continues the strand of its latest predecessor, unless that one forks.
     followers = [0] * len(nodes)

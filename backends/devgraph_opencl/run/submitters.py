@@ -1,4 +1,4 @@
-"""Ways to submit a graph's commands. All leave the same bytes; they differ in speed."""
+"""Submitters: the ways to queue a graph's commands. They differ in speed, never in results."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from devgraph.backend import KEEP, MOVE, RUN, Error, Tape, address_of
 from devgraph_opencl import api
 from devgraph_opencl.run.commands import Commands
 from devgraph_opencl.run.events import END_TIME, seconds_between
-from devgraph_opencl.run.queues import Queue
+from devgraph_opencl.run.queues import OpenCLQueue
 from devgraph_opencl.run.waits import poll_rows
 
 
-class Script:
+class TapeBuilder:
     """Rows for a tape whose length is not known beforehand."""
 
     def __init__(self, *rows: tuple[int, ...]) -> None:
@@ -24,9 +24,9 @@ class Script:
     def add(self, *row: int) -> None:
         self.rows.append(row)
 
-    def add_on(self, cell: int, *row: int) -> None:
-        """Adds a call whose first argument is what `cell` holds by then."""
-        self._loads[len(self.rows)] = cell
+    def add_on(self, address: int, *row: int) -> None:
+        """Adds a call whose first argument is the word at `address` when the call is made."""
+        self._loads[len(self.rows)] = address
         self.rows += [(), row]
 
     def tape(self) -> Tape:
@@ -36,13 +36,14 @@ class Script:
         return tape
 
 
-class Plan:
-    """The call loop: every command goes to the device's queue in order.
+class LoopSubmitter:
+    """Puts every command on the device's queue, in order.
 
-    A subclass passes `_install` other rows, which leave that queue following all that they queue.
+    A subclass gives `_install` other rows. Whatever is put on the device's queue after those rows
+    must run after all the commands.
     """
 
-    def __init__(self, queue: Queue, commands: Commands) -> None:
+    def __init__(self, queue: OpenCLQueue, commands: Commands) -> None:
         self._queue = queue
         self._commands = commands
         self._culprit = ctypes.c_uint64()
@@ -50,10 +51,10 @@ class Plan:
         self._times = memoryview(bytearray(16)).cast("Q")
         # The two markers' events, and two zeros to clear them with.
         self._events = (ctypes.c_uint64 * 4)()
-        self._install(Script(self._rows(0, len(commands))))
+        self._install(TapeBuilder(self._rows(0, len(commands))))
 
     def enter(self) -> None:
-        """Prepares to take over from another plan."""
+        """Prepares to take over from another submitter."""
 
     def leave(self) -> None:
         """Undoes `enter`."""
@@ -66,7 +67,7 @@ class Plan:
 
     def run(self) -> None:
         if failed := self._guarded(self._run):
-            raise self._failure(failed[1])
+            raise self._failure(failed)
 
     def run_timed(self) -> float | None:
         """Runs and waits, in one native call if the wait spins and is short. Returns the time."""
@@ -77,15 +78,17 @@ class Plan:
         began = perf_counter()
         if failed := self._guarded(self._run_and_spin):
             return self._sleep(failed)
-        seconds = seconds_between(self._times[0], self._times[1]) if self._queue.timed else None
+        seconds = seconds_between(*self._times) if self._queue.timed else None
         pacer.spun(perf_counter() - began - (seconds or 0.0))
         return seconds
 
     def _sleep(self, failed: tuple[int, int] | None) -> float | None:
-        """Takes over the wait from the rows, which have stopped before releasing their markers."""
+        """Waits for the markers of a tape that has stopped before it could release them."""
         markers = [self._queue.adopt(event) for event in self._events if event]
-        if failed and failed[0] < self._poll_row:
-            raise self._failure(failed[1])
+        if failed:
+            row, _ = failed
+            if row < self._poll_row:
+                raise self._failure(failed)
         start, end = markers
         end.sleep()
         return end.seconds_since(start)
@@ -104,60 +107,60 @@ class Plan:
         first = self._commands.tape.function_address(start)
         return RUN, first, stop - start, ctypes.addressof(self._culprit)
 
-    def _install(self, body: Script) -> None:
+    def _install(self, body: TapeBuilder) -> None:
         """Puts the rows between two markers, since a command buffer's own event has no times."""
         queue = self._queue.handle
         events, times = ctypes.addressof(self._events), address_of(self._times)
         body.add(api.FLUSH, queue)
         self._body = body.tape()
         self._run = self._body.runner()
-        script = Script()
-        script.add(MOVE, events, events + 16, 16)
-        script.add(api.MARKER, queue, 0, 0, events)
-        script.add(RUN, self._body.function_address(0), len(self._body) - 1, 0)
-        script.add(api.MARKER, queue, 0, 0, events + 8)
-        script.add(api.FLUSH, queue)
-        marked = len(script.rows)
+        builder = TapeBuilder()
+        builder.add(MOVE, events, events + 16, 16)
+        builder.add(api.MARKER, queue, 0, 0, events)
+        builder.add(RUN, self._body.function_address(0), len(self._body) - 1, 0)
+        builder.add(api.MARKER, queue, 0, 0, events + 8)
+        builder.add(api.FLUSH, queue)
+        marked = len(builder.rows)
         ask, poll = poll_rows(0, self._state)
-        script.add_on(events + 8, *ask)
-        self._poll_row = len(script.rows)
-        script.add(*poll)
-        script.add_on(events, api.EVENT_TIME, 0, END_TIME, 8, times, 0)
-        script.add_on(events + 8, api.EVENT_TIME, 0, END_TIME, 8, times + 8, 0)
-        script.add_on(events, api.RELEASE_EVENT, 0)
-        script.add_on(events + 8, api.RELEASE_EVENT, 0)
-        tape = script.tape()
+        builder.add_on(events + 8, *ask)
+        self._poll_row = len(builder.rows)
+        builder.add(*poll)
+        builder.add_on(events, api.EVENT_TIME, 0, END_TIME, 8, times, 0)
+        builder.add_on(events + 8, api.EVENT_TIME, 0, END_TIME, 8, times + 8, 0)
+        builder.add_on(events, api.RELEASE_EVENT, 0)
+        builder.add_on(events + 8, api.RELEASE_EVENT, 0)
+        tape = builder.tape()
         self._run_marked, self._run_and_spin = tape.runner(0, marked), tape.runner()
 
     def _recover(self) -> None:
         """Leaves the queues in order if the rows have stopped halfway."""
 
-    def _failure(self, status: int) -> Error:
+    def _failure(self, failed: tuple[int, int]) -> Error:
         culprit, self._culprit.value = self._culprit.value, 0
-        return api.failure(status, self._commands.describe(culprit) if culprit else "a replay")
+        return api.tape_failure(failed, self._commands.describe(culprit) if culprit else "a replay")
 
 
-class GatedPlan(Plan):
-    """Holds the commands behind a user event until all are queued.
+class HeldSubmitter(LoopSubmitter):
+    """Holds the commands behind a user event until all are queued. Users select it as "gated".
 
     PoCL's threads otherwise catch up with the caller, sleep, and must be woken for each command.
     """
 
-    def __init__(self, queue: Queue, commands: Commands) -> None:
+    def __init__(self, queue: OpenCLQueue, commands: Commands) -> None:
         super().__init__(queue, commands)
-        self._gate = (ctypes.c_uint64 * 2)()
-        gate = ctypes.addressof(self._gate)
-        script = Script()
-        script.add(KEEP, gate, api.CREATE_USER_EVENT, queue.context, 0)
-        script.add(api.BARRIER, queue.handle, 1, gate, 0)
-        script.add(*self._rows(0, len(commands)))
-        script.add_on(gate, api.SET_USER_EVENT, 0, 0)
-        script.add_on(gate, api.RELEASE_EVENT, 0)
-        script.add(MOVE, gate, gate + 8, 8)
-        self._install(script)
+        self._hold = (ctypes.c_uint64 * 2)()
+        hold = ctypes.addressof(self._hold)
+        builder = TapeBuilder()
+        builder.add(KEEP, hold, api.CREATE_USER_EVENT, queue.context, 0)
+        builder.add(api.BARRIER, queue.handle, 1, hold, 0)
+        builder.add(*self._rows(0, len(commands)))
+        builder.add_on(hold, api.SET_USER_EVENT, 0, 0)
+        builder.add_on(hold, api.RELEASE_EVENT, 0)
+        builder.add(MOVE, hold, hold + 8, 8)
+        self._install(builder)
 
     def _recover(self) -> None:
-        gate, self._gate[0] = self._gate[0], 0
-        if gate:
-            api.set_user_event(gate, 0)
-            api.release_event(gate)
+        hold, self._hold[0] = self._hold[0], 0
+        if hold:
+            api.set_user_event(hold, 0)
+            api.release_event(hold)

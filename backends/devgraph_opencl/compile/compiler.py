@@ -5,31 +5,29 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import pyopencl as cl
 
-from devgraph.backend import CompileError, KernelInfo, Module, Param, Signatures, Source
+from devgraph.backend import CompileError, Param, Signatures, Source
 from devgraph.compiler import compiler_options, error_at, untokenize
 from devgraph_opencl import api
+from devgraph_opencl.api import OpenCLContext
 from devgraph_opencl.compile.declarations import Declarations, Header, Scanner
 from devgraph_opencl.compile.macros import DriverMacros
 from devgraph_opencl.compile.offsets import add_offsets
 from devgraph_opencl.compile.programs import (
     WITH_PARAMETERS,
     Answer,
-    Program,
+    OpenCLProgram,
     Question,
     question_kernel,
 )
 from devgraph_opencl.compile.signatures import describe, question, refuse_objects
 from devgraph_opencl.compile.workarounds import refuse_called_locals, work_around
-from devgraph_opencl.run.functions import Function
-from devgraph_opencl.run.queues import Queue
 
-# It covers the way that kernels take their offsets.
+# Its number must go up if kernels come to take their offsets in another way.
 IMAGE_FORMAT = "devgraph-opencl 1"
-# Far past what any driver takes. A kernel holds room for its values from the start.
-_MAX_VALUE_BYTES = 1 << 24
 _SPACES = {
     cl.kernel_arg_address_qualifier.GLOBAL: "global",
     cl.kernel_arg_address_qualifier.CONSTANT: "constant",
@@ -37,60 +35,29 @@ _SPACES = {
 }
 
 
-class OpenCLModule(Module):
-    """Takes over `program`, also when it fails."""
+class Built(NamedTuple):
+    """A program that the driver has built. Its image is `header` and then the driver's binary."""
 
-    def __init__(self, program: Program, signatures: Signatures, header: bytes) -> None:
-        self._program = program
-        self._header = header
-        self._functions: list[Function] = []
-        try:
-            self.kernels = {name: self._open(name, params) for name, params in signatures.items()}
-        except BaseException:
-            self.close()
-            raise
-
-    def _open(self, name: str, params: tuple[Param, ...]) -> KernelInfo:
-        program = self._program
-        if name not in program.symbols:
-            raise CompileError(f"the binary has no kernel '{name}'")
-        if (size := sum(p.size for p in params if p.kind == "value")) > _MAX_VALUE_BYTES:
-            raise CompileError(f"the kernel '{name}' takes {size:,} bytes by value; pass a buffer")
-        function = Function(name, program.handle, program.symbols[name], tuple(params))
-        self._functions.append(function)
-        kernel = function.take()
-        (max_block,) = program.group_info(kernel, cl.kernel_work_group_info.WORK_GROUP_SIZE)
-        (local_bytes,) = program.group_info(kernel, cl.kernel_work_group_info.LOCAL_MEM_SIZE)
-        block = program.required_block(kernel)
-        function.give_back(kernel)
-        return KernelInfo(
-            function, function.params, max_block, block if all(block) else None, local_bytes
-        )
-
-    def image(self) -> bytes:
-        return self._header + self._program.binary()
-
-    def close(self) -> None:
-        for function in self._functions:
-            function.close()
-        self._program.close()
+    program: OpenCLProgram
+    signatures: Signatures
+    header: bytes
 
 
-class Compiler:
+class OpenCLCompiler:
     """Any thread may use it. `target` names the device and the driver."""
 
-    def __init__(self, queue: Queue, target: str) -> None:
-        self._queue = queue
+    def __init__(self, context: OpenCLContext, target: str) -> None:
+        self._context = context
         self._target = target
         self._macros: dict[tuple[str, ...], DriverMacros] = {}
 
-    def compile(self, source: Source) -> OpenCLModule:
+    def compile(self, source: Source) -> Built:
         options = _driver_options(source)
-        macros = self._macros.setdefault(options, DriverMacros(self._queue, options))
+        macros = self._macros.setdefault(options, DriverMacros(self._context, options))
         tokens = macros.preprocess(source)
         scanner = Scanner(tokens)
         found = scanner.scan()
-        refuse_called_locals(self._queue.device, tokens, scanner, found)
+        refuse_called_locals(self._context.device, tokens, scanner, found)
         kernels = {tokens[h.name].text: h for h in found.headers if h.body is not None}
         questions: dict[Question, int] = {}
         for name, header in kernels.items():
@@ -100,16 +67,16 @@ class Compiler:
                     questions.setdefault(asked, len(questions))
 
         types, rewritten = add_offsets(tokens, scanner, found)
-        helpers = work_around(self._queue.device, rewritten, scanner, found)
+        helpers = work_around(self._context.device, rewritten, scanner, found)
         text = types + helpers + untokenize(rewritten) + '#line 1 "<parameter types>"\n'
         text += "".join(question_kernel(index, asked) for asked, index in questions.items())
         # Intel's CPU driver fails on a program with no kernel.
         text += "" if kernels else question_kernel(0, ("1", "1", "1"))
         try:
-            program = Program(self._queue, text, (*options, WITH_PARAMETERS))
+            program = OpenCLProgram(self._context, text, (*options, WITH_PARAMETERS))
         except CompileError:
             # The user's own text gives the diagnostics that the user can act on.
-            Program(self._queue, untokenize(tokens), options).close()
+            OpenCLProgram(self._context, untokenize(tokens), options).close()
             raise
         try:
             answers = {asked: program.answer(index) for asked, index in questions.items()}
@@ -120,9 +87,9 @@ class Compiler:
         except BaseException:
             program.close()
             raise
-        return OpenCLModule(program, signatures, self._header(options))
+        return Built(program, signatures, self._header(options))
 
-    def load(self, image: bytes, signatures: Signatures) -> OpenCLModule:
+    def load(self, image: bytes, signatures: Signatures) -> Built:
         kind, _, rest = image.partition(b"\n")
         if kind != IMAGE_FORMAT.encode():
             raise CompileError(
@@ -133,8 +100,8 @@ class Compiler:
         target, options = _read_header(header)
         if target != self._target:
             raise CompileError(f"the binary is for {target}, but this is {self._target}")
-        program = Program(self._queue, binary, options)
-        return OpenCLModule(program, signatures, self._header(options))
+        program = OpenCLProgram(self._context, binary, options)
+        return Built(program, signatures, self._header(options))
 
     def _header(self, options: Sequence[str]) -> bytes:
         return f"{IMAGE_FORMAT}\n{json.dumps([self._target, list(options)])}\n".encode()
@@ -155,7 +122,7 @@ def _driver_options(source: Source) -> tuple[str, ...]:
 
 
 def _signature(
-    program: Program,
+    program: OpenCLProgram,
     name: str,
     header: Header,
     found: Declarations,
