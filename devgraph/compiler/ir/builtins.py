@@ -27,3 +27,21 @@ TRANSFER = re.compile(
 )
 ATOMIC = re.compile("atom(?:ic)?_(add|sub|xchg|inc|dec|cmpxchg|min|max|and|or|xor)")
 GEOMETRIC = re.compile("dot|cross|(?:fast_)?(?:length|distance|normalize)")
+
+# The functions that C's math library has too. `read.lanewise.Family` explains the letters.
+LIBM = {
+    **dict.fromkeys(
+        """acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp2 expm1 fabs floor
+        lgamma log log10 log1p log2 logb rint round sin sinh sqrt tan tanh tgamma trunc""".split(),  # noqa: SIM905
+        "gg",
+    ),
+    **dict.fromkeys(
+        ("atan2", "copysign", "fdim", "fmod", "hypot", "nextafter", "pow", "remainder"), "ggg"
+    ),
+    "fma": "gggg",
+    "ldexp": "ggi",
+}
+RELATIONS = {
+    "isequal": "==", "isnotequal": "!=", "isgreater": ">", "isgreaterequal": ">=", "isless": "<",
+    "islessequal": "<=",
+}  # fmt: skip

@@ -24,12 +24,14 @@ class Variable:
         type: With qualifiers. `type.leaf.space` is its address space.
         align: The alignment that it needs beyond its type's, or 0.
         spelling: For a parameter, its type as the user wrote it.
+        known: For a `const` number, its value if that is a constant. Reads of it are folded.
     """
 
     name: str
     type: Type
     align: int = 0
     spelling: str = ""
+    known: Constant | None = None
 
     @property
     def shared(self) -> bool:
