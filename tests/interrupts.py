@@ -14,7 +14,11 @@ The lines by which a clean-up is armed or reached are left out, because no real 
 there, and no code could survive one. They are `with` (to which a tracer returns between the end of
 the body and `__exit__`), `try`, `except`, the first statement of a `finally`, and lines that
 compile to no work. The functions that such a line calls are still interrupted, so an `__exit__`
-written in Python gets no mercy. The return of a built-in `__enter__` is left out too.
+written in Python gets no mercy. Python 3.14 can interrupt the return of a built-in
+`__enter__`, and earlier versions cannot: so that is a place only when running on 3.14 or later.
+
+What a dropped object defers to the next signal check runs inside the tracer, and is not reached.
+To interrupt a release, close the object or synchronise.
 """
 
 import ast
@@ -110,7 +114,9 @@ class _Run:
         return self._on_line
 
     def _on_native_call(self, frame, event, function):
-        if event == "c_return" and id(frame) in self._chains and function.__name__ != "__enter__":
+        if event != "c_return" or id(frame) not in self._chains:
+            return
+        if function.__name__ != "__enter__" or sys.version_info >= (3, 14):
             self._reach(frame, f", after {function.__name__}()")
 
     def _reach(self, frame, detail):

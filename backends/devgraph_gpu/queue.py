@@ -6,6 +6,8 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from operator import attrgetter
 from threading import get_ident
 
 from devgraph.backend import ArgumentError, DeviceError, Fence, StateError
@@ -23,12 +25,12 @@ class EventFence(Fence):
     def __init__(self, context: GpuContext, event: int, spares: list[int]) -> None:
         self.context = context
         self.event = event
-        self._spares = spares
         self._done = False
+        self._recycle = partial(spares.append, event)
 
-    def __del__(self) -> None:
-        # No driver call here: this may run in a forked child, or while the interpreter exits.
-        self._spares.append(self.event)
+    # This finaliser calls no driver, as it may run in a forked child or while the interpreter
+    # exits. It runs no Python code either, in which an interrupt could be raised and discarded.
+    __del__ = property(attrgetter("_recycle"))
 
     def done(self) -> bool:
         if not self._done and not self.context.attempt(self._query):

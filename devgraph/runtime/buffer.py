@@ -225,12 +225,13 @@ class Buffer:
         memory = self._memory
         queue = memory.queue
         with queue.lock:
+            # The epochs move first, so that no interrupt can hide the closing from a graph.
+            queue.epoch += memory.bound
+            queue.fixed_epoch += memory.fixed
             if self._is_view:
                 self._memory = Memory(queue, None, pinned=memory.pinned)
             else:
                 memory.lease = None
-            queue.epoch += memory.bound
-            queue.fixed_epoch += memory.fixed
             del memory
         queue.reap()
 

@@ -7,6 +7,7 @@ import gc
 import itertools
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 
 from devgraph.backend import OutOfMemoryError
 from devgraph.runtime.queue import Queue
@@ -29,18 +30,15 @@ class Lease:
     """The one owner of an allocation, a program or an instantiation. All others hold the lease.
 
     It calls `release` when the last holder is gone and the device's earlier work has finished.
+    If that call is interrupted it is not made again, since a leak is better than a double free.
     """
 
-    __slots__ = ("__weakref__", "_nbytes", "_queue", "_release")
+    __slots__ = ("__weakref__", "_finaliser")
+    __del__ = property(attrgetter("_finaliser"))  # A method would be Python code.
 
     def __init__(self, queue: Queue, release: Callable[[], object], nbytes: int = 0) -> None:
-        self._queue = queue
-        self._release = release
-        self._nbytes = nbytes
+        self._finaliser = queue.finaliser(release, nbytes)
         hide_from_collector(self)
-
-    def __del__(self) -> None:
-        self._queue.release_later(self._release, self._nbytes)
 
 
 class Memory:

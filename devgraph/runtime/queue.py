@@ -6,34 +6,37 @@ import atexit
 import ctypes
 import os
 import sys
-import threading
 import warnings
 import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from operator import attrgetter
 
 from devgraph import backend
 from devgraph.backend import CleanupWarning, Error, Fence, StateError
+from devgraph.backend.locks import ReentrantLock
 from devgraph.runtime.claims import Claims
+from devgraph.runtime.finalisers import deferred, in_turn
 
 # Allocating waits for the device once this much dropped memory is still in use.
 _MAX_PENDING_BYTES = 256 << 20
 _EXIT_LOCK_SECONDS = 2.0
-
-_Release = tuple[Callable[[], object], int]
 
 
 class Queue:
     """Serialises the calls to one backend device.
 
     The queue is in order, so one fence placed after an object is dropped covers all its uses, and
-    launches need no bookkeeping of their own.
+    launches need no bookkeeping of their own. An interrupt at any line may delay a release or lose
+    the one in progress, but never brings one forward and never leaves the lock held.
 
     Attributes:
         epoch: Changes when graphs must look again at whether they can run.
         fixed_epoch: Changes when that includes their buffers that are not parameters.
         pending: What is dropped and not yet released, oldest first, with its size in bytes.
+            Finalisers add to it without the lock.
         claims: What each recording context that is at work on this device will touch.
     """
 
@@ -41,11 +44,13 @@ class Queue:
         self.name = name
         self.driver = driver
         self.synchronous = driver.info.synchronous
-        self.lock = threading.RLock()
+        self._make_lock()
         self.epoch = self.fixed_epoch = 0
-        self.pending: deque[_Release] = deque()
+        self.pending: deque[tuple[Callable[[], object], int]] = deque()
         self.claims: set[weakref.ref[Claims]] = set()
         self._pending_bytes = 0
+        self._uncounted_sizes: deque[int] = deque()  # Finalisers cannot add to `_pending_bytes`.
+        self._reap_soon = deferred(self.reap)
         self._released = 0
         self._fence: Fence | None = None
         self._fence_covers = 0
@@ -55,6 +60,11 @@ class Queue:
         atexit.register(self._at_exit)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
+
+    def _make_lock(self) -> None:
+        self.lock = ReentrantLock()
+        # `threading.Condition` relies on this method too. There is no public way to ask.
+        self._holds_lock: Callable[[], bool] = attrgetter("_is_owned")(self.lock)
 
     def check(self) -> None:
         """Raises in a forked child, where drivers hang."""
@@ -102,29 +112,36 @@ class Queue:
         """Releases what it can before an allocation, and waits if too much is held up."""
         if self.pending:
             self.reap()
+            with self.lock:
+                while self._uncounted_sizes:
+                    self._pending_bytes += self._uncounted_sizes.popleft()
             if self._pending_bytes > _MAX_PENDING_BYTES:
                 self.synchronize()
 
-    def release_later(self, release: Callable[[], object], nbytes: int = 0) -> None:
-        """Calls `release` once the work so far has finished. Safe in a finaliser."""
-        if self._forked or self._exiting:
-            return
-        self._pending_bytes += nbytes
-        self.pending.append((release, nbytes))
-        self.reap()
+    def finaliser(self, release: Callable[[], object], nbytes: int) -> Callable[[], object]:
+        """Returns a finaliser, which has `release` called once the work before it has finished."""
+        return in_turn(
+            partial(self.pending.append, (release, nbytes)),
+            partial(self._uncounted_sizes.append, nbytes),
+            self._reap_soon,
+        )
 
     def reap(self) -> None:
-        """Releases what is known to be idle. It never waits and never raises."""
+        """Releases what is known to be idle. It never waits, and raises only an interrupt."""
         # A finaliser can run in the middle of this thread's own call to the backend.
-        if self._forked or self.lock._is_owned():  # type: ignore[attr-defined]
-            return
-        if not self.lock.acquire(blocking=False):
+        if not self.pending or self._forked or self._exiting or self._holds_lock():
             return
         try:
-            while self.pending and self._advance():
-                pass
+            if self.lock.acquire(False):
+                while self.pending and self._advance():
+                    pass
         finally:
-            self.lock.release()
+            # An interrupt can hide whether `acquire` succeeded. A second one could come in any call
+            # made before `release`, so this neither asks first nor uses `suppress`.
+            try:  # noqa: SIM105
+                self.lock.release()
+            except RuntimeError:
+                pass
 
     def _advance(self) -> bool:
         """Releases one fence's worth, if that fence is done."""
@@ -148,8 +165,10 @@ class Queue:
 
     def _release_until(self, count: int) -> None:
         while self._released < count and self.pending:
-            release, nbytes = self.pending.popleft()
+            # Counted first: after an interrupt, too low a count would stretch a fence over an
+            # entry that was dropped after it.
             self._released += 1
+            release, nbytes = self.pending.popleft()
             self._pending_bytes -= nbytes
             try:
                 release()
@@ -157,12 +176,13 @@ class Queue:
                 warnings.warn(f"{self.name}: {error}", CleanupWarning, stacklevel=1)
         if not self.pending:
             self._pending_bytes = 0
+            self._uncounted_sizes.clear()
             self._fence = None
 
     def _after_fork(self) -> None:
         self._forked = True
         self.epoch += 1
-        self.lock = threading.RLock()
+        self._make_lock()
         self._keep_forever()
 
     def _at_exit(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from devgraph.backend import Error
 from devgraph.runtime.arguments import check_copy_dtypes, copied_bytes
 from devgraph.runtime.buffer import Buffer
 from devgraph.runtime.events import Event
@@ -69,10 +70,18 @@ def _copy_directly(dest: Buffer, src: Buffer) -> bool:
     lease = src._memory.lease
     src._check_open()
     Event(source)._precede(to)
-    with to.lock:
-        dest._check_open()
-        queued = to.driver.copy_from_peer(dest._span[0], source.driver, src._span[0], src.nbytes)
-    if queued:
+    try:
+        with to.lock:
+            dest._check_open()
+            queued = to.driver.copy_from_peer(
+                dest._span[0], source.driver, src._span[0], src.nbytes
+            )
+        if queued:
+            Event(to)._precede(source)
+    except Error:
+        raise
+    except BaseException:  # An interrupt, which may have come after the copy was queued.
         Event(to)._precede(source)
+        raise
     del lease
     return queued

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from devgraph.backend import DeviceError, Fence
+from devgraph.runtime.memory import Lease
 from devgraph.runtime.queue import Queue
 
 
@@ -44,7 +45,7 @@ def test_a_failure_is_raised_once(first):
     driver, released = Driver(), []
     queue = Queue("test:0", driver)
     driver.doomed = True
-    queue.release_later(lambda: released.append(1))
+    Lease(queue, lambda: released.append(1))
     if first != "the wait":
         driver.fail()
         queue.reap()

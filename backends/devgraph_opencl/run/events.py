@@ -7,6 +7,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
+from operator import attrgetter
 from time import perf_counter
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -30,10 +32,10 @@ class OpenCLEvent:
 
     def __init__(self, event: int) -> None:
         self._event = event
-        self._release = api.release_event  # Module globals may be gone when this is finalised.
+        self._release = partial(api.release_event, event)
 
-    def __del__(self) -> None:
-        self._release(self._event)
+    # This finaliser runs no Python code, in which an interrupt could be raised and discarded.
+    __del__ = property(attrgetter("_release"))
 
     def state(self) -> int:
         """Returns 0 when complete, more while pending, and less after a failure."""

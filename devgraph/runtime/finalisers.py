@@ -1,0 +1,55 @@
+"""Finalisers that cannot lose an interrupt.
+
+Python discards whatever a finaliser raises, and any Python code in the main thread may raise
+KeyboardInterrupt. So these finalisers are made of built-in callables alone, and leave their Python
+work for the interpreter to run once the finaliser is over.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections.abc import Callable
+from functools import partial
+from operator import call, methodcaller
+
+_add_pending_call = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object)(
+    ("Py_AddPendingCall", ctypes.pythonapi)
+)
+_IS_TRUE = ctypes.cast(ctypes.pythonapi.PyObject_IsTrue, ctypes.c_void_p)
+
+
+def in_turn(*steps: Callable[[], object]) -> Callable[[], object]:
+    """Returns a built-in callable, good for one use, that calls each of `steps`."""
+    return partial(list, map(call, steps))
+
+
+def deferred(work: Callable[[], None]) -> Callable[[], object]:
+    """Returns a built-in callable by which a finaliser has `work` done. Keep it for good.
+
+    The main thread does the work where it would next run a signal's handler, which is at its next
+    call or turn of a loop, and what the work raises comes out there. Python drops such requests
+    beyond a few dozen at a time. Other threads get no interrupts, and do the work at once.
+    """
+    return partial(methodcaller("request"), _PerThread(_PendingCall(work)))
+
+
+class _PendingCall:
+    """Does its work when tested for truth.
+
+    A pending call is a C function that returns 0, or -1 with an exception. A ctypes callback would
+    discard the exception, so the function is `PyObject_IsTrue` and this is its argument.
+    """
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self.work = work
+
+    def __bool__(self) -> bool:
+        self.work()
+        return False
+
+
+class _PerThread(threading.local):
+    def __init__(self, pending: _PendingCall) -> None:
+        in_main = threading.get_ident() == threading.main_thread().ident
+        self.request = partial(_add_pending_call, _IS_TRUE, pending) if in_main else pending.work
