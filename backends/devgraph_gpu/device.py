@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
@@ -25,6 +24,7 @@ from devgraph.backend import (
     Signatures,
     Source,
 )
+from devgraph.backend.locks import ReentrantLock
 from devgraph_gpu import patterns
 from devgraph_gpu.compiler import GpuCompiler
 from devgraph_gpu.context import ContextTape, GpuContext
@@ -77,7 +77,7 @@ class GpuDevice(Device):
         self._calls = driver.calls
         self._compiler = compiler
         self._session: _Session | None = None
-        self._opening = threading.Lock()
+        self._opening = ReentrantLock()
         self._pinned: set[int] = set()
         self._peers: set[int] = set()
 

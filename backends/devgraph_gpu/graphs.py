@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from array import array
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -18,6 +17,7 @@ from devgraph.backend import (
     address_of,
     is_zero_sized,
 )
+from devgraph.backend.locks import ReentrantLock
 from devgraph_gpu import patterns
 from devgraph_gpu.context import GpuContext
 from devgraph_gpu.executable import GpuExec
@@ -26,7 +26,7 @@ from devgraph_gpu.queue import GpuQueue
 from devgraph_gpu.steps import FillStep, KernelStep, MemsetStep, Step
 
 # HIP before 7.14 drops nodes when two threads build graphs at once, even on different devices.
-_BUILDING = threading.RLock()
+_BUILDING = ReentrantLock()
 
 
 class GpuGraphBuilder:

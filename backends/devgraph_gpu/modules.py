@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import threading
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -19,6 +18,7 @@ from devgraph.backend import (
     Source,
     Variable,
 )
+from devgraph.backend.locks import ReentrantLock
 from devgraph_gpu import foreign
 from devgraph_gpu.compiler import GpuCompiler
 from devgraph_gpu.context import GpuContext
@@ -74,7 +74,7 @@ class GpuModule(Module):
         self._context = loader.context
         self._program = program
         self._specializations: dict[str, KernelInfo] = {}
-        self._lock = threading.Lock()
+        self._lock = ReentrantLock()
         self._cleanup = ExitStack()
         try:
             self._handle = self._load(program.binary)

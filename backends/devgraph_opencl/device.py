@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from typing import TYPE_CHECKING
 
 import pyopencl as cl
@@ -17,6 +16,7 @@ from devgraph.backend import (
     Signatures,
     Source,
 )
+from devgraph.backend.locks import ReentrantLock
 from devgraph_opencl import api
 from devgraph_opencl.compile.compiler import IMAGE_FORMAT, OpenCLCompiler
 from devgraph_opencl.drivers import full_name, is_cpu, is_gpu, pocl_version
@@ -41,7 +41,7 @@ class OpenCLDevice(Device):
 
     def __init__(self, device: cl.Device, replay: str = "auto") -> None:
         self._device = device
-        self._opening = threading.Lock()
+        self._opening = ReentrantLock()
         self._opened: Parts | None = None
         self._target = f"{device.name.strip()}, {device.platform.version} {device.driver_version}"
         self.info = _describe(device)

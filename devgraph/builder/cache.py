@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 from devgraph.backend import ArgumentError
+from devgraph.backend.locks import ReentrantLock
 from devgraph.builder import keys
 from devgraph.builder.graph import Graph
 from devgraph.builder.keys import GraphKey
@@ -38,7 +38,7 @@ class GraphCache:
         if self._max_entries < 1:
             raise ArgumentError(f"max_entries must be at least 1, got {self._max_entries}")
         self._entries: OrderedDict[Hashable, Any] = OrderedDict()
-        self._lock = threading.RLock()
+        self._lock = ReentrantLock()
         self._hits = self._misses = self._evictions = 0
         self._last_miss: str | None = None
 

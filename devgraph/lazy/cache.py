@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Generic, TypeVar
+
+from devgraph.backend.locks import ReentrantLock
 
 T = TypeVar("T")
 
@@ -18,7 +19,7 @@ class Cache(Generic[T]):
         self._max_weight = max_weight
         self._weight = 0
         self._entries: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = ReentrantLock()
 
     def get(self, key: Hashable) -> T | None:
         with self._lock:

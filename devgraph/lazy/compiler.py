@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, overload
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from devgraph.backend import ArgumentError
+from devgraph.backend.locks import ReentrantLock
 from devgraph.builder import Graph
 from devgraph.lazy import evaluation, graph
 from devgraph.lazy.array import Array, common_device, new, operand, placeholder, spec, traced_scalar
@@ -163,7 +163,7 @@ class Compiled:
         self._variants: dict[tuple[Hashable, Hashable], _Variant] = {}
         self._shortcuts: dict[tuple[Any, ...], _Variant] = {}
         """The same variants, for plain calls, under keys that are quick to make."""
-        self._lock = threading.RLock()
+        self._lock = ReentrantLock()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from devgraph.backend import ArgumentError, DeviceError
+from devgraph.backend.locks import ReentrantLock
 from devgraph.lazy import graph
 from devgraph.lazy import primitives as prim
 from devgraph.lazy.array import Array, spec
@@ -32,7 +32,7 @@ _MAX_KEPT = 8
 
 _executables: Cache[Executable] = Cache(max_entries=256, max_weight=128 << 20)
 
-lock = threading.RLock()
+lock = ReentrantLock()
 """Held to walk a graph of arrays, or to mark part of it evaluated. Never held to compile."""
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-import threading
 from dataclasses import dataclass
 from typing import Any
 
 import pluggy
 
 from devgraph.backend import API_VERSION, ArgumentError, Backend, UnavailableError, hooks
+from devgraph.backend.locks import ReentrantLock
 from devgraph.runtime.frontend import Device
 
 _GROUP = "devgraph"
@@ -47,12 +47,12 @@ class Registry:
         self._manager.add_hookspecs(hooks)
         self._entries: dict[str, Entry] = {}
         self._discovered = False
-        self._lock = threading.RLock()
+        self._lock = ReentrantLock()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
 
     def _after_fork(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = ReentrantLock()
 
     def entries(self) -> dict[str, Entry]:
         with self._lock:

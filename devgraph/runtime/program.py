@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from devgraph import backend
 from devgraph.backend import ArgumentError, LaunchOptions, Param, UnsupportedError
+from devgraph.backend.locks import ReentrantLock
 from devgraph.runtime import binary
 from devgraph.runtime.arguments import accepted_dtypes, item_bytes, odd_item_bytes, unknown
 from devgraph.runtime.buffer import Buffer
@@ -163,7 +163,7 @@ class Program:
         self.device = device
         self._module = module
         self._lease = Lease(device._queue, module.close)
-        self._lock = threading.Lock()
+        self._lock = ReentrantLock()
         memory = Memory(device._queue, self._lease, borrowed=True)
         self._variables = {
             name: device._wrap(memory, variable.address, (variable.nbytes,), np.dtype(np.uint8))

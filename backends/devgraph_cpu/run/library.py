@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from devgraph.backend import DiskCache, OutOfMemoryError, StateError, Tape, address_of
+from devgraph.backend.locks import ReentrantLock
 from devgraph_cpu import machine
 from devgraph_cpu.compile.compiler import Compiler, address_in, header, open_library
 
@@ -92,7 +93,7 @@ def _runner(function: int, argument: int) -> Runner:
     return tape.runner()
 
 
-_lock = threading.Lock()
+_lock = ReentrantLock()
 _runtime: CpuRuntime | None = None
 
 

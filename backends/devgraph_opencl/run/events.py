@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import pyopencl as cl
 
 from devgraph.backend import Fence, Tape
+from devgraph.backend.locks import ReentrantLock
 from devgraph_opencl import api
 from devgraph_opencl.run.waits import Pacer, interruptibly, poll_rows
 
@@ -116,7 +116,7 @@ class FirstLaunches:
 
     def __init__(self) -> None:
         self._launches: deque[_Launch] = deque()
-        self._lock = threading.RLock()
+        self._lock = ReentrantLock()
 
     @contextmanager
     def watching(self, event_arguments: Mapping[_Launchable, int]) -> Iterator[None]:
