@@ -1,13 +1,13 @@
 """Lazy arrays: NumPy-style code, fused into kernels and replayed as one graph."""
 
+import sys as _sys
 from math import e, inf, nan, pi
 
 import numpy as _np
 
 from devgraph.lazy import graph
-from devgraph.lazy.array import Array
-from devgraph.lazy.compiler import compile
-from devgraph.lazy.creation import (
+from devgraph.lazy.ops import indexing as _indexing
+from devgraph.lazy.ops.creation import (
     arange,
     asarray,
     empty,
@@ -26,8 +26,8 @@ from devgraph.lazy.creation import (
     zeros,
     zeros_like,
 )
-from devgraph.lazy.custom_calls import custom
-from devgraph.lazy.elementwise import (
+from devgraph.lazy.ops.custom_calls import custom
+from devgraph.lazy.ops.elementwise import (
     abs,
     acos,
     acosh,
@@ -95,10 +95,9 @@ from devgraph.lazy.elementwise import (
     trunc,
     where,
 )
-from devgraph.lazy.evaluation import eval
-from devgraph.lazy.indexing import scatter, take, take_along_axis
-from devgraph.lazy.linalg import layer_norm, logsumexp, matmul, rms_norm, softmax, vecdot
-from devgraph.lazy.manipulation import (
+from devgraph.lazy.ops.indexing import scatter, take, take_along_axis
+from devgraph.lazy.ops.linalg import layer_norm, logsumexp, matmul, rms_norm, softmax, vecdot
+from devgraph.lazy.ops.manipulation import (
     broadcast_arrays,
     broadcast_to,
     concat,
@@ -112,7 +111,7 @@ from devgraph.lazy.manipulation import (
     stack,
     unstack,
 )
-from devgraph.lazy.reductions import (
+from devgraph.lazy.ops.reductions import (
     all,
     any,
     argmax,
@@ -129,6 +128,16 @@ from devgraph.lazy.reductions import (
     sum,
     var,
 )
+from devgraph.lazy.trace.array import Array
+from devgraph.lazy.trace.array import above as _above
+from devgraph.lazy.transforms import evaluation as _evaluation
+from devgraph.lazy.transforms.compiling import compile
+from devgraph.lazy.transforms.evaluation import eval
+
+_above.lazy = _sys.modules[__name__]
+_above.getitem = _indexing.getitem
+_above.download = _evaluation.download
+_above.storage_of = _evaluation.storage_of
 
 bool = _np.dtype("bool")
 int8 = _np.dtype("int8")

@@ -8,12 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from devgraph.backend import ArgumentError
-from devgraph.lazy import array as arrays
-from devgraph.lazy.array import Array
-from devgraph.lazy.custom_calls import CustomCall
-from devgraph.lazy.dtypes import as_dtype
-from devgraph.lazy.fused import Fused, FusedRef
-from devgraph.lazy.kinds import (
+from devgraph.lazy.ops.custom_calls import CustomCall
+from devgraph.lazy.ops.fused import Fused, FusedRef
+from devgraph.lazy.ops.kinds import (
     ArgReduceOp,
     BinaryOp,
     FastOp,
@@ -22,10 +19,13 @@ from devgraph.lazy.kinds import (
     ScatterReduce,
     UnaryOp,
 )
-from devgraph.lazy.layout import Flags, Shape, SliceArg, as_shape
-from devgraph.lazy.primitives import Slice
-from devgraph.lazy.rules import Primitive, Type
-from devgraph.lazy.tracing import FOREVER
+from devgraph.lazy.ops.manipulation import Slice
+from devgraph.lazy.trace import array as arrays
+from devgraph.lazy.trace.array import Array
+from devgraph.lazy.trace.dtypes import as_dtype
+from devgraph.lazy.trace.layout import Flags, Shape, SliceArg, as_shape
+from devgraph.lazy.trace.primitive import Primitive, Type
+from devgraph.lazy.trace.tracing import FOREVER
 from devgraph.runtime.layout import describe
 
 __all__ = [
@@ -73,40 +73,40 @@ def from_primitive(primitive: Primitive, inputs: Sequence[Array]) -> list[Array]
 
 def primitive(a: Array) -> Primitive | None:
     """The operation that makes `a`. None for data, placeholders and evaluated arrays."""
-    op = _array(a, "primitive")._op
-    return None if op is None else op.primitive
+    application = _array(a, "primitive")._core.application
+    return None if application is None else application.primitive
 
 
 def inputs(a: Array) -> list[Array]:
     """The arrays that `a` is made from. Empty for data, placeholders and evaluated arrays."""
-    op = _array(a, "inputs")._op
-    return [] if op is None else list(op.inputs)
+    application = _array(a, "inputs")._core.application
+    return [] if application is None else list(application.inputs)
 
 
 def siblings(a: Array) -> list[Array]:
     """All outputs of the operation that makes `a`, in order, with `a` among them."""
-    op = _array(a, "siblings")._op
-    if op is None or not op.outputs:
+    application = _array(a, "siblings")._core.application
+    if application is None or not application.outputs:
         return [a]
     found = []
-    for index, reference in enumerate(op.outputs):
+    for index, reference in enumerate(application.outputs):
         sibling = reference()
         if sibling is None:
-            sibling = arrays.output(op, index, a._trace)
-            op.outputs[index] = weakref.ref(sibling)
+            sibling = arrays.output(application, index, a._core.trace)
+            application.outputs[index] = weakref.ref(sibling)
         found.append(sibling)
     return found
 
 
 def output_index(a: Array) -> int:
     """The place of `a` among its siblings."""
-    return _array(a, "output_index")._index
+    return _array(a, "output_index")._core.index
 
 
 def id(a: Array) -> int:
     """A number for the operation that makes `a`. Siblings share it; it holds while `a` lives."""
-    op = _array(a, "id")._op
-    return builtins.id(a if op is None else op)
+    application = _array(a, "id")._core.application
+    return builtins.id(a if application is None else application)
 
 
 def placeholder(dtype: Any, shape: Any) -> Array:
@@ -117,7 +117,7 @@ def placeholder(dtype: Any, shape: Any) -> Array:
 
 def is_tracer(a: Array) -> bool:
     """Whether `a` depends on a `placeholder`, or on an argument that this thread is tracing."""
-    trace = _array(a, "is_tracer")._trace
+    trace = _array(a, "is_tracer")._core.trace
     return trace is not None and trace.active
 
 
@@ -128,9 +128,9 @@ def slice(a: Array, args: Sequence[SliceArg]) -> Array:
 
 def strides(a: Array) -> Shape:
     """The step of each dimension, in elements. Evaluates nothing."""
-    return _array(a, "strides")._spec.layout.strides
+    return _array(a, "strides")._core.spec.layout.strides
 
 
 def flags(a: Array) -> Flags:
     """How the elements of `a` lie in memory. Evaluates nothing."""
-    return _array(a, "flags")._spec.layout.flags
+    return _array(a, "flags")._core.spec.layout.flags

@@ -7,7 +7,7 @@ import pytest
 import devgraph as dg
 from devgraph import lazy
 from devgraph.lazy import graph
-from devgraph.lazy.cache import Cache
+from devgraph.lazy.transforms.cache import Cache
 from tests.lazy.checks import assert_same, sample
 
 X = np.arange(4, dtype=np.float32)

@@ -153,5 +153,5 @@ def test_cached_graphs_keep_no_input_and_no_exposed_result_alive(cpu):
 
 def test_a_dropped_result_lends_its_memory_to_the_next(cpu):
     x = lazy.asarray(np.arange(4), device=cpu)
-    allocations = {triple(x)._storage.buffer._span[2] for _ in range(10)}
+    allocations = {triple(x)._core.storage.buffer._span[2] for _ in range(10)}
     assert len(allocations) == 1

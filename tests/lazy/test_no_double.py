@@ -13,9 +13,10 @@ import pytest
 
 import devgraph as dg
 from devgraph import lazy
-from devgraph.lazy import codegen, evaluation, graph
-from devgraph.lazy.cache import Cache
-from devgraph.lazy.tape import Writer
+from devgraph.lazy import codegen, graph
+from devgraph.lazy.codegen.recipe import RecipeWriter
+from devgraph.lazy.transforms import evaluation
+from devgraph.lazy.transforms.cache import Cache
 from tests.lazy.checks import DTYPES, assert_same, check, corners, sample
 
 DOUBLE = re.compile(r"double|fp64|(?<![\w.])(\d+\.\d*(e[-+]?\d+)?|\d+e[-+]?\d+)(?![\w.])")
@@ -38,21 +39,21 @@ def dev(devgraph_device, monkeypatch):
 
     monkeypatch.setattr(device, "_info", dataclasses.replace(device._info, float64=False))
     monkeypatch.setattr(dg.Device, "compile", without_double)
-    monkeypatch.setattr(evaluation, "_executables", Cache(max_entries=16, max_weight=1 << 20))
+    monkeypatch.setattr(evaluation, "_graphs", Cache(max_entries=16, max_weight=1 << 20))
     monkeypatch.setenv("DEVGRAPH_DEVICE", device.name)
     return device
 
 
 def source_of(array, loops, float64=False):
-    slots = itertools.count()
+    feeds = itertools.count()
 
     def leaf(writer, array):
-        if array._scalar is not None:
-            return writer.parameter(next(slots), array.dtype)
-        return None if graph.primitive(array) else writer.input(next(slots), array)
+        if array._core.scalar is not None:
+            return writer.parameter(next(feeds), array.dtype)
+        return None if graph.primitive(array) else writer.input(next(feeds), array)
 
     target = codegen.Target(loops, 32, 60, float64, ("opencl",), "plain:0")
-    return codegen.generate(Writer(leaf).write([array]), target).source
+    return codegen.generate(RecipeWriter(leaf).write([array]), target).source
 
 
 def every_call():

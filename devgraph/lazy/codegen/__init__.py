@@ -1,45 +1,44 @@
-"""Turns a tape into one OpenCL C program and the launches that compute it."""
+"""Turns a recipe into one OpenCL C program and the launches that compute it."""
 
 from __future__ import annotations
 
 from devgraph.backend import UnsupportedError
-from devgraph.lazy import fusion
-from devgraph.lazy import primitives as prim
-from devgraph.lazy.codegen import fast, maps, matmul, reductions, scans, without_double
+from devgraph.lazy import ops
+from devgraph.lazy.codegen import fast, fusion, maps, matmul, reductions, scans, without_double
 from devgraph.lazy.codegen.formula import Formula
-from devgraph.lazy.codegen.plan import Launch, Plan, Target
-from devgraph.lazy.custom_calls import CustomCall
-from devgraph.lazy.tape import Tape
+from devgraph.lazy.codegen.plan import KernelPlan, Launch, Target
+from devgraph.lazy.codegen.recipe import Recipe
+from devgraph.lazy.ops.custom_calls import CustomCall
 
-__all__ = ["Launch", "Plan", "Target", "generate"]
+__all__ = ["KernelPlan", "Launch", "Target", "generate"]
 
 
-def generate(tape: Tape, target: Target, fuse: bool = True, hot: bool = False) -> Plan:
-    """The plan for `tape`. Its own tape may be another, whose outputs are in the same order."""
+def generate(recipe: Recipe, target: Target, fuse: bool = True, hot: bool = False) -> KernelPlan:
+    """The plan for `recipe`. Its own recipe may be another, whose outputs are in the same order."""
     if not target.float64:
-        tape = without_double.rewrite(tape, target.name)
-    plan = Plan(tape, target, hot)
-    for group in fusion.group(tape, target.max_arguments, fuse):
+        recipe = without_double.rewrite(recipe, target.name)
+    plan = KernelPlan(recipe, target, hot)
+    for group in fusion.group(recipe, target.max_arguments, fuse):
         if group.root is None:
-            maps.elementwise(plan, Formula(*group.formula(tape), group.stored))
+            maps.elementwise(plan, Formula(*group.formula(recipe), group.stored))
             continue
-        step, out = tape.steps[group.root], group.root
+        step, out = recipe.steps[group.root], group.root
         match step.primitive:
-            case prim.Reduce() | prim.Scan() | prim.Fast() as root:
-                formula = Formula(*group.formula(tape), group.stored)
-                if isinstance(root, prim.Reduce):
+            case ops.Reduce() | ops.Scan() | ops.Fast() as root:
+                formula = Formula(*group.formula(recipe), group.stored)
+                if isinstance(root, ops.Reduce):
                     reductions.reduce(plan, root, formula, out)
-                elif isinstance(root, prim.Scan):
+                elif isinstance(root, ops.Scan):
                     scans.scan(plan, root, formula, out)
                 else:
                     fast.fast(plan, root, formula, step.inputs[1:], out)
-            case prim.Concat() as concat:
+            case ops.Concat() as concat:
                 maps.concat(plan, concat, step.inputs, out)
-            case prim.Gather() as gather:
+            case ops.Gather() as gather:
                 maps.gather(plan, gather, step.inputs, out)
-            case prim.Scatter() as scatter:
+            case ops.Scatter() as scatter:
                 maps.scatter(plan, scatter, step.inputs, out)
-            case prim.Matmul():
+            case ops.Matmul():
                 matmul.matmul(plan, step.inputs, out)
             case CustomCall():
                 plan.work.append(out)

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from devgraph.lazy import primitives as prim
+from devgraph.lazy import ops
 from devgraph.lazy.codegen import approximations, scalars
 from devgraph.lazy.codegen.formula import Formula
-from devgraph.lazy.codegen.kernel import Index, Kernel, extent
-from devgraph.lazy.codegen.plan import Plan
+from devgraph.lazy.codegen.kernel_writer import Index, KernelWriter, extent
+from devgraph.lazy.codegen.plan import KernelPlan
+from devgraph.lazy.codegen.recipe import Use
 from devgraph.lazy.codegen.rows import Rows
-from devgraph.lazy.dtypes import FLOAT32
-from devgraph.lazy.kinds import FastOp
-from devgraph.lazy.tape import Use
+from devgraph.lazy.ops.kinds import FastOp
+from devgraph.lazy.trace.dtypes import FLOAT32
 
 
 def fast(
-    plan: Plan, primitive: prim.Fast, formula: Formula, others: Sequence[Use], out: int
+    plan: KernelPlan, primitive: ops.Fast, formula: Formula, others: Sequence[Use], out: int
 ) -> None:
     writer = _Writer(plan, primitive, formula, plan.dense(out))
     with writer.rows.open(2 * formula.cost + 8):
@@ -29,7 +29,7 @@ def fast(
 
 
 class _Writer:
-    def __init__(self, plan: Plan, primitive: prim.Fast, formula: Formula, out: Use) -> None:
+    def __init__(self, plan: KernelPlan, primitive: ops.Fast, formula: Formula, out: Use) -> None:
         shape = formula.shape
         self.axis = primitive.axis_of(shape)
         self.kept = tuple(axis for axis in range(len(shape)) if axis != self.axis)
@@ -37,7 +37,7 @@ class _Writer:
         self.formula = formula
         self.dtype = out.dtype
         self.ctype = scalars.ctype(out.dtype)
-        self.kernel = Kernel(plan, primitive.name)
+        self.kernel = KernelWriter(plan, primitive.name)
         self.rows = Rows.of(self.kernel, extent(shape, self.kept), self.width)
         self.out = self.kernel.writes(out)
         self.passes = 0

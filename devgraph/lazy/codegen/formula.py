@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from devgraph.lazy import primitives as prim
+from devgraph.lazy import ops
 from devgraph.lazy.codegen import scalars
-from devgraph.lazy.codegen.kernel import Index, Kernel
-from devgraph.lazy.dtypes import DType
-from devgraph.lazy.fused import Fused, FusedRef
-from devgraph.lazy.layout import Layout
-from devgraph.lazy.tape import Use
+from devgraph.lazy.codegen.kernel_writer import Index, KernelWriter
+from devgraph.lazy.codegen.recipe import Use
+from devgraph.lazy.ops.fused import Fused, FusedRef
+from devgraph.lazy.trace.dtypes import DType
+from devgraph.lazy.trace.layout import Layout
 
 _STAGE_COST = 8
 
@@ -32,14 +32,14 @@ class Formula:
 
     @staticmethod
     def reading(use: Use) -> Formula:
-        return Formula(Fused(1, [(prim.AsType(use.dtype), [FusedRef.Input(0)])], [0]), [use])
+        return Formula(Fused(1, [(ops.AsType(use.dtype), [FusedRef.Input(0)])], [0]), [use])
 
     @property
     def cost(self) -> int:
         """A rough count of the instructions per element."""
         return sum(self._costs) + len(self.layouts)
 
-    def emit(self, kernel: Kernel, index: Index, dtype: DType, store: bool = True) -> str:
+    def emit(self, kernel: KernelWriter, index: Index, dtype: DType, store: bool = True) -> str:
         """Compute the element at `index`. Returns the last output, converted to `dtype`."""
         self.emit_steps(kernel, index, store=store)
         last = self.fused.outputs[-1]
@@ -48,7 +48,7 @@ class Formula:
 
     def emit_steps(
         self,
-        kernel: Kernel,
+        kernel: KernelWriter,
         index: Index,
         numbers: range | None = None,
         held: Mapping[int, str] = {},
@@ -87,7 +87,7 @@ class Formula:
             cost += each
         return [*stages, range(start, len(self._costs))]
 
-    def emit_stages(self, kernel: Kernel, at: Callable[[str], Index], count: int) -> None:
+    def emit_stages(self, kernel: KernelWriter, at: Callable[[str], Index], count: int) -> None:
         """Compute `count` elements, with one loop for each stage.
 
         One loop over a long formula mostly waits for its own results. What a later stage needs

@@ -6,14 +6,14 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from devgraph.lazy import primitives as prim
+from devgraph.lazy import ops
 from devgraph.lazy.codegen import scalars
 from devgraph.lazy.codegen.formula import Formula
-from devgraph.lazy.codegen.kernel import Index, Kernel, ceil_div, extent, split
-from devgraph.lazy.codegen.plan import Plan
-from devgraph.lazy.kinds import ScatterReduce
-from devgraph.lazy.layout import Layout, Shape, replaced
-from devgraph.lazy.tape import Use
+from devgraph.lazy.codegen.kernel_writer import Index, KernelWriter, ceil_div, extent, split
+from devgraph.lazy.codegen.plan import KernelPlan
+from devgraph.lazy.codegen.recipe import Use
+from devgraph.lazy.ops.kinds import ScatterReduce
+from devgraph.lazy.trace.layout import Layout, Shape, replaced
 
 ITEM_WORK = 1 << 17
 """Operations for one work-item on a CPU: some microseconds, which hides the cost of sharing out."""
@@ -28,7 +28,7 @@ def _is_transposed(layout: Layout, outer: Shape, inner: Shape) -> bool:
 
 @contextlib.contextmanager
 def _each_run(
-    kernel: Kernel, layouts: Sequence[Layout], cost: int
+    kernel: KernelWriter, layouts: Sequence[Layout], cost: int
 ) -> Iterator[tuple[Callable[[str], Index], str]]:
     """For a CPU: what is inside runs for each run of evenly spaced elements.
 
@@ -53,7 +53,7 @@ def _each_run(
 
 
 def each_element(
-    kernel: Kernel, layouts: Sequence[Layout], cost: int, body: Callable[[Index], None]
+    kernel: KernelWriter, layouts: Sequence[Layout], cost: int, body: Callable[[Index], None]
 ) -> None:
     """Write `body` so that it runs once for each element of the layouts' shape, and launch."""
     if kernel.plan.target.loops:
@@ -65,8 +65,8 @@ def each_element(
     kernel.launch()
 
 
-def elementwise(plan: Plan, formula: Formula) -> None:
-    kernel = Kernel(plan, "fused")
+def elementwise(plan: KernelPlan, formula: Formula) -> None:
+    kernel = KernelWriter(plan, "fused")
     if not plan.target.loops or len(formula.stages()) == 1:
         each_element(kernel, formula.layouts, formula.cost, partial(formula.emit_steps, kernel))
         return
@@ -79,8 +79,8 @@ def elementwise(plan: Plan, formula: Formula) -> None:
     kernel.launch()
 
 
-def _copy(plan: Plan, stem: str, source: Use, dest: Use, offset: int = 0) -> None:
-    kernel = Kernel(plan, stem)
+def _copy(plan: KernelPlan, stem: str, source: Use, dest: Use, offset: int = 0) -> None:
+    kernel = KernelWriter(plan, stem)
     reader, writer, shift = kernel.reads(source), kernel.writes(dest), kernel.constant(offset)
 
     def body(index: Index) -> None:
@@ -90,7 +90,7 @@ def _copy(plan: Plan, stem: str, source: Use, dest: Use, offset: int = 0) -> Non
     each_element(kernel, [source.layout, dest.layout], 2, body)
 
 
-def concat(plan: Plan, primitive: prim.Concat, inputs: Sequence[Use], out: int) -> None:
+def concat(plan: KernelPlan, primitive: ops.Concat, inputs: Sequence[Use], out: int) -> None:
     whole = plan.dense(out)
     axis, strides, start = primitive.axis_of(whole.shape), whole.layout.strides, 0
     for use in inputs:
@@ -106,7 +106,7 @@ def _lines(use: Use, axis: int, shape: Shape) -> Use:
     return use.seen(layout._replace(shape=replaced(layout.shape, axis, 1)).broadcast(shape))
 
 
-def _place(kernel: Kernel, indices: Use, index: Index, size: int) -> str:
+def _place(kernel: KernelWriter, indices: Use, index: Index, size: int) -> str:
     """Read an index, and count a negative one from the end. The result may be out of range."""
     value = kernel.reads(indices).at(index)
     if indices.dtype.kind == "u":
@@ -116,12 +116,12 @@ def _place(kernel: Kernel, indices: Use, index: Index, size: int) -> str:
     return kernel.let("place", f"{given} < 0 ? {given} + {size} : {given}", "long")
 
 
-def gather(plan: Plan, primitive: prim.Gather, inputs: Sequence[Use], out: int) -> None:
+def gather(plan: KernelPlan, primitive: ops.Gather, inputs: Sequence[Use], out: int) -> None:
     array, result = inputs[0], plan.dense(out)
     axis = primitive.axis_of(array.shape)
     size, stride = array.shape[axis], array.layout.strides[axis]
     lines, indices = _lines(array, axis, result.shape), inputs[1].broadcast(result.shape)
-    kernel = Kernel(plan, "gather")
+    kernel = KernelWriter(plan, "gather")
 
     def body(index: Index) -> None:
         place = _place(kernel, indices, index, size)
@@ -132,7 +132,7 @@ def gather(plan: Plan, primitive: prim.Gather, inputs: Sequence[Use], out: int) 
     each_element(kernel, [lines.layout, indices.layout, result.layout], 8, body)
 
 
-def scatter(plan: Plan, primitive: prim.Scatter, inputs: Sequence[Use], out: int) -> None:
+def scatter(plan: KernelPlan, primitive: ops.Scatter, inputs: Sequence[Use], out: int) -> None:
     """One work-item owns each line, so repeated indices apply in order with no atomics."""
     array, indices, updates = inputs
     result, axis = plan.dense(out), primitive.axis_of(array.shape)
@@ -142,7 +142,7 @@ def scatter(plan: Plan, primitive: prim.Scatter, inputs: Sequence[Use], out: int
         return
     shape = replaced(array.shape, axis, count)
     indices, updates = indices.broadcast(shape), updates.broadcast(shape)
-    kernel = Kernel(plan, "scatter")
+    kernel = KernelWriter(plan, "scatter")
 
     def body(line: Index) -> None:
         with kernel.loop("k", 0, count):

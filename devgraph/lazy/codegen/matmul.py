@@ -7,9 +7,9 @@ import math
 from collections.abc import Sequence
 
 from devgraph.lazy.codegen import scalars
-from devgraph.lazy.codegen.kernel import Kernel, ceil_div
-from devgraph.lazy.codegen.plan import Plan
-from devgraph.lazy.tape import Use
+from devgraph.lazy.codegen.kernel_writer import KernelWriter, ceil_div
+from devgraph.lazy.codegen.plan import KernelPlan
+from devgraph.lazy.codegen.recipe import Use
 
 # Five rows of 64 bytes leave enough AVX2 registers for the operands; with six, g++ spills sums.
 # A panel 256 deep stays in the first-level cache.
@@ -19,7 +19,7 @@ _DEPTH = 256
 _HEIGHT = 52 * _ROWS
 
 
-def matmul(plan: Plan, inputs: Sequence[Use], out: int) -> None:
+def matmul(plan: KernelPlan, inputs: Sequence[Use], out: int) -> None:
     writer = _Writer(plan, inputs[0], inputs[1], plan.dense(out))
     if plan.target.loops:
         writer.in_registers()
@@ -29,8 +29,8 @@ def matmul(plan: Plan, inputs: Sequence[Use], out: int) -> None:
 
 
 class _Writer:
-    def __init__(self, plan: Plan, a: Use, b: Use, out: Use) -> None:
-        self.kernel = Kernel(plan, "matmul")
+    def __init__(self, plan: KernelPlan, a: Use, b: Use, out: Use) -> None:
+        self.kernel = KernelWriter(plan, "matmul")
         self.a, self.b, self.out = a, b, out
         self.ctype = scalars.ctype(out.dtype)
         self.rows, self.inner, self.cols = *a.shape[-2:], b.shape[-1]
@@ -85,10 +85,10 @@ class _Writer:
         kernel.line(f"{self.ctype} tile[{_ROWS * width}];")
         for place, name in enumerate(itertools.chain(*sums)):
             kernel.line(f"tile[{place}] = {name};")
-        with kernel.block(f"for (int row = 0; row < {_ROWS} && i + row <= {last}; row++)"):
+        with kernel.compound(f"for (int row = 0; row < {_ROWS} && i + row <= {last}; row++)"):
             element = self.result("i + row", f"{left} + j")
             for head, assign in (("if (slab == 0)", "="), ("else", "+=")):
-                with kernel.block(head), kernel.loop("j", 0, cols):
+                with kernel.compound(head), kernel.loop("j", 0, cols):
                     kernel.line(f"{element} {assign} tile[row * {width} + j];")
 
     def in_local_memory(self) -> None:

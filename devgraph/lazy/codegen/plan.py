@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from devgraph.lazy.layout import Layout
-from devgraph.lazy.rules import Type
-from devgraph.lazy.tape import Tape, Use
+from devgraph.lazy.codegen.recipe import Recipe, Use
+from devgraph.lazy.trace.layout import Layout
+from devgraph.lazy.trace.primitive import Type
 from devgraph.runtime import Device
 
 _FP64 = "#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif\n"
@@ -48,22 +48,22 @@ class Launch(NamedTuple):
     block: int
 
 
-class Plan:
-    """Values are numbered as the steps of `tape` are, with temporaries after them.
+class KernelPlan:
+    """Values are numbered as the steps of `recipe` are, with temporaries after them.
 
     `hot` says that many runs will follow, so that fast code matters more than sharing a kernel.
     """
 
-    def __init__(self, tape: Tape, target: Target, hot: bool) -> None:
-        self.tape = tape
+    def __init__(self, recipe: Recipe, target: Target, hot: bool) -> None:
+        self.recipe = recipe
         self.target = target
         self.hot = hot
-        self.types = [step.type for step in tape.steps]
+        self.types = [step.type for step in recipe.steps]
         self.work: list[Launch | int] = []
         """A number is the step of a custom call."""
         self.helpers: dict[str, str] = {}
         self._kernels: dict[str, str] = {}
-        sizes = [use.layout.size for step in tape.steps for use in step.inputs]
+        sizes = [use.layout.size for step in recipe.steps for use in step.inputs]
         largest = max(sizes + [type.size for type in self.types], default=0)
         # A CPU addresses with 64 bits anyway; a GPU emulates them.
         self.index = "long" if target.loops or largest >= 2**30 else "int"

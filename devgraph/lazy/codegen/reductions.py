@@ -5,15 +5,15 @@ The pieces share the work out, and keep the error of a float sum near that of a 
 
 from __future__ import annotations
 
-from devgraph.lazy import primitives as prim
+from devgraph.lazy import ops
 from devgraph.lazy.codegen import scalars
 from devgraph.lazy.codegen.formula import Formula
-from devgraph.lazy.codegen.kernel import Kernel, ceil_div, extent, split
-from devgraph.lazy.codegen.plan import Plan
+from devgraph.lazy.codegen.kernel_writer import KernelWriter, ceil_div, extent, split
+from devgraph.lazy.codegen.plan import KernelPlan
+from devgraph.lazy.codegen.recipe import Use
 from devgraph.lazy.codegen.rows import Rows
-from devgraph.lazy.layout import Shape, as_axes
-from devgraph.lazy.rules import Type
-from devgraph.lazy.tape import Use
+from devgraph.lazy.trace.layout import Shape, as_axes
+from devgraph.lazy.trace.primitive import Type
 
 _MIN_ROW = 16
 _ROW_PIECE = 4096
@@ -22,12 +22,12 @@ COLUMN_TILE = 512
 """Neighbouring lines that one work-item of a CPU carries along together."""
 
 
-def reduce(plan: Plan, primitive: prim.Reduce, formula: Formula, out: int) -> None:
+def reduce(plan: KernelPlan, primitive: ops.Reduce, formula: Formula, out: int) -> None:
     axes = as_axes(primitive.axes, len(formula.shape), primitive.name)
     _reduce(plan, primitive.op.value, formula, axes, plan.dense(out))
 
 
-def _reduce(plan: Plan, op: str, formula: Formula, axes: Shape, out: Use) -> None:
+def _reduce(plan: KernelPlan, op: str, formula: Formula, axes: Shape, out: Use) -> None:
     shape = formula.shape
     kept = tuple(axis for axis in range(len(shape)) if axis not in axes)
     # Follow the memory order of the operand that has the most elements to read.
@@ -43,13 +43,13 @@ def _reduce(plan: Plan, op: str, formula: Formula, axes: Shape, out: Use) -> Non
 
 
 def _along_rows(
-    plan: Plan, op: str, formula: Formula, kept: Shape, outer: Shape, inner: Shape, out: Use
+    plan: KernelPlan, op: str, formula: Formula, kept: Shape, outer: Shape, inner: Shape, out: Use
 ) -> None:
     width = extent(formula.shape, inner)
     across = ceil_div(width, _ROW_PIECE)
     results, pieces = out.layout.size, extent(formula.shape, outer) * across
     dest = out if pieces == 1 else plan.temporary(Type((results, pieces), out.dtype))
-    kernel = Kernel(plan, op)
+    kernel = KernelWriter(plan, op)
     rows = Rows.of(kernel, results * pieces, min(width, _ROW_PIECE))
     with rows.open(formula.cost):
         line = kernel.let("line", f"row / {across}")
@@ -66,7 +66,7 @@ def _along_rows(
 
 
 def _down_columns(
-    plan: Plan, op: str, formula: Formula, kept: Shape, reduced: Shape, out: Use
+    plan: KernelPlan, op: str, formula: Formula, kept: Shape, reduced: Shape, out: Use
 ) -> None:
     shape, dtype = formula.shape, out.dtype
     outer, inner = split(kept, formula.layouts)
@@ -75,7 +75,7 @@ def _down_columns(
     across, pieces = ceil_div(width, tile), ceil_div(height, _COLUMN_PIECE)
     dest = out if pieces == 1 else plan.temporary(Type((pieces, results), dtype))
     lines = extent(shape, outer)
-    kernel = Kernel(plan, op)
+    kernel = KernelWriter(plan, op)
     kernel.items(pieces * lines * across)
     line = kernel.let("line", f"item / {across} % {lines}")
     piece = kernel.let("piece", f"item / {across * lines}")

@@ -6,9 +6,9 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 from devgraph.lazy.codegen import scalars
-from devgraph.lazy.codegen.kernel import Kernel, ceil_div
+from devgraph.lazy.codegen.kernel_writer import KernelWriter, ceil_div
 from devgraph.lazy.codegen.maps import ITEM_WORK
-from devgraph.lazy.dtypes import DType
+from devgraph.lazy.trace.dtypes import DType
 
 Element = Callable[[str], str]
 """Writes the lines for the element at a place in the row, and returns its value's name."""
@@ -19,13 +19,13 @@ _SERIAL_TERMS = 256
 class Rows:
     """Writes a kernel that runs once for each of `count` rows of up to `width` elements."""
 
-    def __init__(self, kernel: Kernel, count: int, width: int) -> None:
+    def __init__(self, kernel: KernelWriter, count: int, width: int) -> None:
         self.kernel = kernel
         self.count = count
         self.width = width
 
     @staticmethod
-    def of(kernel: Kernel, count: int, width: int) -> Rows:
+    def of(kernel: KernelWriter, count: int, width: int) -> Rows:
         return (_LoopRows if kernel.plan.target.loops else _GroupRows)(kernel, count, width)
 
     def batch(self, op: str, dtype: DType, lanes: int) -> int:
@@ -79,7 +79,7 @@ class _LoopRows(Rows):
             with kernel.loop("l", 0, lanes):
                 kernel.line(f"{lane} = {scalars.combine(op, dtype, lane, element('(j + l)'))};")
             if batch:
-                with kernel.block(f"if (j % {batch * lanes} == 0)"), kernel.loop("l", 0, lanes):
+                with kernel.compound(f"if (j % {batch * lanes} == 0)"), kernel.loop("l", 0, lanes):
                     kernel.line(f"{name}_aside[l] += {lane}; {lane} = 0;")
         if batch:
             with kernel.loop("l", 0, lanes):
@@ -124,11 +124,11 @@ class _GroupRows(Rows):
         with self.each(length):
             kernel.line(f"{own} = {scalars.combine(op, dtype, own, element('j'))};")
             if batch:
-                with kernel.block(f"if (j % {batch * self.block} == lane)"):
+                with kernel.compound(f"if (j % {batch * self.block} == lane)"):
                     kernel.line(f"{name}_aside += {own}; {own} = 0;")
         kernel.line(f"{shared}[lane] = {own}{f' + {name}_aside' if batch else ''};")
         kernel.barrier()
-        with kernel.block(f"for (int gap = {self.block // 2}; gap > 0; gap /= 2)"):
+        with kernel.compound(f"for (int gap = {self.block // 2}; gap > 0; gap /= 2)"):
             pair = scalars.combine(op, dtype, f"{shared}[lane]", f"{shared}[lane + gap]")
             kernel.line(f"if (lane < gap) {shared}[lane] = {pair};")
             kernel.barrier()

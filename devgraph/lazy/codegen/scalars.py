@@ -10,10 +10,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from devgraph.lazy import primitives as prim
+from devgraph.lazy import ops
 from devgraph.lazy.codegen import approximations, soft_float
-from devgraph.lazy.codegen.plan import Plan
-from devgraph.lazy.dtypes import FLOAT32, DType
+from devgraph.lazy.codegen.plan import KernelPlan
+from devgraph.lazy.trace.dtypes import FLOAT32, DType
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 
@@ -163,18 +163,18 @@ def function(name: str, dtype: DType, args: Sequence[str], helpers: dict[str, st
 
 
 def expression(
-    primitive: prim.Elementwise,
+    primitive: ops.Elementwise,
     args: Sequence[str],
     signature: Sequence[DType],
-    plan: Plan,
+    plan: KernelPlan,
 ) -> str:
     """The expression for `primitive` on `args`, which have the dtypes of its `signature`."""
-    if isinstance(primitive, prim.AsType):
+    if isinstance(primitive, ops.AsType):
         return args[0]
     if isinstance(primitive, soft_float.Emulated):
         soft_float.include(primitive.form, plan.helpers)
         return primitive.form.format(*args)
-    if isinstance(primitive, prim.Where):
+    if isinstance(primitive, ops.Where):
         return "{} ? {} : {}".format(*args)
     name, dtype, helpers = primitive.name, signature[0], plan.helpers
     if name == "tanh" and dtype == FLOAT32 and plan.target.loops:
@@ -188,9 +188,9 @@ def expression(
     return function(name, dtype, args, helpers)
 
 
-def cost(primitive: prim.Elementwise, dtype: DType) -> int:
+def cost(primitive: ops.Elementwise, dtype: DType) -> int:
     """About how many instructions `primitive` takes on operands of `dtype`."""
-    if isinstance(primitive, prim.AsType | prim.Where) or primitive.name in _CHEAP_CALLS:
+    if isinstance(primitive, ops.AsType | ops.Where) or primitive.name in _CHEAP_CALLS:
         return 1
     if primitive.name in ("divide", "reciprocal", "sqrt"):
         return 4

@@ -6,21 +6,21 @@ scanned first, and each piece then starts from the total of those before it.
 
 from __future__ import annotations
 
-from devgraph.lazy import primitives as prim
+from devgraph.lazy import ops
 from devgraph.lazy.codegen import scalars
 from devgraph.lazy.codegen.formula import Formula
-from devgraph.lazy.codegen.kernel import Kernel, ceil_div, extent, split
-from devgraph.lazy.codegen.plan import Plan
+from devgraph.lazy.codegen.kernel_writer import KernelWriter, ceil_div, extent, split
+from devgraph.lazy.codegen.plan import KernelPlan
+from devgraph.lazy.codegen.recipe import Use
 from devgraph.lazy.codegen.reductions import COLUMN_TILE
-from devgraph.lazy.layout import replaced
-from devgraph.lazy.rules import Type
-from devgraph.lazy.tape import Use
+from devgraph.lazy.trace.layout import replaced
+from devgraph.lazy.trace.primitive import Type
 
 _PIECE = 64
 _ENOUGH_LINES = 1 << 15
 
 
-def scan(plan: Plan, primitive: prim.Scan, formula: Formula, out: int) -> None:
+def scan(plan: KernelPlan, primitive: ops.Scan, formula: Formula, out: int) -> None:
     shape, result = formula.shape, plan.dense(out)
     axis = primitive.axis_of(shape)
     size = shape[axis]
@@ -30,13 +30,13 @@ def scan(plan: Plan, primitive: prim.Scan, formula: Formula, out: int) -> None:
     coarse = Type(replaced(shape, axis, ceil_div(size, _PIECE)), result.dtype)
     totals, starts = plan.temporary(coarse), plan.temporary(coarse)
     _walk(plan, primitive, formula, totals, _PIECE, totals_only=True)
-    scan(plan, prim.Scan(primitive.op, axis, exclusive=True), Formula.reading(totals), starts.value)
+    scan(plan, ops.Scan(primitive.op, axis, exclusive=True), Formula.reading(totals), starts.value)
     _walk(plan, primitive, formula, result, _PIECE, starts)
 
 
 def _walk(
-    plan: Plan,
-    primitive: prim.Scan,
+    plan: KernelPlan,
+    primitive: ops.Scan,
     formula: Formula,
     out: Use,
     piece_size: int,
@@ -51,7 +51,7 @@ def _walk(
     lines, width = extent(shape, outer), extent(shape, inner)
     tile = min(width, COLUMN_TILE if plan.target.loops else 1)
     across = ceil_div(width, tile)
-    kernel = Kernel(plan, f"cumulative_{op}")
+    kernel = KernelWriter(plan, f"cumulative_{op}")
     kernel.items(ceil_div(size, piece_size) * lines * across)
     line = kernel.let("line", f"item / {across} % {lines}")
     piece = kernel.let("piece", f"item / {across * lines}")

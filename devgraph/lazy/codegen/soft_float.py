@@ -8,12 +8,12 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from devgraph.lazy import primitives as prim
-from devgraph.lazy.dtypes import DType
+from devgraph.lazy import ops
+from devgraph.lazy.trace.dtypes import DType
 
 
 @dataclass(frozen=True)
-class Emulated(prim.Elementwise, variant=False):
+class Emulated(ops.Elementwise, variant=False):
     """An element-wise step that calls these functions. `form` has `{0}` and so on for operands."""
 
     form: str

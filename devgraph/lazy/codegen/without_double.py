@@ -1,4 +1,4 @@
-"""Rewrites a tape for a device that has no `double`.
+"""Rewrites a recipe for a device that has no `double`.
 
 NumPy's rules pass through float64 on the way to many results of other dtypes, as in a float32
 `linspace` or in `int32_array > 0.5`. Such values are held as their bits in a uint64, and computed
@@ -10,36 +10,36 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from devgraph.backend import UnsupportedError
-from devgraph.lazy import primitives as prim
+from devgraph.lazy import ops
 from devgraph.lazy.codegen import scalars, soft_float
-from devgraph.lazy.codegen.soft_float import Emulated
-from devgraph.lazy.custom_calls import CustomCall
-from devgraph.lazy.dtypes import FLOAT64, UINT64, DType
-from devgraph.lazy.layout import Layout
-from devgraph.lazy.rules import Primitive, Type
-from devgraph.lazy.tape import (
+from devgraph.lazy.codegen.recipe import (
     Input,
     InputBits,
     Literal,
     Parameter,
     ParameterBits,
+    Recipe,
     Sibling,
     Step,
-    Tape,
     Use,
 )
+from devgraph.lazy.codegen.soft_float import Emulated
+from devgraph.lazy.ops.custom_calls import CustomCall
+from devgraph.lazy.trace.dtypes import FLOAT64, UINT64, DType
+from devgraph.lazy.trace.layout import Layout
+from devgraph.lazy.trace.primitive import Primitive, Type
 
 
-def rewrite(tape: Tape, device: str) -> Tape:
-    """A tape with the same results, in whose kernels nothing is float64."""
-    return _Rewriter(device).run(tape)
+def rewrite(recipe: Recipe, device: str) -> Recipe:
+    """A recipe with the same results, in whose kernels nothing is float64."""
+    return _Rewriter(device).run(recipe)
 
 
-def _computed(tape: Tape) -> set[int]:
+def _computed(recipe: Recipe) -> set[int]:
     """The steps that some kernel would compute or read."""
-    needed = set(tape.outputs)
-    for value, step in reversed(list(enumerate(tape.steps))):
-        if isinstance(step.primitive, prim.Elementwise) and not step.type.size:
+    needed = set(recipe.outputs)
+    for value, step in reversed(list(enumerate(recipe.steps))):
+        if isinstance(step.primitive, ops.Elementwise) and not step.type.size:
             needed.discard(value)
         if value in needed:
             needed.update(use.value for use in step.inputs)
@@ -69,16 +69,16 @@ class _Rewriter:
         self.steps: list[Step] = []
         self.values: dict[Step, int] = {}
 
-    def run(self, tape: Tape) -> Tape:
-        computed = _computed(tape)
+    def run(self, recipe: Recipe) -> Recipe:
+        computed = _computed(recipe)
         renumbered: list[int] = []
-        for value, step in enumerate(tape.steps):
+        for value, step in enumerate(recipe.steps):
             inputs = tuple(use._replace(value=renumbered[use.value]) for use in step.inputs)
             step = step._replace(inputs=inputs)
             renumbered.append(self.add(self.rewritten(step) if value in computed else step))
-        for value in tape.outputs:
-            self.check_stored(renumbered[value], tape.steps[value].type.dtype, "this result")
-        return Tape(tuple(self.steps), tuple(renumbered[value] for value in tape.outputs))
+        for value in recipe.outputs:
+            self.check_stored(renumbered[value], recipe.steps[value].type.dtype, "this result")
+        return Recipe(tuple(self.steps), tuple(renumbered[value] for value in recipe.outputs))
 
     def add(self, step: Step) -> int:
         value = self.values.setdefault(step, len(self.steps))
@@ -104,7 +104,7 @@ class _Rewriter:
             for use in step.inputs:
                 self.check_stored(use.value, use.dtype, f"an input of {primitive.name}")
             return step
-        if isinstance(primitive, prim.Elementwise):
+        if isinstance(primitive, ops.Elementwise):
             return self.elementwise(primitive, step.inputs, step.type)
         if not isinstance(primitive, Primitive):
             return step
@@ -117,10 +117,10 @@ class _Rewriter:
     def converted(self, use: Use, dtype: DType) -> Use:
         if use.dtype != FLOAT64:
             return use
-        value = self.add(self.elementwise(prim.AsType(dtype), (use,), Type(use.shape, dtype)))
+        value = self.add(self.elementwise(ops.AsType(dtype), (use,), Type(use.shape, dtype)))
         return Use(value, Layout.dense(use.shape), dtype)
 
-    def elementwise(self, primitive: prim.Elementwise, inputs: Sequence[Use], type: Type) -> Step:
+    def elementwise(self, primitive: ops.Elementwise, inputs: Sequence[Use], type: Type) -> Step:
         given = tuple(use.dtype for use in inputs)
         signature = primitive.signature(given)
         if FLOAT64 not in given + signature:
@@ -129,9 +129,9 @@ class _Rewriter:
         if name.startswith("logical_"):
             signature = (type.dtype,) * len(signature)
         args = [_cast(f"{{{at}}}", dtype, signature[at]) for at, dtype in enumerate(given)]
-        if isinstance(primitive, prim.AsType):
+        if isinstance(primitive, ops.AsType):
             form = args[0]
-        elif isinstance(primitive, prim.Where):
+        elif isinstance(primitive, ops.Where):
             form = "{} ? {} : {}".format(*args)
         elif FLOAT64 not in signature:
             form = scalars.function(name, signature[0], args, {})
@@ -149,10 +149,10 @@ class _Rewriter:
         step = self.steps[use.value]
         source: Hashable
         match step.primitive:
-            case Input(slot):
-                source = InputBits(slot)
-            case Parameter(slot):
-                source = ParameterBits(slot)
+            case Input(feed):
+                source = InputBits(feed)
+            case Parameter(feed):
+                source = ParameterBits(feed)
             case Literal() as source:
                 pass
             case CustomCall() | Sibling():

@@ -4,18 +4,89 @@ from __future__ import annotations
 
 import builtins
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from devgraph.backend import ArgumentError
-from devgraph.lazy import primitives as prim
-from devgraph.lazy.array import Array, Operand, operand, record
-from devgraph.lazy.creation import as_number, full
-from devgraph.lazy.dtypes import FLOAT64, convert
-from devgraph.lazy.elementwise import astype, sqrt, square
-from devgraph.lazy.kinds import ArgReduceOp, ReduceOp, ScanOp
-from devgraph.lazy.layout import Shape, as_axes, as_axis, replaced
-from devgraph.lazy.manipulation import concat, reshape
+from devgraph.lazy.ops.creation import as_number, full
+from devgraph.lazy.ops.elementwise import astype, sqrt, square
+from devgraph.lazy.ops.kinds import ArgReduceOp, ReduceOp, ScanOp
+from devgraph.lazy.ops.manipulation import concat, reshape
+from devgraph.lazy.trace import dtypes
+from devgraph.lazy.trace.array import Array, Operand, operand, record
+from devgraph.lazy.trace.dtypes import BOOL, FLOAT64, INT64, convert
+from devgraph.lazy.trace.layout import (
+    Shape,
+    as_axes,
+    as_axis,
+    as_ints,
+    replaced,
+)
+from devgraph.lazy.trace.primitive import AlongAxis, Primitive, Type
 from devgraph.runtime.layout import as_flag
+
+
+@dataclass(frozen=True)
+class Reduce(Primitive):
+    """Drops `axes` from the shape."""
+
+    op: ReduceOp
+    axes: Shape
+
+    def __post_init__(self) -> None:
+        self._set_member("op", ReduceOp)
+        self._set("axes", tuple(sorted(as_ints(self.axes, f"{self.name}: axes"))))
+
+    def rule(self, inputs: Sequence[Type]) -> Type:
+        shape, dtype = inputs[0]
+        axes = as_axes(self.axes, len(shape), self.name)
+        if self.op in (ReduceOp.ALL, ReduceOp.ANY):
+            dtype = BOOL
+        elif self.op in (ReduceOp.SUM, ReduceOp.PROD):
+            dtype = dtypes.accumulated(dtype)
+        elif builtins.any(shape[axis] == 0 for axis in axes):
+            raise self.error(f"there is no extreme along an empty axis of shape {shape}")
+        return Type(tuple(size for axis, size in enumerate(shape) if axis not in axes), dtype)
+
+
+@dataclass(frozen=True)
+class ArgReduce(AlongAxis):
+    """Drops `axis` from the shape."""
+
+    op: ArgReduceOp
+    axis: int
+
+    def __post_init__(self) -> None:
+        self._set_member("op", ArgReduceOp)
+        super().__post_init__()
+
+    def rule(self, inputs: Sequence[Type]) -> Type:
+        shape = inputs[0].shape
+        axis = self.axis_of(shape)
+        if shape[axis] == 0:
+            raise self.error(f"there is no extreme along an empty axis of shape {shape}")
+        return Type(shape[:axis] + shape[axis + 1 :], INT64)
+
+
+@dataclass(frozen=True)
+class Scan(AlongAxis):
+    op: ScanOp
+    axis: int
+    reverse: bool = False
+    exclusive: bool = False
+
+    def __post_init__(self) -> None:
+        self._set_member("op", ScanOp)
+        self._set("reverse", as_flag(self.reverse, "scan: reverse"))
+        self._set("exclusive", as_flag(self.exclusive, "scan: exclusive"))
+        super().__post_init__()
+
+    def rule(self, inputs: Sequence[Type]) -> Type:
+        shape, dtype = inputs[0]
+        self.axis_of(shape)
+        widens = self.op in (ScanOp.SUM, ScanOp.PROD)
+        return Type(shape, dtypes.accumulated(dtype) if widens else dtype)
 
 
 def kept(result: Array, shape: Shape, axes: Shape, keepdims: bool) -> Array:
@@ -32,7 +103,7 @@ def _as(array: Array, dtype: Any) -> Array:
 def _reduce(op: ReduceOp, x: Operand, axis: Any, keepdims: bool, dtype: Any = None) -> Array:
     array = _as(operand(x, op.value), dtype)
     axes = as_axes(axis, array.ndim, op.value)
-    return kept(_as(record(prim.Reduce(op, axes), array), dtype), array.shape, axes, keepdims)
+    return kept(_as(record(Reduce(op, axes), array), dtype), array.shape, axes, keepdims)
 
 
 def sum(x: Operand, /, *, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Array:
@@ -90,9 +161,9 @@ def std(
 def _position(op: ArgReduceOp, x: Operand, axis: int | None, keepdims: bool) -> Array:
     array = operand(x, op.value)
     if axis is None:
-        result = record(prim.ArgReduce(op, 0), reshape(array, array.size))
+        result = record(ArgReduce(op, 0), reshape(array, array.size))
     else:
-        result = record(prim.ArgReduce(op, as_axis(axis, array.ndim, op.value)), array)
+        result = record(ArgReduce(op, as_axis(axis, array.ndim, op.value)), array)
     return kept(result, array.shape, as_axes(axis, array.ndim, op.value), keepdims)
 
 
@@ -122,7 +193,7 @@ def _scan(
             raise ArgumentError(f"{name}: an array of shape {array.shape} needs an axis")
         array, axis = reshape(array, array.size), 0
     axis = as_axis(axis, array.ndim, name)
-    result = _as(record(prim.Scan(op, axis, reverse, exclusive), array), dtype)
+    result = _as(record(Scan(op, axis, reverse, exclusive), array), dtype)
     if not as_flag(include_initial, f"{name}: include_initial"):
         return result
     if exclusive:

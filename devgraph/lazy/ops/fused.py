@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from devgraph.backend import ArgumentError
-from devgraph.lazy.dtypes import DType
-from devgraph.lazy.kinds import BinaryOp, UnaryOp
-from devgraph.lazy.layout import as_int, as_ints, broadcast
-from devgraph.lazy.primitives import Binary, Elementwise, Unary
-from devgraph.lazy.rules import Primitive, Type
+from devgraph.lazy.ops.elementwise import Binary, Elementwise, Unary
+from devgraph.lazy.ops.kinds import BinaryOp, UnaryOp
+from devgraph.lazy.trace.dtypes import DType
+from devgraph.lazy.trace.layout import as_int, as_ints, broadcast
+from devgraph.lazy.trace.primitive import Primitive, Type
 from devgraph.runtime.layout import describe
 
 

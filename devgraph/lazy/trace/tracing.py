@@ -24,24 +24,31 @@ running = _Running()
 
 
 class Trace:
-    """One run of a function on placeholders, as a context manager.
+    """One run of a function on placeholders.
 
-    Its slots are the function's run-time arguments, followed by the numbers derived from them.
+    A feed is a buffer or a number that each call supplies. The feeds of a trace are the function's
+    run-time arguments, followed by the numbers derived from them. `to_array` makes an array of a
+    NumPy value that meets one of those numbers, given the name of the operation.
     """
 
-    def __init__(self, name: str, arguments: int) -> None:
+    def __init__(
+        self, name: str, arguments: int, to_array: Callable[[object, str], object]
+    ) -> None:
         self.name = name
+        self.to_array = to_array
         self.arguments = arguments
         self.start = next(clock)
         self.derived: list[tuple[Callable[..., float], tuple[Number | float, ...]]] = []
-        self._slots: dict[tuple[object, ...], int] = {}
+        self._feeds: dict[tuple[object, ...], int] = {}
 
-    def __enter__(self) -> Trace:
-        self._outer, running.trace = running.trace, self
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        running.trace = self._outer
+    def run(self, function: Callable[[], object]) -> object:
+        """Calls `function` with this trace active. An `__exit__` method could be interrupted."""
+        outer = running.trace
+        try:
+            running.trace = self
+            return function()
+        finally:
+            running.trace = outer
 
     @property
     def active(self) -> bool:
@@ -52,18 +59,18 @@ class Trace:
             if isinstance(arg, Number) and not arg.trace.active:
                 raise arg.trace.no_value()
         kind = type(function(*[(python_kind(arg) or float)(1) for arg in args]))
-        key = (function, *(arg.slot if isinstance(arg, Number) else repr(arg) for arg in args))
-        if key not in self._slots:
-            self._slots[key] = self.arguments + len(self.derived)
+        key = (function, *(arg.feed if isinstance(arg, Number) else repr(arg) for arg in args))
+        if key not in self._feeds:
+            self._feeds[key] = self.arguments + len(self.derived)
             self.derived.append((function, args))
-        return Number(self, self._slots[key], kind)
+        return Number(self, self._feeds[key], kind)
 
     def fill(self, arguments: Any) -> list[Any]:
-        """The value of every slot, given those of the arguments."""
-        slots = list(arguments)
+        """The value of every feed, given those of the arguments."""
+        feeds = list(arguments)
         for function, args in self.derived:
-            slots.append(function(*[slots[a.slot] if isinstance(a, Number) else a for a in args]))
-        return slots
+            feeds.append(function(*[feeds[a.feed] if isinstance(a, Number) else a for a in args]))
+        return feeds
 
     def no_value(self) -> StateError:
         return StateError(
@@ -87,15 +94,13 @@ class _Forever(Trace):
         )
 
 
-FOREVER: Trace = _Forever("", 0)
+FOREVER: Trace = _Forever("", 0, lambda value, _: value)
 
 
 def _operator(function: Callable[..., Any], flip: bool = False) -> Callable[[Number, Any], Any]:
     def method(self: Number, other: Any) -> Any:
         if isinstance(other, np.generic | np.ndarray):
-            from devgraph.lazy.array import operand
-
-            other = operand(other, function.__name__)
+            other = self.trace.to_array(other, function.__name__)
             return function(other, self) if flip else function(self, other)
         if not python_kind(other):
             return NotImplemented
@@ -116,9 +121,9 @@ class Number:
 
     __array_ufunc__ = None
 
-    def __init__(self, trace: Trace, slot: int, kind: type = float) -> None:
+    def __init__(self, trace: Trace, feed: int, kind: type = float) -> None:
         self.trace = trace
-        self.slot = slot
+        self.feed = feed
         self.kind = kind
 
     __add__, __radd__ = _operator(operator.add), _operator(operator.add, True)

@@ -4,13 +4,112 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from devgraph.backend import ArgumentError, OutOfMemoryError
-from devgraph.lazy import primitives as prim
-from devgraph.lazy.array import Array, Operand, operand, record
-from devgraph.lazy.layout import SliceArg, as_axes, as_axis, as_ints, broadcast
+from devgraph.lazy.trace import dtypes
+from devgraph.lazy.trace.array import Array, Operand, operand, record
+from devgraph.lazy.trace.layout import (
+    Layout,
+    Shape,
+    SliceArg,
+    as_axes,
+    as_axis,
+    as_ints,
+    as_shape,
+    broadcast,
+    replaced,
+)
+from devgraph.lazy.trace.primitive import AlongAxis, Primitive, Type, ViewPrimitive
 from devgraph.runtime.layout import as_flag, describe
+
+
+@dataclass(frozen=True)
+class _Shaped(Primitive, variant=False):
+    shape: Shape
+
+    def __post_init__(self) -> None:
+        self._set("shape", as_shape(self.shape, self.name))
+
+    def rule(self, inputs: Sequence[Type]) -> Type:
+        if broadcast(self.name, inputs[0].shape, self.shape) != self.shape:
+            raise self.error(f"shape {inputs[0].shape} does not broadcast to {self.shape}")
+        return Type(self.shape, inputs[0].dtype)
+
+
+class Full(_Shaped):
+    """Its input, broadcast to `shape`, in memory of its own."""
+
+
+class Broadcast(_Shaped, ViewPrimitive):
+    def view(self, layout: Layout) -> Layout:
+        return layout.broadcast(self.shape)
+
+
+class Reshape(_Shaped, ViewPrimitive):
+    def rule(self, inputs: Sequence[Type]) -> Type:
+        if math.prod(self.shape) != inputs[0].size:
+            raise self.error(f"shapes {inputs[0].shape} and {self.shape} differ in size")
+        return Type(self.shape, inputs[0].dtype)
+
+    def view(self, layout: Layout) -> Layout | None:
+        return layout.reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class Transpose(ViewPrimitive):
+    axes: Shape
+
+    def __post_init__(self) -> None:
+        axes = as_ints(self.axes, "transpose: axes")
+        self._set("axes", as_axes(axes, len(axes), self.name))
+
+    def rule(self, inputs: Sequence[Type]) -> Type:
+        shape, dtype = inputs[0]
+        if len(self.axes) != len(shape):
+            raise self.error(f"expected {len(shape)} axes for shape {shape}, got {self.axes}")
+        return Type(tuple(shape[axis] for axis in self.axes), dtype)
+
+    def view(self, layout: Layout) -> Layout:
+        return layout.permute(self.axes)
+
+
+@dataclass(frozen=True)
+class Slice(ViewPrimitive):
+    args: tuple[SliceArg, ...]
+
+    def __post_init__(self) -> None:
+        args = self.args
+        if not isinstance(args, tuple | list) or not all(isinstance(a, SliceArg) for a in args):
+            raise self.error(f"expected a sequence of SliceArg, got {describe(args)}")
+        self._set("args", tuple(args))
+
+    def rule(self, inputs: Sequence[Type]) -> Type:
+        shape, dtype = inputs[0]
+        if len(self.args) != len(shape):
+            raise self.error(f"expected {len(shape)} SliceArg for {shape}, got {len(self.args)}")
+        return Type(self.view(Layout.dense(shape)).shape, dtype)
+
+    def view(self, layout: Layout) -> Layout:
+        return layout.slice(self.args)
+
+
+@dataclass(frozen=True)
+class Concat(AlongAxis):
+    axis: int
+    arity = None
+
+    def rule(self, inputs: Sequence[Type]) -> Type:
+        if not inputs:
+            raise self.error("expected at least one array")
+        first = inputs[0].shape
+        axis = self.axis_of(first)
+        for shape, _ in inputs:
+            if len(shape) != len(first) or replaced(shape, axis, first[axis]) != first:
+                raise self.error(f"shapes {first} and {shape} differ outside axis {axis}")
+        total = sum(shape[axis] for shape, _ in inputs)
+        return Type(replaced(first, axis, total), dtypes.promote(*{t.dtype for t in inputs}))
 
 
 def reshape(x: Operand, /, shape: Any, *, copy: bool | None = None) -> Array:
@@ -23,14 +122,14 @@ def reshape(x: Operand, /, shape: Any, *, copy: bool | None = None) -> Array:
                 f"reshape: cannot give shape {describe(sizes)} to an array of {array.shape}"
             )
         sizes = tuple(array.size // known if size == -1 else size for size in sizes)
-    result = record(prim.Reshape(sizes), array)
-    if copy is False and array._spec.layout.reshape(sizes) is None:
+    result = record(Reshape(sizes), array)
+    if copy is False and array._core.spec.layout.reshape(sizes) is None:
         raise ArgumentError(f"reshape: copy=False, but this view needs a copy to become {sizes}")
-    return record(prim.Full(sizes), result) if as_flag(copy, "reshape: copy") else result
+    return record(Full(sizes), result) if as_flag(copy, "reshape: copy") else result
 
 
 def permute_dims(x: Operand, /, axes: Sequence[int]) -> Array:
-    return record(prim.Transpose(as_ints(axes, "permute_dims: axes")), operand(x, "permute_dims"))
+    return record(Transpose(as_ints(axes, "permute_dims: axes")), operand(x, "permute_dims"))
 
 
 def matrix_transpose(x: Operand, /) -> Array:
@@ -52,7 +151,7 @@ def moveaxis(x: Operand, source: Any, destination: Any, /) -> Array:
 
 
 def broadcast_to(x: Operand, /, shape: Any) -> Array:
-    return record(prim.Broadcast(shape), operand(x, "broadcast_to"))
+    return record(Broadcast(shape), operand(x, "broadcast_to"))
 
 
 def broadcast_arrays(*arrays: Operand) -> list[Array]:
@@ -82,7 +181,7 @@ def flip(x: Operand, /, *, axis: Any = None) -> Array:
     array = operand(x, "flip")
     axes = as_axes(axis, array.ndim, "flip")
     args = tuple(SliceArg(step=-1 if index in axes else 1) for index in range(array.ndim))
-    return record(prim.Slice(args), array)
+    return record(Slice(args), array)
 
 
 def _all(name: str, arrays: Sequence[Operand]) -> list[Array]:
@@ -96,7 +195,7 @@ def concat(arrays: Sequence[Operand], /, *, axis: int | None = 0) -> Array:
     given = _all("concat", arrays)
     if axis is None:
         given, axis = [reshape(array, array.size) for array in given], 0
-    return record(prim.Concat(axis), *given)
+    return record(Concat(axis), *given)
 
 
 def stack(arrays: Sequence[Operand], /, *, axis: int = 0) -> Array:

@@ -1,4 +1,4 @@
-"""A tape as one graph on a device."""
+"""A recipe as one graph on a device."""
 
 from __future__ import annotations
 
@@ -10,21 +10,21 @@ import numpy as np
 
 from devgraph.builder import Graph, GraphBuilder, apply
 from devgraph.lazy import codegen
-from devgraph.lazy.cache import Cache
-from devgraph.lazy.codegen import Launch, Plan, Target
-from devgraph.lazy.custom_calls import Argument, CustomCall
-from devgraph.lazy.dtypes import FLOAT32, DType, float64_bits, narrowed
-from devgraph.lazy.storage import Loan, Storage, lend
-from devgraph.lazy.tape import (
+from devgraph.lazy.codegen import KernelPlan, Launch, Target
+from devgraph.lazy.codegen.recipe import (
     Input,
     InputBits,
     Literal,
     Parameter,
     ParameterBits,
+    Recipe,
     Sibling,
-    Tape,
     Use,
 )
+from devgraph.lazy.ops.custom_calls import Argument, CustomCall
+from devgraph.lazy.trace.dtypes import FLOAT32, DType, float64_bits, narrowed
+from devgraph.lazy.trace.storage import Loan, Storage, lend
+from devgraph.lazy.transforms.cache import Cache
 from devgraph.runtime import Buffer, Device, Program
 
 _SMALL_BYTES = 1 << 16
@@ -34,10 +34,12 @@ _FEW_NODES = 32
 _programs: Cache[Program] = Cache(max_entries=256, max_weight=16 << 20)
 
 
-def _compile(device: Device, tape: Tape, fuse: bool, hot: bool) -> tuple[Plan, Program | None]:
+def _compile(
+    device: Device, recipe: Recipe, fuse: bool, hot: bool
+) -> tuple[KernelPlan, Program | None]:
     target = Target.of(device)
     while True:
-        plan = codegen.generate(tape, target, fuse, hot)
+        plan = codegen.generate(recipe, target, fuse, hot)
         if not (source := plan.source):
             return plan, None
         program = _programs.get((device, source))
@@ -59,10 +61,10 @@ class Output(NamedTuple):
     dtype: DType
 
 
-class Executable:
-    """Compiles and records `tape`. `slots` has a Buffer or a number for each of its sources.
+class RecipeGraph:
+    """Compiles and records `recipe`. `feeds` has a Buffer or a number for each of its sources.
 
-    The first `variable` slots become the graph's parameters, and the others stay as they are.
+    The first `variable` feeds become the graph's parameters, and the others stay as they are.
     `hot` says that many runs will follow.
     `kept_bytes` is the most memory that it keeps alive after `let_go`.
     """
@@ -70,20 +72,20 @@ class Executable:
     def __init__(
         self,
         device: Device,
-        tape: Tape,
-        slots: Sequence[Any],
+        recipe: Recipe,
+        feeds: Sequence[Any],
         variable: int,
         *,
         fuse: bool = True,
         hot: bool = False,
     ) -> None:
         self.device = device
-        plan, program = _compile(device, tape, fuse, hot)
-        tape = plan.tape
+        plan, program = _compile(device, recipe, fuse, hot)
+        recipe = plan.recipe
         self.source = plan.source
         outputs: dict[int, Output] = {}
         self.kept_bytes = 0
-        for value in dict.fromkeys(tape.outputs):
+        for value in dict.fromkeys(recipe.outputs):
             size, dtype = plan.types[value].size, plan.types[value].dtype
             first = device.empty(size, dtype)
             most = 4 if first.nbytes <= _SMALL_BYTES else 1
@@ -94,13 +96,13 @@ class Executable:
         self._outputs = [(o.name, o.spares, o.size, o.dtype) for o in outputs.values()]
         places = {value: place for place, value in enumerate(outputs)}
         self._places = (
-            [places[v] for v in tape.outputs] if len(places) < len(tape.outputs) else None
+            [places[v] for v in recipe.outputs] if len(places) < len(recipe.outputs) else None
         )
 
-        recorder = _Recorder(device, plan, slots, variable)
+        recorder = _Recorder(device, plan, feeds, variable)
         self.graph = self._twin = recorder.record(program, outputs)
-        self._inputs = [(f"in{slot}", slot) for slot in recorder.params]
-        held = [value for value in slots if isinstance(value, Buffer)]
+        self._inputs = [(f"in{feed}", feed) for feed in recorder.params]
+        held = [value for value in feeds if isinstance(value, Buffer)]
         held += [output.spares[0].buffer for output in outputs.values()]
         nbytes = self.graph.stats.scratch_bytes + sum(each.nbytes for each in held)
         self.kept_bytes += self.graph.stats.scratch_bytes
@@ -108,16 +110,16 @@ class Executable:
         # graph for each, nothing is rebound, which on small arrays costs more than the kernels.
         generated = all(isinstance(work, Launch) for work in plan.work)
         if hot and generated and len(plan.work) <= _FEW_NODES and nbytes <= _FEW_BYTES:
-            self._twin = _Recorder(device, plan, slots, variable).record(program, outputs)
+            self._twin = _Recorder(device, plan, feeds, variable).record(program, outputs)
         self._last: Buffer | None = None
         self._stand_ins: dict[Any, Buffer] = {}
         self._claims = device._queue.claims
 
-    def run(self, slots: Sequence[Any]) -> list[Storage]:
-        """Replay without waiting. Returns the storage of each of the tape's outputs."""
+    def run(self, feeds: Sequence[Any]) -> list[Storage]:
+        """Replay without waiting. Returns the storage of each of the recipe's outputs."""
         values = {}
-        for name, slot in self._inputs:
-            values[name] = slots[slot]
+        for name, feed in self._inputs:
+            values[name] = feeds[feed]
         if self._claims:
             self._check_unclaimed(values.values())
         results = []
@@ -150,10 +152,12 @@ class Executable:
 class _Recorder:
     """Records a plan, and gives each value its parameter or scratch buffer on first use."""
 
-    def __init__(self, device: Device, plan: Plan, slots: Sequence[Any], variable: int) -> None:
+    def __init__(
+        self, device: Device, plan: KernelPlan, feeds: Sequence[Any], variable: int
+    ) -> None:
         self.builder = GraphBuilder(device)
         self.plan = plan
-        self.slots = slots
+        self.feeds = feeds
         self.variable = variable
         self.params: dict[int, Any] = {}
         self.bound: dict[int, Any] = {}
@@ -177,30 +181,30 @@ class _Recorder:
         return self.bound[value]
 
     def _bind(self, value: int) -> Any:
-        steps, type = self.plan.tape.steps, self.plan.types[value]
+        steps, type = self.plan.recipe.steps, self.plan.types[value]
         match steps[value].primitive if value < len(steps) else None:
-            case InputBits(slot):
-                return self._slot(slot).view(type.dtype)
-            case ParameterBits(slot):
-                return apply(float64_bits, self._slot(slot))
-            case Parameter(slot) if type.dtype == FLOAT32:
-                return apply(narrowed, self._slot(slot))
-            case Input(slot) | Parameter(slot):
-                return self._slot(slot)
+            case InputBits(feed):
+                return self._feed(feed).view(type.dtype)
+            case ParameterBits(feed):
+                return apply(float64_bits, self._feed(feed))
+            case Parameter(feed) if type.dtype == FLOAT32:
+                return apply(narrowed, self._feed(feed))
+            case Input(feed) | Parameter(feed):
+                return self._feed(feed)
             case Literal(bits):
                 return np.frombuffer(bits, type.dtype).item()
             case _:
                 return self.builder.scratch(type.size, type.dtype)
 
-    def _slot(self, slot: int) -> Any:
-        if slot >= self.variable:
-            return self.slots[slot]
-        if slot not in self.params:
-            self.params[slot] = self.builder.param(f"in{slot}", self.slots[slot])
-        return self.params[slot]
+    def _feed(self, feed: int) -> Any:
+        if feed >= self.variable:
+            return self.feeds[feed]
+        if feed not in self.params:
+            self.params[feed] = self.builder.param(f"in{feed}", self.feeds[feed])
+        return self.params[feed]
 
     def custom_call(self, value: int) -> None:
-        steps = self.plan.tape.steps
+        steps = self.plan.recipe.steps
         call, end = steps[value].primitive, value + 1
         assert isinstance(call, CustomCall)
         while end < len(steps) and isinstance(steps[end].primitive, Sibling):
@@ -210,6 +214,6 @@ class _Recorder:
 
     def _custom_argument(self, use: Use) -> Any:
         bound = self.argument(use.value)
-        if isinstance(self.plan.tape.steps[use.value].primitive, Parameter | Literal):
+        if isinstance(self.plan.recipe.steps[use.value].primitive, Parameter | Literal):
             return bound
         return Argument(bound, use.shape, use.dtype, use.layout.size)

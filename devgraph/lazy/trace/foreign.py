@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from devgraph.backend import ArgumentError, OutOfMemoryError
-from devgraph.lazy.dtypes import DType, as_dtype
+from devgraph.lazy.trace.dtypes import DType, as_dtype
 from devgraph.runtime import Buffer, Device, dlpack
 from devgraph.runtime import device as default_device
 from devgraph.runtime.messages import bad_input, refusal

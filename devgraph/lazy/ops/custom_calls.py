@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from devgraph.backend import ArgumentError
-from devgraph.lazy.array import operand, record_all
-from devgraph.lazy.dtypes import DType, as_dtype
-from devgraph.lazy.layout import Shape, as_int, as_shape
-from devgraph.lazy.rules import Primitive, Type
+from devgraph.lazy.trace.array import operand, record_all
+from devgraph.lazy.trace.dtypes import DType, as_dtype
+from devgraph.lazy.trace.layout import Shape, as_int, as_shape
+from devgraph.lazy.trace.primitive import Primitive, Type
 from devgraph.runtime.layout import describe
 
 

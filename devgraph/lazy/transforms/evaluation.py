@@ -11,26 +11,26 @@ from numpy.typing import NDArray
 from devgraph.backend import ArgumentError, DeviceError
 from devgraph.backend.locks import ReentrantLock
 from devgraph.lazy import graph
-from devgraph.lazy import primitives as prim
-from devgraph.lazy.array import Array, spec
-from devgraph.lazy.cache import Cache
-from devgraph.lazy.custom_calls import CustomCall
-from devgraph.lazy.executable import Executable
-from devgraph.lazy.foreign import host_array
-from devgraph.lazy.layout import Layout
-from devgraph.lazy.storage import Storage
-from devgraph.lazy.tape import Tape, Use, Writer
+from devgraph.lazy.codegen.recipe import Recipe, RecipeWriter, Use
+from devgraph.lazy.ops.custom_calls import CustomCall
+from devgraph.lazy.trace.array import Array, spec
+from devgraph.lazy.trace.foreign import host_array
+from devgraph.lazy.trace.layout import Layout
+from devgraph.lazy.trace.primitive import ViewPrimitive
+from devgraph.lazy.trace.storage import Storage
+from devgraph.lazy.transforms.cache import Cache
+from devgraph.lazy.transforms.recipe_graph import RecipeGraph
 from devgraph.runtime import Buffer, Device, trees
 from devgraph.runtime import device as default_device
 from devgraph.runtime.claims import ClaimedError
 
 _STEP_BYTES = 1024
-"""Host memory that a cached graph takes for each step of its tape."""
+"""Host memory that a cached graph takes for each step of its recipe."""
 
 _MAX_KEPT = 8
 """How many arrays one evaluation may keep unasked. Unlike scratch, they share no memory."""
 
-_executables: Cache[Executable] = Cache(max_entries=256, max_weight=128 << 20)
+_graphs: Cache[RecipeGraph] = Cache(max_entries=256, max_weight=128 << 20)
 
 lock = ReentrantLock()
 """Held to walk a graph of arrays, or to mark part of it evaluated. Never held to compile."""
@@ -38,8 +38,8 @@ lock = ReentrantLock()
 
 def eval(*arrays: Any) -> None:
     """Compute `arrays` together and wait for them. They may be inside lists, tuples and dicts."""
-    if len(arrays) == 1 and type(arrays[0]) is Array and arrays[0]._storage is not None:
-        _wait(arrays[0]._spec.device, arrays)
+    if len(arrays) == 1 and type(arrays[0]) is Array and arrays[0]._core.storage is not None:
+        _wait(arrays[0]._core.spec.device, arrays)
         return
     leaves = trees.flatten(arrays)[0]
     for leaf in leaves:
@@ -61,8 +61,8 @@ def _wait(device: Any, arrays: Sequence[Array]) -> None:
 
 def storage_of(array: Array) -> Storage:
     evaluate([array])
-    assert array._storage is not None
-    return array._storage
+    assert array._core.storage is not None
+    return array._core.storage
 
 
 def download(array: Array) -> NDArray[Any]:
@@ -74,7 +74,7 @@ def download(array: Array) -> NDArray[Any]:
     except DeviceError as error:
         _fail([array], error)
         raise
-    layout = array._spec.layout
+    layout = array._core.spec.layout
     if layout.in_order:
         return flat.reshape(layout.shape)
     strides = [stride * flat.itemsize for stride in layout.strides]
@@ -83,19 +83,23 @@ def download(array: Array) -> NDArray[Any]:
 
 
 def _on_host(array: Array) -> NDArray[Any] | None:
-    return np.asarray(array._scalar) if isinstance(array._scalar, np.generic) else array._host
+    return (
+        np.asarray(array._core.scalar)
+        if isinstance(array._core.scalar, np.generic)
+        else array._core.host
+    )
 
 
 def evaluate(arrays: Sequence[Array], home: Device | None = None) -> None:
     """Queue the work for `arrays`. Those that were put on no device go to `home`."""
     pending: dict[Device, list[Array]] = {}
     for array in arrays:
-        if array._storage is None:
-            array._raise_if_failed()
-            if array._trace is not None:
-                raise array._trace.no_value()
-            home = home or next((a.device for a in arrays if a._spec.pinned), None)
-            device = array._spec.device or home or default_device()
+        if array._core.storage is None:
+            array._core.raise_if_failed()
+            if array._core.trace is not None:
+                raise array._core.trace.no_value()
+            home = home or next((a.device for a in arrays if a._core.spec.placed), None)
+            device = array._core.spec.device or home or default_device()
             pending.setdefault(device, []).append(array)
     for device, group in pending.items():
         _evaluate_on(device, group)
@@ -121,48 +125,48 @@ def _fail(arrays: Sequence[Array], error: Exception) -> None:
     with lock:
         for array in arrays:
             # An array that a pending one merely views keeps the value that it already has.
-            if array is arrays[0] or isinstance(error, DeviceError) or array._storage is None:
-                if array._error is None:
-                    array._error, array._origin = error, error.__traceback__
-                array._storage = None
+            if array is arrays[0] or isinstance(error, DeviceError) or array._core.storage is None:
+                if array._core.error is None:
+                    array._core.error, array._core.origin = error, error.__traceback__
+                array._core.storage = None
 
 
 def _run(device: Device, arrays: Sequence[Array]) -> None:
-    slots: list[Any] = []
+    feeds: list[Any] = []
     known: set[int] = set()
     held: list[Array] = []  # Until the launch is queued, so that no input's buffer is lent out.
 
-    def leaf(writer: Writer, array: Array) -> Use | None:
-        if isinstance(array._scalar, np.generic):
+    def leaf(writer: RecipeWriter, array: Array) -> Use | None:
+        if isinstance(array._core.scalar, np.generic):
             # Other numbers are arguments, so that a new value needs no new kernel.
-            if array.dtype.kind != "f" and abs(array._scalar.item()) <= 2:
-                return writer.literal(array._scalar)
-            slots.append(array._scalar.item())
-            return writer.parameter(len(slots) - 1, array.dtype)
+            if array.dtype.kind != "f" and abs(array._core.scalar.item()) <= 2:
+                return writer.literal(array._core.scalar)
+            feeds.append(array._core.scalar.item())
+            return writer.parameter(len(feeds) - 1, array.dtype)
         if not settle(array, device, known):
             return None
-        slots.append(buffer_on(array, device))
+        feeds.append(buffer_on(array, device))
         held.append(array)
-        return writer.input(len(slots) - 1, array)
+        return writer.input(len(feeds) - 1, array)
 
     with lock:
-        roots, writer = _roots(arrays, device), Writer(leaf)
-        tape = writer.write(roots) if roots else None
+        roots, writer = _roots(arrays, device), RecipeWriter(leaf)
+        recipe = writer.write(roots) if roots else None
         # A custom call may read any Buffer, so its results are as changeable as a wrapped one.
-        if tape and (parts := writer.partly_read()) and not _has_custom_call(tape):
+        if recipe and (parts := writer.partly_read()) and not _has_custom_call(recipe):
             roots = _roots([*roots, *_worth_keeping(parts, held, device)], device)
-            tape = writer.write(roots)
+            recipe = writer.write(roots)
     results: list[Storage] = []
-    if tape is not None:
-        executable = _executables.get((device, tape))
-        if executable is None:
-            executable = Executable(device, tape, slots, len(slots))
-            weight = executable.kept_bytes + _STEP_BYTES * len(tape.steps)
-            _executables.put((device, tape), executable, weight)
+    if recipe is not None:
+        recipe_graph = _graphs.get((device, recipe))
+        if recipe_graph is None:
+            recipe_graph = RecipeGraph(device, recipe, feeds, len(feeds))
+            weight = recipe_graph.kept_bytes + _STEP_BYTES * len(recipe.steps)
+            _graphs.put((device, recipe), recipe_graph, weight)
         try:
-            results = executable.run(slots)
+            results = recipe_graph.run(feeds)
         finally:
-            executable.let_go()
+            recipe_graph.let_go()
     with lock:
         _commit(device, roots, results)
         for array in arrays:
@@ -175,8 +179,8 @@ def _roots(arrays: Sequence[Array], device: Device) -> list[Array]:
     return list({id(each): each for base in bases for each in graph.siblings(base)}.values())
 
 
-def _has_custom_call(tape: Tape) -> bool:
-    return any(isinstance(step.primitive, CustomCall) for step in tape.steps)
+def _has_custom_call(recipe: Recipe) -> bool:
+    return any(isinstance(step.primitive, CustomCall) for step in recipe.steps)
 
 
 def _worth_keeping(
@@ -187,40 +191,42 @@ def _worth_keeping(
     Otherwise a loop over the rows of a pending array would compute all of it for each row.
     """
     # A wrapped Buffer is read again at each evaluation, so nothing that it feeds may be kept.
-    if any(array._storage and array._storage.may_change for array in inputs):
+    if any(array._core.storage and array._core.storage.may_change for array in inputs):
         return []
     if not device._info.float64:
         parts = [(array, size) for array, size in parts if array.dtype != np.float64]
-    again = [array for array, _ in parts if array._partly_read]
-    likely = [array for array, size in parts if not array._partly_read and 2 * size <= array.size]
+    again = [array for array, _ in parts if array._core.partly_read]
+    likely = [
+        array for array, size in parts if not array._core.partly_read and 2 * size <= array.size
+    ]
     for array, _ in parts:
-        array._partly_read = True
+        array._core.partly_read = True
     return (again + likely)[:_MAX_KEPT]
 
 
 def _commit(device: Device, roots: Sequence[Array], results: Sequence[Storage]) -> None:
     for root, storage in zip(roots, results, strict=True):
-        if root._storage is None:
+        if root._core.storage is None:
             _attach(root, storage, device)
-            if root._op is not None and root._op.outputs:
-                root._op.results.append((root._spec, storage))
+            if root._core.application is not None and root._core.application.outputs:
+                root._core.application.results.append((root._core.spec, storage))
 
 
 def _attach(array: Array, storage: Storage, device: Device) -> None:
-    old = array._spec
-    array._spec = spec(old.type, device, old.pinned, old.layout.strides)
-    array._storage, array._host = storage, None
-    if array._op is not None:
-        array._op.primitive, array._op.inputs = None, ()
+    old = array._core.spec
+    array._core.spec = spec(old.type, device, old.placed, old.layout.strides)
+    array._core.storage, array._core.host = storage, None
+    if array._core.application is not None:
+        array._core.application.primitive, array._core.application.inputs = None, ()
 
 
 def _viewed(array: Array) -> tuple[Array, Layout] | None:
     """What a pending view shows, and its layout there."""
     primitive = graph.primitive(array)
-    if not isinstance(primitive, prim.View):
+    if not isinstance(primitive, ViewPrimitive):
         return None
     (source,) = graph.inputs(array)
-    layout = primitive.view(source._spec.layout)
+    layout = primitive.view(source._core.spec.layout)
     return None if layout is None else (source, layout)
 
 
@@ -237,8 +243,8 @@ def settle(array: Array, device: Device, pending: set[int] | None = None) -> boo
     """
     views: list[tuple[Array, Layout]] = []
     pending = set() if pending is None else pending
-    while array._storage is None and id(array) not in pending:
-        array._raise_if_failed()
+    while array._core.storage is None and id(array) not in pending:
+        array._core.raise_if_failed()
         if (host := _on_host(array)) is not None:
             _attach(array, Storage(device.asarray(host.reshape(-1))), device)
         elif viewed := _viewed(array):
@@ -246,10 +252,10 @@ def settle(array: Array, device: Device, pending: set[int] | None = None) -> boo
             array = viewed[0]
         else:
             break
-    if array._storage is None:
+    if array._core.storage is None:
         pending.update(id(view) for view, _ in views)
         return False
-    storage, owner = array._storage, array.device
+    storage, owner = array._core.storage, array.device
     for view, layout in reversed(views):
         storage = storage.window(*layout.extent)
         _attach(view, storage, owner)
@@ -258,5 +264,5 @@ def settle(array: Array, device: Device, pending: set[int] | None = None) -> boo
 
 def buffer_on(array: Array, device: Device) -> Buffer:
     """The buffer of an evaluated array, copied if it went to another device for lack of one."""
-    assert array._storage is not None
-    return device.asarray(array._storage.buffer)
+    assert array._core.storage is not None
+    return device.asarray(array._core.storage.buffer)

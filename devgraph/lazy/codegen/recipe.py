@@ -8,29 +8,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from devgraph.lazy import graph
-from devgraph.lazy import primitives as prim
-from devgraph.lazy.array import Array
-from devgraph.lazy.custom_calls import CustomCall
-from devgraph.lazy.dtypes import INT64, DType
-from devgraph.lazy.fused import Fused
-from devgraph.lazy.kinds import ArgReduceOp, BinaryOp, ReduceOp
-from devgraph.lazy.layout import Layout, Shape, broadcast, replaced
-from devgraph.lazy.rules import Primitive, Type
+from devgraph.lazy import graph, ops
+from devgraph.lazy.ops.custom_calls import CustomCall
+from devgraph.lazy.ops.fused import Fused
+from devgraph.lazy.ops.kinds import ArgReduceOp, BinaryOp, ReduceOp
+from devgraph.lazy.trace.array import Array
+from devgraph.lazy.trace.dtypes import INT64, DType
+from devgraph.lazy.trace.layout import Layout, Shape, broadcast, replaced
+from devgraph.lazy.trace.primitive import Primitive, Type, ViewPrimitive
 
 
 @dataclass(frozen=True)
 class Input:
     """A buffer that each run supplies."""
 
-    slot: int
+    feed: int
 
 
 @dataclass(frozen=True)
 class Parameter:
     """A number that each run supplies."""
 
-    slot: int
+    feed: int
 
 
 class InputBits(Input):
@@ -55,8 +54,8 @@ class Sibling:
     index: int
 
 
-SOURCES = (Input, Parameter, Literal, prim.Arange)
-_PICKS = (prim.Slice, prim.Gather)
+SOURCES = (Input, Parameter, Literal, ops.Arange)
+_PICKS = (ops.Slice, ops.Gather)
 
 
 class Use(NamedTuple):
@@ -95,7 +94,7 @@ class Step(NamedTuple):
     type: Type
 
 
-class Tape(NamedTuple):
+class Recipe(NamedTuple):
     steps: tuple[Step, ...]
     outputs: tuple[int, ...]
     """For each root, the step whose result is its elements in C order. Never a source."""
@@ -105,10 +104,10 @@ def _everywhere(use: Use, shape: Shape) -> Use:
     return use.seen(Layout(shape, (0,) * len(shape), use.layout.offset))
 
 
-class Writer:
-    """Builds a tape. `leaf(writer, array)` stands for data, or is None to look into the array."""
+class RecipeWriter:
+    """Builds a recipe. `leaf(writer, array)` stands for data, or is None to look into the array."""
 
-    def __init__(self, leaf: Callable[[Writer, Array], Use | None]) -> None:
+    def __init__(self, leaf: Callable[[RecipeWriter, Array], Use | None]) -> None:
         self._leaf = leaf
         self._steps: list[Step] = []
         self._values: dict[Step, int] = {}
@@ -118,15 +117,15 @@ class Writer:
         """For a step, the first array that came out as its result."""
         self._least_read: dict[int, int] = {}
 
-    def write(self, roots: Sequence[Array]) -> Tape:
-        """The tape for `roots`. A later call goes on from the steps that are already written."""
+    def write(self, roots: Sequence[Array]) -> Recipe:
+        """The recipe for `roots`. A later call goes on from the steps that are already written."""
         uses, results = self._uses, self._results
         stack = [(root, False) for root in reversed(roots)]
         while stack:
             array, ready = stack.pop()
             if id(array) in uses:
                 continue
-            array._raise_if_failed()
+            array._core.raise_if_failed()
             if not ready:
                 if (use := self._leaf(self, array)) is not None:
                     uses[id(array)] = use
@@ -141,12 +140,12 @@ class Writer:
                 given = [uses[id(each)] for each in inputs]
                 if isinstance(primitive, CustomCall):
                     given = list(map(self._for_custom_call, inputs, given))
-                types = [each._spec.type for each in graph.siblings(array)]
+                types = [each._core.spec.type for each in graph.siblings(array)]
                 results[op] = self._lower(primitive, given, types)
             use = uses[id(array)] = results[op][graph.output_index(array)]
             self._arrays.setdefault(use.value, array)
         outputs = tuple(self._owned(uses[id(root)]).value for root in roots)
-        return Tape(tuple(self._steps), outputs)
+        return Recipe(tuple(self._steps), outputs)
 
     def partly_read(self) -> list[tuple[Array, int]]:
         """Each array that is computed whole for a slice or a gather, and its least part's size."""
@@ -156,12 +155,12 @@ class Writer:
             if not isinstance(self._steps[value].primitive, SOURCES)
         ]
 
-    def input(self, slot: int, array: Array) -> Use:
-        layout = array._spec.layout
-        return self._add(Input(slot), (), Type((layout.extent[1],), array.dtype)).seen(layout)
+    def input(self, feed: int, array: Array) -> Use:
+        layout = array._core.spec.layout
+        return self._add(Input(feed), (), Type((layout.extent[1],), array.dtype)).seen(layout)
 
-    def parameter(self, slot: int, dtype: DType) -> Use:
-        return self._add(Parameter(slot), (), Type((), dtype))
+    def parameter(self, feed: int, dtype: DType) -> Use:
+        return self._add(Parameter(feed), (), Type((), dtype))
 
     def literal(self, value: np.generic) -> Use:
         return self._add(Literal(value.tobytes()), (), Type((), value.dtype))
@@ -180,7 +179,7 @@ class Writer:
         return _everywhere(self.literal(type.dtype.type(value)), type.shape)
 
     def _copy(self, use: Use) -> Use:
-        return self._add(prim.AsType(use.dtype), (use,), use.type)
+        return self._add(ops.AsType(use.dtype), (use,), use.type)
 
     def _owned(self, use: Use, borrow: tuple[type, ...] = ()) -> Use:
         """`use` as the whole result of a step that computes, or of a source among `borrow`."""
@@ -191,7 +190,7 @@ class Writer:
 
     def _for_custom_call(self, array: Array, use: Use) -> Use:
         """A number stays one. Any array, even a constant 0-d one, must be in a buffer."""
-        return use if array._scalar is not None else self._owned(use, borrow=(Input,))
+        return use if array._core.scalar is not None else self._owned(use, borrow=(Input,))
 
     def _lower(
         self, primitive: Primitive, inputs: Sequence[Use], types: Sequence[Type]
@@ -216,40 +215,40 @@ class Writer:
         if picks and (value := inputs[0].value) in self._arrays:
             self._least_read[value] = min(type.size, self._least_read.get(value, type.size))
         match primitive:
-            case prim.AsType() if inputs[0].dtype == type.dtype:
+            case ops.AsType() if inputs[0].dtype == type.dtype:
                 return inputs[0]
-            case prim.Elementwise():
+            case ops.Elementwise():
                 inputs = [use.broadcast(type.shape) for use in inputs]
-            case prim.Full():
+            case ops.Full():
                 return inputs[0].broadcast(type.shape)
-            case prim.View():
+            case ViewPrimitive():
                 if (layout := primitive.view(inputs[0].layout)) is not None:
                     return inputs[0].seen(layout)
                 return self._copy(inputs[0]).seen(Layout.dense(type.shape))
-            case prim.Reduce(op) if 0 in inputs[0].shape:
+            case ops.Reduce(op) if 0 in inputs[0].shape:
                 return self._constant(op in (ReduceOp.PROD, ReduceOp.ALL), type)
-            case prim.Fast() if 0 in inputs[0].shape:
+            case ops.Fast() if 0 in inputs[0].shape:
                 return self._constant(-np.inf, type)
-            case prim.ArgReduce():
+            case ops.ArgReduce():
                 return self._position(primitive, inputs[0])
-            case prim.Matmul():
+            case ops.Matmul():
                 return self._matmul(inputs[0], inputs[1], type)
         return self._add(primitive, inputs, type)
 
-    def _position(self, primitive: prim.ArgReduce, use: Use) -> Use:
+    def _position(self, primitive: ops.ArgReduce, use: Use) -> Use:
         """The extreme, then the least index that has it: both passes are plain reductions."""
         axis = primitive.axis_of(use.shape)
         op = ReduceOp.MAX if primitive.op is ArgReduceOp.ARGMAX else ReduceOp.MIN
-        extreme = self._apply(prim.Reduce(op, (axis,)), use).expanded(axis)
-        hit = self._apply(prim.Binary(BinaryOp.EQUAL), use, extreme)
+        extreme = self._apply(ops.Reduce(op, (axis,)), use).expanded(axis)
+        hit = self._apply(ops.Binary(BinaryOp.EQUAL), use, extreme)
         if use.dtype.kind == "f":
-            is_nan = self._apply(prim.Binary(BinaryOp.NOT_EQUAL), use, use)
-            hit = self._apply(prim.Binary(BinaryOp.BITWISE_OR), hit, is_nan)
+            is_nan = self._apply(ops.Binary(BinaryOp.NOT_EQUAL), use, use)
+            hit = self._apply(ops.Binary(BinaryOp.BITWISE_OR), hit, is_nan)
         size = use.shape[axis]
         along = Layout(use.shape, replaced((0,) * len(use.shape), axis, 1))
-        index = self._apply(prim.Arange(size)).seen(along)
-        found = self._apply(prim.Where(), hit, index, self.literal(INT64.type(size - 1)))
-        return self._apply(prim.Reduce(ReduceOp.MIN, (axis,)), found)
+        index = self._apply(ops.Arange(size)).seen(along)
+        found = self._apply(ops.Where(), hit, index, self.literal(INT64.type(size - 1)))
+        return self._apply(ops.Reduce(ReduceOp.MIN, (axis,)), found)
 
     def _matmul(self, a: Use, b: Use, type: Type) -> Use:
         a = a.expanded(0) if len(a.shape) == 1 else a
@@ -258,9 +257,9 @@ class Writer:
         a, b = a.broadcast(batch + a.shape[-2:]), b.broadcast(batch + b.shape[-2:])
         rows, inner, cols = *a.shape[-2:], b.shape[-1]
         if rows > 1 and cols > 1 and inner > 1 and type.dtype.kind == "f":
-            return self._add(prim.Matmul(), (a, b), type)
+            return self._add(ops.Matmul(), (a, b), type)
         # Tiles gain nothing for a vector, and integers need wrap-around: fuse into a reduction.
         ndim = len(a.shape)
-        terms = self._apply(prim.Binary(BinaryOp.MULTIPLY), a.expanded(ndim), b.expanded(ndim - 2))
-        total = self._apply(prim.Reduce(ReduceOp.SUM, (ndim - 1,)), terms)
-        return self._apply(prim.Reshape(type.shape), self._apply(prim.AsType(type.dtype), total))
+        terms = self._apply(ops.Binary(BinaryOp.MULTIPLY), a.expanded(ndim), b.expanded(ndim - 2))
+        total = self._apply(ops.Reduce(ReduceOp.SUM, (ndim - 1,)), terms)
+        return self._apply(ops.Reshape(type.shape), self._apply(ops.AsType(type.dtype), total))

@@ -2,19 +2,112 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from devgraph.backend import ArgumentError
-from devgraph.lazy import dtypes
-from devgraph.lazy import primitives as prim
-from devgraph.lazy.array import Array, Operand, operand, record, scalar
-from devgraph.lazy.dtypes import BOOL, as_dtype
-from devgraph.lazy.kinds import BinaryOp, UnaryOp
-from devgraph.lazy.tracing import python_kind
+from devgraph.lazy.ops.kinds import BinaryOp, UnaryOp
+from devgraph.lazy.trace import dtypes
+from devgraph.lazy.trace.array import Array, Operand, operand, record, scalar
+from devgraph.lazy.trace.dtypes import BOOL, DType, as_dtype
+from devgraph.lazy.trace.layout import (
+    broadcast,
+)
+from devgraph.lazy.trace.primitive import Primitive, Type
+from devgraph.lazy.trace.tracing import python_kind
 from devgraph.runtime import Device
 from devgraph.runtime.layout import as_flag, describe
+
+
+class Elementwise(Primitive, variant=False):
+    """Broadcasts its inputs, and computes each element from the matching ones."""
+
+    def signature(self, inputs: tuple[DType, ...]) -> tuple[DType, ...]:
+        """The dtype that each input is converted to, then the result's."""
+        raise NotImplementedError
+
+    def rule(self, inputs: Sequence[Type]) -> Type:
+        shape = broadcast(self.name, *[each.shape for each in inputs])
+        return Type(shape, self.signature(tuple([each.dtype for each in inputs]))[-1])
+
+
+_UFUNCS = {
+    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
+    "bitwise_invert": "invert",
+    "bitwise_left_shift": "left_shift",
+    "bitwise_right_shift": "right_shift",
+    "pow": "power",
+}
+
+
+def _ufunc(name: str) -> np.ufunc:
+    """NumPy's counterpart of an element-wise function."""
+    found: np.ufunc = getattr(np, _UFUNCS.get(name, name))
+    return found
+
+
+@functools.cache
+def _signature(name: str, inputs: tuple[DType, ...]) -> tuple[DType, ...]:
+    if name in ("ceil", "floor", "round", "trunc"):
+        return (inputs[0], inputs[0])
+    if name == "reciprocal":
+        inputs = (dtypes.floating(inputs[0]),)
+    try:
+        loop = _ufunc(name).resolve_dtypes((*inputs, None))
+    except TypeError:
+        raise ArgumentError(f"{name}: not defined for {' and '.join(map(str, inputs))}") from None
+    # NumPy computes on the narrowest integers in float16, which kernels lack.
+    return tuple(dtypes.SUPPORTED.get(dtype, dtypes.FLOAT32) for dtype in loop)
+
+
+@dataclass(frozen=True)
+class Unary(Elementwise):
+    op: UnaryOp
+
+    def __post_init__(self) -> None:
+        self._set_member("op", UnaryOp)
+
+    def signature(self, inputs: tuple[DType, ...]) -> tuple[DType, ...]:
+        return _signature(self.op.value, inputs)
+
+
+@dataclass(frozen=True)
+class Binary(Elementwise):
+    op: BinaryOp
+    arity = 2
+
+    def __post_init__(self) -> None:
+        self._set_member("op", BinaryOp)
+
+    def signature(self, inputs: tuple[DType, ...]) -> tuple[DType, ...]:
+        return _signature(self.op.value, inputs)
+
+
+@dataclass(frozen=True)
+class Where(Elementwise):
+    """Inputs: the condition, the value where it holds, and the value elsewhere."""
+
+    arity = 3
+
+    def signature(self, inputs: tuple[DType, ...]) -> tuple[DType, ...]:
+        dtype = dtypes.promote(*inputs[1:])
+        return (BOOL, dtype, dtype, dtype)
+
+
+@dataclass(frozen=True)
+class AsType(Elementwise):
+    dtype: DType
+
+    def __post_init__(self) -> None:
+        self._set("dtype", dtypes.as_dtype(self.dtype))
+
+    def signature(self, inputs: tuple[DType, ...]) -> tuple[DType, ...]:
+        return (self.dtype, self.dtype)
 
 
 def _operands(name: str, x1: object, x2: object) -> tuple[Array, Array]:
@@ -26,7 +119,7 @@ def _operands(name: str, x1: object, x2: object) -> tuple[Array, Array]:
     return first, operand(x2, name, first.dtype)
 
 
-_BINARY = {op: prim.Binary(op) for op in BinaryOp}
+_BINARY = {op: Binary(op) for op in BinaryOp}
 _ON_FLOATS = {BinaryOp[name] for name in ("ATAN2", "COPYSIGN", "DIVIDE", "HYPOT", "LOGADDEXP")}
 _COMPARISONS = {op for op in BinaryOp if op.name.endswith(("EQUAL", "LESS", "GREATER"))}
 _POWERS = {2: UnaryOp.SQUARE, 0.5: UnaryOp.SQRT, -1: UnaryOp.RECIPROCAL}
@@ -48,9 +141,9 @@ def binary(op: BinaryOp, x1: object, x2: object) -> Array:
 def _power(base: Array, exponent: Any) -> Array | None:
     """The small powers that need no call of `pow`."""
     if exponent in _POWERS:
-        return record(prim.Unary(_POWERS[exponent]), base)
+        return record(Unary(_POWERS[exponent]), base)
     if type(exponent) is int and exponent in (3, 4):
-        square = record(prim.Unary(UnaryOp.SQUARE), base)
+        square = record(Unary(UnaryOp.SQUARE), base)
         return square * (base if exponent == 3 else square)
     return None
 
@@ -72,7 +165,7 @@ def _name(function: Callable[..., Array], name: str) -> None:
 
 
 def _unary(op: UnaryOp) -> Callable[[Operand], Array]:
-    primitive = prim.Unary(op)
+    primitive = Unary(op)
 
     def function(x: Operand, /) -> Array:
         return record(primitive, operand(x, op.value))
@@ -158,7 +251,7 @@ subtract = _binary(BinaryOp.SUBTRACT)
 def where(condition: Operand, x1: Operand, x2: Operand, /) -> Array:
     """`x1` where `condition` is true, else `x2`."""
     mask = operand(condition, "where")
-    return record(prim.Where(), astype(mask, BOOL, copy=False), *_operands("where", x1, x2))
+    return record(Where(), astype(mask, BOOL, copy=False), *_operands("where", x1, x2))
 
 
 def astype(x: Operand, dtype: Any, /, *, copy: bool = True, device: Device | None = None) -> Array:
@@ -167,7 +260,7 @@ def astype(x: Operand, dtype: Any, /, *, copy: bool = True, device: Device | Non
     array = array if device is None else array.to_device(device)
     if array.dtype == wanted and not as_flag(copy, "astype: copy"):
         return array
-    return record(prim.AsType(wanted), array)
+    return record(AsType(wanted), array)
 
 
 def _saturated(bound: Operand, dtype: dtypes.DType) -> Operand:

@@ -8,8 +8,8 @@ from enum import Enum
 from typing import Any, ClassVar, NamedTuple
 
 from devgraph.backend import ArgumentError
-from devgraph.lazy.dtypes import DType
-from devgraph.lazy.layout import Shape
+from devgraph.lazy.trace.dtypes import DType
+from devgraph.lazy.trace.layout import Layout, Shape, as_axis, as_int
 
 
 class Type(NamedTuple):
@@ -42,7 +42,7 @@ class Primitive(metaclass=_Variants):
     arity: ClassVar[int | None] = 1
 
     def __init_subclass__(cls, variant: bool = True) -> None:
-        if variant and cls.__module__.startswith(f"{__package__}."):
+        if variant and cls.__module__.startswith("devgraph.lazy."):
             _VARIANTS[cls.__name__] = cls
 
     @property
@@ -71,3 +71,23 @@ class Primitive(metaclass=_Variants):
             self._set(field, family(getattr(self, field)))
         except ArgumentError as error:
             raise self.error(str(error)) from None
+
+
+class ViewPrimitive(Primitive, variant=False):
+    """Shows its input's memory under another layout."""
+
+    def view(self, layout: Layout) -> Layout | None:
+        """The output's layout, given the input's. None if the elements must be copied."""
+        raise NotImplementedError
+
+
+class AlongAxis(Primitive, variant=False):
+    """Works along one axis, which may be counted from the end."""
+
+    axis: int
+
+    def __post_init__(self) -> None:
+        self._set("axis", as_int(self.axis, f"{self.name}: axis"))
+
+    def axis_of(self, shape: Shape) -> int:
+        return as_axis(self.axis, len(shape), self.name)

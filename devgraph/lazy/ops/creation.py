@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from devgraph.backend import ArgumentError
-from devgraph.lazy import dtypes, foreign
-from devgraph.lazy import primitives as prim
-from devgraph.lazy.array import (
+from devgraph.lazy.ops.elementwise import AsType, Where, astype, floor, where
+from devgraph.lazy.ops.manipulation import Full, broadcast_arrays, stack
+from devgraph.lazy.trace import dtypes, foreign
+from devgraph.lazy.trace.array import (
     Array,
     Operand,
+    above,
     from_buffer,
     from_host,
     operand,
@@ -20,16 +24,34 @@ from devgraph.lazy.array import (
     record_all,
     scalar,
 )
-from devgraph.lazy.dtypes import FLOAT64, INT64, DType, as_dtype
-from devgraph.lazy.elementwise import astype, floor, where
-from devgraph.lazy.evaluation import evaluate
-from devgraph.lazy.layout import MAX_DIMENSIONS, as_int, as_shape, replaced
-from devgraph.lazy.manipulation import broadcast_arrays, stack
-from devgraph.lazy.tracing import Number, python_kind
+from devgraph.lazy.trace.dtypes import FLOAT64, INT64, DType, as_dtype
+from devgraph.lazy.trace.layout import (
+    MAX_DIMENSIONS,
+    as_int,
+    as_shape,
+    replaced,
+)
+from devgraph.lazy.trace.primitive import Primitive, Type
+from devgraph.lazy.trace.tracing import Number, python_kind
 from devgraph.runtime import Buffer, Device
 from devgraph.runtime import device as open_device
 from devgraph.runtime.layout import as_flag, describe
 from devgraph.runtime.messages import bad_input
+
+
+@dataclass(frozen=True)
+class Arange(Primitive):
+    """The int64 numbers from 0 up to `size`."""
+
+    size: int
+    arity = 0
+
+    def __post_init__(self) -> None:
+        self._set("size", as_shape((self.size,), self.name)[0])
+
+    def rule(self, inputs: Sequence[Type]) -> Type:
+        return Type((self.size,), INT64)
+
 
 _PLAIN_NUMBERS = {bool, int, float}
 
@@ -86,7 +108,7 @@ def asarray(
     if isinstance(obj, Buffer):
         obj = _wrapped(obj)
     if isinstance(obj, Array):
-        if target is None or not obj._spec.pinned or obj.device is target:
+        if target is None or not obj._core.spec.placed or obj.device is target:
             return _converted(obj, obj.dtype if wanted is None else wanted, target, copy)
         obj = obj.numpy()
     if copy is False:
@@ -111,12 +133,12 @@ def _copy(copy: Any) -> bool | None:
 def _converted(array: Array, dtype: DType, device: Device | None, copy: bool | None) -> Array:
     if dtype != array.dtype and copy is False:
         raise ArgumentError(f"asarray: copy=False, but {array.dtype} must become {dtype}")
-    if dtype == array.dtype and not copy and (device is None or array._spec.pinned):
+    if dtype == array.dtype and not copy and (device is None or array._core.spec.placed):
         return array
-    (result,) = record_all(prim.AsType(dtype), (array,), device)
-    if copy and array._trace is None:
+    (result,) = record_all(AsType(dtype), (array,), device)
+    if copy and array._core.trace is None:
         # The source may wrap a Buffer that its owner is about to overwrite.
-        evaluate([result])
+        above.storage_of(result)
     return result
 
 
@@ -146,9 +168,9 @@ def full(
         value = operand(fill_value, "full")
         value = value if dtype is None else astype(value, dtype, copy=False)
     target = _device(device)
-    if target is not None and value._spec.pinned:
+    if target is not None and value._core.spec.placed:
         value = asarray(value, device=target)
-    return record_all(prim.Full(shape), (value,), target)[0]
+    return record_all(Full(shape), (value,), target)[0]
 
 
 def zeros(shape: Any, *, dtype: Any = None, device: Device | str | None = None) -> Array:
@@ -168,7 +190,7 @@ def full_like(
     x: Operand, /, fill_value: Operand, *, dtype: Any = None, device: Device | str | None = None
 ) -> Array:
     like = operand(x, "full_like")
-    if device is None and like._spec.pinned:
+    if device is None and like._core.spec.placed:
         device = like.device
     return full(like.shape, fill_value, dtype=like.dtype if dtype is None else dtype, device=device)
 
@@ -186,7 +208,7 @@ def empty_like(x: Operand, /, *, dtype: Any = None, device: Device | str | None 
 
 
 def _iota(size: int, device: Device | str | None = None) -> Array:
-    return record_all(prim.Arange(size), (), _device(device))[0]
+    return record_all(Arange(size), (), _device(device))[0]
 
 
 def arange(
@@ -292,7 +314,7 @@ def _triangle(name: str, x: Operand, k: int, lower: bool) -> Array:
     if array.ndim < 2:
         raise ArgumentError(f"{name}: expected at least two dimensions, got shape {array.shape}")
     row, col = _diagonals(array.shape[-2], array.shape[-1], k, None)
-    return record(prim.Where(), col <= row if lower else col >= row, array, scalar(0, array.dtype))
+    return record(Where(), col <= row if lower else col >= row, array, scalar(0, array.dtype))
 
 
 def tril(x: Operand, /, *, k: int = 0) -> Array:

@@ -9,12 +9,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from devgraph.lazy import primitives as prim
-from devgraph.lazy.codegen.plan import Launch, Plan
+from devgraph.lazy import ops
+from devgraph.lazy.codegen.plan import KernelPlan, Launch
+from devgraph.lazy.codegen.recipe import Input, Literal, Parameter, Sibling, Use
 from devgraph.lazy.codegen.scalars import ctype, literal
-from devgraph.lazy.custom_calls import CustomCall
-from devgraph.lazy.layout import Layout, Shape
-from devgraph.lazy.tape import Input, Literal, Parameter, Sibling, Use
+from devgraph.lazy.ops.custom_calls import CustomCall
+from devgraph.lazy.trace.layout import Layout, Shape
 
 Index: TypeAlias = Mapping[str, Shape]
 """A place in an array: C expressions, each counting through some axes in C order."""
@@ -51,7 +51,7 @@ def position(layout: Layout, index: Index) -> str:
     return " + ".join(terms) or "0"
 
 
-class Operand(NamedTuple):
+class Elements(NamedTuple):
     """A value inside a kernel. `form` makes an element's expression from its position."""
 
     form: str
@@ -61,10 +61,10 @@ class Operand(NamedTuple):
         return self.form.format(position(self.layout, index) + (plus and f" + {plus}"))
 
 
-class Kernel:
+class KernelWriter:
     """Collects parameters and lines. `launch` adds them to the plan."""
 
-    def __init__(self, plan: Plan, stem: str) -> None:
+    def __init__(self, plan: KernelPlan, stem: str) -> None:
         self.plan = plan
         self.stem = stem
         self._params: dict[int, tuple[str, str]] = {}
@@ -75,13 +75,13 @@ class Kernel:
         self._depth = 1
         self._dims = (1, 1)
 
-    def reads(self, use: Use) -> Operand:
-        steps = self.plan.tape.steps
+    def reads(self, use: Use) -> Elements:
+        steps = self.plan.recipe.steps
         source = steps[use.value].primitive if use.value < len(steps) else None
         match source:
             case Literal(bits):
                 form = literal(np.frombuffer(bits, use.dtype)[0])
-            case prim.Arange():
+            case ops.Arange():
                 form = f"((long)({self._place(use)}))"
             case Parameter():
                 form = self._param(use, ctype(use.dtype))
@@ -91,11 +91,11 @@ class Kernel:
                 # Our kernels write only 0 and 1, but in a bool from elsewhere any byte may be true.
                 if use.dtype.kind == "b" and isinstance(source, Input | CustomCall | Sibling):
                     form = f"min({form}, (uchar)1)"
-        return Operand(form, use.layout)
+        return Elements(form, use.layout)
 
-    def writes(self, use: Use) -> Operand:
+    def writes(self, use: Use) -> Elements:
         name = self._param(use, f"__global {ctype(use.dtype)} *restrict")
-        return Operand(f"{name}[{self._place(use)}]", use.layout)
+        return Elements(f"{name}[{self._place(use)}]", use.layout)
 
     def constant(self, value: int) -> str:
         """An index passed at launch, so that kernels which differ only in it are one kernel."""
@@ -140,7 +140,7 @@ class Kernel:
         return name
 
     @contextlib.contextmanager
-    def block(self, head: str = "") -> Iterator[None]:
+    def compound(self, head: str = "") -> Iterator[None]:
         self.line(f"{head} {{".lstrip())
         self._depth += 1
         yield
@@ -151,7 +151,7 @@ class Kernel:
         self, name: str, start: int | str, stop: int | str, step: int = 1
     ) -> contextlib.AbstractContextManager[None]:
         head = f"for ({self.plan.index} {name} = {start}; {name} < {stop}; {name} += {step})"
-        return self.block(head)
+        return self.compound(head)
 
     def piece(self, name: str, number: str, size: int, total: int) -> tuple[str, str]:
         """The start and the length of piece `number`, when `total` is cut into pieces of `size`."""

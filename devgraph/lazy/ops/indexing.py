@@ -3,16 +3,75 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from devgraph.lazy import primitives as prim
-from devgraph.lazy.array import Array, Operand, operand, record
-from devgraph.lazy.kinds import ScatterReduce
-from devgraph.lazy.layout import SliceArg, as_axis, replaced
-from devgraph.lazy.manipulation import reshape
+from devgraph.lazy.ops.kinds import ScatterReduce
+from devgraph.lazy.ops.manipulation import Slice, reshape
+from devgraph.lazy.trace.array import Array, Operand, operand, record
+from devgraph.lazy.trace.layout import (
+    Shape,
+    SliceArg,
+    as_axis,
+    broadcast,
+    replaced,
+)
+from devgraph.lazy.trace.primitive import AlongAxis, Type
 from devgraph.runtime.layout import IndexingError, describe
+
+
+class _Indexed(AlongAxis, variant=False):
+    def indexed_shape(self, array: Type, indices: Type) -> Shape:
+        """The shape of the elements that `indices` pick."""
+        if indices.dtype.kind not in "iu":
+            raise IndexingError(f"{self.name}: expected integer indices, got {indices.dtype}")
+        if len(indices.shape) != len(array.shape):
+            raise self.error(f"indices {indices.shape} and array {array.shape} differ in rank")
+        lines = replaced(array.shape, self.axis_of(array.shape), 1)
+        return broadcast(self.name, lines, indices.shape)
+
+
+@dataclass(frozen=True)
+class Gather(_Indexed):
+    """`take_along_axis`. Inputs: the array and the indices."""
+
+    axis: int
+    arity = 2
+
+    def rule(self, inputs: Sequence[Type]) -> Type:
+        array, indices = inputs
+        result = Type(self.indexed_shape(array, indices), array.dtype)
+        if result.size and not array.size:
+            message = f"{self.name}: cannot take from an empty axis of shape {array.shape}"
+            raise IndexingError(message)
+        return result
+
+
+@dataclass(frozen=True)
+class Scatter(_Indexed):
+    """Inputs: the array, the indices and the updates."""
+
+    reduce: ScatterReduce
+    axis: int
+    arity = 3
+
+    def __post_init__(self) -> None:
+        self._set_member("reduce", ScatterReduce)
+        super().__post_init__()
+
+    def rule(self, inputs: Sequence[Type]) -> Type:
+        array, indices, updates = inputs
+        shape, axis = self.indexed_shape(array, indices), self.axis_of(array.shape)
+        if replaced(shape, axis, array.shape[axis]) != array.shape:
+            raise self.error(f"indices {indices.shape} do not broadcast to array {array.shape}")
+        if broadcast(self.name, updates.shape, shape) != shape:
+            raise self.error(f"updates {updates.shape} do not broadcast to indices {shape}")
+        if not np.can_cast(updates.dtype, array.dtype, "same_kind"):
+            raise self.error(f"cannot put {updates.dtype} updates into an array of {array.dtype}")
+        return array
 
 
 def getitem(array: Array, key: Any) -> Array:
@@ -57,14 +116,14 @@ def getitem(array: Array, key: Any) -> Array:
                 f"index: {describe(index)} is out of range for axis {len(args)} of size {size}"
             )
         args.append(SliceArg(index % size, index % size + 1))
-    result = record(prim.Slice(tuple(args)), array)
+    result = record(Slice(tuple(args)), array)
     return result if result.shape == tuple(shape) else reshape(result, shape)
 
 
 def take_along_axis(x: Operand, indices: Operand, /, *, axis: int = -1) -> Array:
     """Pick along `axis`. A negative index counts from the end; one out of range is clamped."""
     name = "take_along_axis"
-    return record(prim.Gather(axis), operand(x, name), operand(indices, name))
+    return record(Gather(axis), operand(x, name), operand(indices, name))
 
 
 def take(x: Operand, indices: Operand, /, *, axis: int | None = None) -> Array:
@@ -94,4 +153,4 @@ def scatter(
     """
     array = operand(x, "scatter")
     inputs = (array, operand(indices, "scatter"), operand(updates, "scatter", array.dtype))
-    return record(prim.Scatter(reduce, axis), *inputs)  # type: ignore[arg-type]
+    return record(Scatter(reduce, axis), *inputs)  # type: ignore[arg-type]

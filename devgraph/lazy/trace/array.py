@@ -17,15 +17,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from devgraph.backend import ArgumentError
-from devgraph.lazy import dtypes
-from devgraph.lazy import primitives as prim
-from devgraph.lazy.dtypes import DType
-from devgraph.lazy.foreign import is_tensor
-from devgraph.lazy.kinds import BinaryOp, UnaryOp
-from devgraph.lazy.layout import Layout, Shape, as_shape
-from devgraph.lazy.rules import Primitive, Type
-from devgraph.lazy.storage import Storage
-from devgraph.lazy.tracing import Number, Trace, clock, python_kind
+from devgraph.lazy.trace import dtypes
+from devgraph.lazy.trace.dtypes import DType
+from devgraph.lazy.trace.foreign import is_tensor
+from devgraph.lazy.trace.layout import Layout, Shape, as_shape
+from devgraph.lazy.trace.primitive import Primitive, Type, ViewPrimitive
+from devgraph.lazy.trace.storage import Storage
+from devgraph.lazy.trace.tracing import Number, Trace, clock, python_kind
 from devgraph.runtime import Buffer, Device, dlpack
 from devgraph.runtime import device as default_device
 from devgraph.runtime.messages import refusal
@@ -41,27 +39,27 @@ class Spec:
     type: Type
     layout: Layout
     device: Device | None
-    pinned: bool
+    placed: bool
     """False when no device was named: the array then follows those that it is combined with."""
 
 
 def spec(
-    type: Type, device: Device | None, pinned: bool = True, strides: Shape | None = None
+    type: Type, device: Device | None, placed: bool = True, strides: Shape | None = None
 ) -> Spec:
     if strides is not None and strides == Layout.dense(type.shape).strides:
         strides = None
-    return _shared_spec(type, device, pinned and device is not None, strides)
+    return _shared_spec(type, device, placed and device is not None, strides)
 
 
 @functools.lru_cache(maxsize=4096)
-def _shared_spec(type: Type, device: Device | None, pinned: bool, strides: Shape | None) -> Spec:
+def _shared_spec(type: Type, device: Device | None, placed: bool, strides: Shape | None) -> Spec:
     shape = as_shape(type.shape, "lazy")  # Broadcasting can pass the limit on sizes.
     layout = Layout.dense(shape) if strides is None else Layout.lowest_first(shape, strides)
-    return Spec(type, layout, device, pinned)
+    return Spec(type, layout, device, placed)
 
 
-class Op:
-    """A primitive applied to arrays. Evaluation swaps the two for the results."""
+class Application:
+    """A primitive applied to arrays. Evaluation replaces the two by the results."""
 
     __slots__ = ("inputs", "outputs", "primitive", "results", "specs", "time")
 
@@ -75,44 +73,76 @@ class Op:
         self.results: list[tuple[Spec, Storage]] = []
 
 
-def _operator(op: BinaryOp, flip: bool = False) -> Callable[[Array, Any], Array]:
-    def method(self: Array, other: Any) -> Any:
+class ArrayCore:
+    """What the rest of `lazy` knows about an array.
+
+    Attributes:
+        storage: Its memory, once it is evaluated.
+        application, index: What makes it, and which of the outputs it is.
+        host: Its elements, until they are uploaded.
+        scalar: Its value, if it is a number that reaches kernels as an argument or a literal.
+        trace: The trace of a placeholder that it depends on.
+        error, origin: Why it could not be evaluated, and where that was first raised.
+        partly_read: Whether an evaluation has computed all of it to read a part, and not kept it.
+    """
+
+    # Defaults on the class keep the result of a compiled call down to two assignments.
+    spec: Spec
+    storage: Storage | None = None
+    application: Application | None = None
+    index = 0
+    host: NDArray[Any] | None = None
+    scalar: np.generic | Number | None = None
+    trace: Trace | None = None
+    error: Exception | None = None
+    origin: TracebackType | None = None
+    partly_read = False
+
+    def raise_if_failed(self) -> None:
+        if self.error is not None:
+            # Raised as it stands, its traceback would grow at each attempt.
+            raise self.error.with_traceback(self.origin)
+
+
+class _Above:
+    """What an array's methods need from the layers that import this module.
+
+    `devgraph.lazy` fills these in as it is imported. `lazy` is that package itself.
+    """
+
+    lazy: ModuleType
+    getitem: Callable[[Array, object], Array]
+    download: Callable[[Array], NDArray[Any]]
+    storage_of: Callable[[Array], Storage]
+
+
+above = _Above()
+
+
+def _call(function: str, *args: object, **options: object) -> Array:
+    """Calls one of the public functions by name."""
+    result: Array = getattr(above.lazy, function)(*args, **options)
+    return result
+
+
+def _operator(name: str, flip: bool = False) -> Callable[[Array, object], Array]:
+    def method(self: Array, other: object) -> Any:
         if not isinstance(other, _OPERANDS) and not is_tensor(other):
             return NotImplemented
-        binary = _lazy().elementwise.binary
-        return binary(op, other, self) if flip else binary(op, self, other)
+        function = getattr(above.lazy, name)
+        return function(other, self) if flip else function(self, other)
 
     return method
 
 
-def _operators(op: BinaryOp) -> tuple[Callable[[Array, Any], Array], Callable[[Array, Any], Array]]:
-    return _operator(op), _operator(op, flip=True)
-
-
-@functools.cache
-def _lazy() -> Any:
-    """The package itself, whose functions are built on this module."""
-    from devgraph import lazy
-
-    return lazy
+def _operators(name: str) -> tuple[Callable[[Array, object], Array], ...]:
+    return _operator(name), _operator(name, flip=True)
 
 
 class Array:
     """An immutable array that is computed when its value is needed. See `lazy.asarray`."""
 
-    # Defaults on the class keep the result of a compiled call down to two assignments.
-    _spec: Spec
-    _storage: Storage | None = None
-    _op: Op | None = None
-    _index = 0
-    _host: NDArray[Any] | None = None
-    _scalar: np.generic | Number | None = None
-    _trace: Trace | None = None
-    _error: Exception | None = None
-    _origin: TracebackType | None = None
-    """Where `_error` was first raised."""
-    _partly_read = False
-    """Whether an evaluation has computed all of it to read a part, and not kept it."""
+    _core: ArrayCore
 
     __array_ufunc__ = None
     _lends_buffer = True
@@ -121,18 +151,13 @@ class Array:
     def __init__(self) -> None:
         raise ArgumentError("lazy.Array cannot be called: make an array with lazy.asarray")
 
-    def _raise_if_failed(self) -> None:
-        if self._error is not None:
-            # Raising it as it stands would add frames without end.
-            raise self._error.with_traceback(self._origin)
-
     @property
     def shape(self) -> Shape:
-        return self._spec.type.shape
+        return self._core.spec.type.shape
 
     @property
     def dtype(self) -> DType:
-        return self._spec.type.dtype
+        return self._core.spec.type.dtype
 
     @property
     def ndim(self) -> int:
@@ -144,30 +169,27 @@ class Array:
 
     @property
     def device(self) -> Device:
-        return self._spec.device or default_device()
+        return self._core.spec.device or default_device()
 
     @property
     def T(self) -> Array:
         """A view with the axes reversed."""
-        return record(prim.Transpose(tuple(reversed(range(self.ndim)))), self)
+        return _call("permute_dims", self, tuple(reversed(range(self.ndim))))
 
     @property
     def mT(self) -> Array:
         """A view with the last two axes swapped."""
-        result: Array = _lazy().matrix_transpose(self)
-        return result
+        return _call("matrix_transpose", self)
 
     @property
     def buffer(self) -> Buffer:
         """The elements on the device, in C order. A view in another order gives a copy."""
-        array = self if self._spec.layout.in_order else record(prim.Full(self.shape), self)
-        storage: Storage = _lazy().evaluation.storage_of(array)
-        return storage.expose().reshape(self.shape)
+        array = self if self._core.spec.layout.in_order else _call("full", self.shape, self)
+        return above.storage_of(array).expose().reshape(self.shape)
 
     def numpy(self) -> NDArray[Any]:
         """Evaluate, wait, and return a copy on the host."""
-        result: NDArray[Any] = _lazy().evaluation.download(self)
-        return result
+        return above.download(self)
 
     def item(self) -> Any:
         """The only element, as a Python number."""
@@ -176,19 +198,16 @@ class Array:
         return self.numpy().item()
 
     def astype(self, dtype: Any) -> Array:
-        return record(prim.AsType(dtype), self)
+        return _call("astype", self, dtype)
 
     def reshape(self, *shape: Any) -> Array:
-        result: Array = _lazy().reshape(self, shape[0] if len(shape) == 1 else shape)
-        return result
+        return _call("reshape", self, shape[0] if len(shape) == 1 else shape)
 
     def to_device(self, device: Device, /) -> Array:
-        result: Array = _lazy().asarray(self, device=device)
-        return result
+        return _call("asarray", self, device=device)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
-        module: ModuleType = _lazy()
-        return module
+        return above.lazy
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -203,16 +222,17 @@ class Array:
 
     def __deepcopy__(self, memo: object = None) -> Array:
         """The array itself, unless someone could change its bytes through a `Buffer`."""
-        if self._trace is not None or (self._storage is None and not self._spec.pinned):
+        if self._core.trace is not None or (
+            self._core.storage is None and not self._core.spec.placed
+        ):
             return self
-        may_change = _lazy().evaluation.storage_of(self).may_change
-        result: Array = _lazy().asarray(self, copy=True) if may_change else self
-        return result
+        may_change = above.storage_of(self).may_change
+        return _call("asarray", self, copy=True) if may_change else self
 
     __copy__ = __deepcopy__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._spec.pinned:
+        if self._core.spec.placed:
             raise ArgumentError(f"{self!r} is on a device and cannot be pickled; use its numpy()")
         return from_host, (self.numpy(),)
 
@@ -239,7 +259,7 @@ class Array:
         return self._read(lambda value: format(value, spec)) if spec else repr(self)
 
     def __contains__(self, value: Any) -> bool:
-        return bool(_lazy().any(self == value))
+        return bool(_call("any", self == value))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -250,69 +270,70 @@ class Array:
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, key: Any) -> Array:
-        result: Array = _lazy().indexing.getitem(self, key)
-        return result
+        return above.getitem(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise ArgumentError("lazy: arrays are immutable; use lazy.where or lazy.scatter")
 
     def __repr__(self) -> str:
-        place = f", device={self._spec.device.name!r}" if self._spec.device else ""
+        place = f", device={self._core.spec.device.name!r}" if self._core.spec.device else ""
         return f"lazy.Array(shape={self.shape}, dtype={self.dtype}{place})"
 
-    __add__, __radd__ = _operators(BinaryOp.ADD)
-    __sub__, __rsub__ = _operators(BinaryOp.SUBTRACT)
-    __mul__, __rmul__ = _operators(BinaryOp.MULTIPLY)
-    __truediv__, __rtruediv__ = _operators(BinaryOp.DIVIDE)
-    __floordiv__, __rfloordiv__ = _operators(BinaryOp.FLOOR_DIVIDE)
-    __mod__, __rmod__ = _operators(BinaryOp.REMAINDER)
-    __pow__, __rpow__ = _operators(BinaryOp.POW)
-    __and__, __rand__ = _operators(BinaryOp.BITWISE_AND)
-    __or__, __ror__ = _operators(BinaryOp.BITWISE_OR)
-    __xor__, __rxor__ = _operators(BinaryOp.BITWISE_XOR)
-    __lshift__, __rlshift__ = _operators(BinaryOp.BITWISE_LEFT_SHIFT)
-    __rshift__, __rrshift__ = _operators(BinaryOp.BITWISE_RIGHT_SHIFT)
-    __lt__ = _operator(BinaryOp.LESS)
-    __le__ = _operator(BinaryOp.LESS_EQUAL)
-    __gt__ = _operator(BinaryOp.GREATER)
-    __ge__ = _operator(BinaryOp.GREATER_EQUAL)
-    __eq__ = _operator(BinaryOp.EQUAL)  # type: ignore[assignment]
-    __ne__ = _operator(BinaryOp.NOT_EQUAL)  # type: ignore[assignment]
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("subtract")
+    __mul__, __rmul__ = _operators("multiply")
+    __truediv__, __rtruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__ = _operators("remainder")
+    __pow__, __rpow__ = _operators("pow")
+    __and__, __rand__ = _operators("bitwise_and")
+    __or__, __ror__ = _operators("bitwise_or")
+    __xor__, __rxor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__ = _operators("bitwise_left_shift")
+    __rshift__, __rrshift__ = _operators("bitwise_right_shift")
+    __lt__ = _operator("less")
+    __le__ = _operator("less_equal")
+    __gt__ = _operator("greater")
+    __ge__ = _operator("greater_equal")
+    __eq__ = _operator("equal")  # type: ignore[assignment]
+    __ne__ = _operator("not_equal")  # type: ignore[assignment]
 
     def __neg__(self) -> Array:
-        return record(prim.Unary(UnaryOp.NEGATIVE), self)
+        return _call("negative", self)
 
     def __pos__(self) -> Array:
-        return record(prim.Unary(UnaryOp.POSITIVE), self)
+        return _call("positive", self)
 
     def __abs__(self) -> Array:
-        return record(prim.Unary(UnaryOp.ABS), self)
+        return _call("abs", self)
 
     def __invert__(self) -> Array:
-        return record(prim.Unary(UnaryOp.BITWISE_INVERT), self)
+        return _call("bitwise_invert", self)
 
     def __matmul__(self, other: Operand) -> Array:
-        return record(prim.Matmul(), self, operand(other, "matmul"))
+        return _call("matmul", self, other)
 
     def __rmatmul__(self, other: Operand) -> Array:
-        return record(prim.Matmul(), operand(other, "matmul"), self)
+        return _call("matmul", other, self)
 
 
-# These numbers are taken, to be refused by name. Python would say that `x == 1j` is False.
+# Operators accept these kinds of number only to refuse them with a clear error. If they returned
+# NotImplemented, Python would say that `x == 1j` is False.
 _REFUSED = (complex, Fraction, Decimal)
 _OPERANDS = (Array, Number, int, float, np.generic, np.ndarray, Buffer, list, tuple, *_REFUSED)
 
 
 def new(spec: Spec, storage: Storage | None = None) -> Array:
     array = object.__new__(Array)
-    array._spec = spec
-    array._storage = storage
+    array._core = core = ArrayCore()
+    core.spec = spec
+    core.storage = storage
     return array
 
 
 def placeholder(spec: Spec, trace: Trace) -> Array:
     array = new(spec)
-    array._trace = trace
+    array._core.trace = trace
     return array
 
 
@@ -327,7 +348,7 @@ def from_buffer(buffer: Buffer, exposed: bool = False) -> Array:
 def from_host(data: NDArray[Any]) -> Array:
     """An array that owns `data`, and uploads it to the first device that needs it."""
     array = new(spec(Type(data.shape, dtypes.as_dtype(data.dtype)), None))
-    array._host = data
+    array._core.host = data
     return array
 
 
@@ -339,13 +360,13 @@ def scalar(value: Any, dtype: DType) -> Array:
             return traced_scalar(value, dtype)
         return traced_scalar(value, own).astype(dtype)
     array = new(spec(Type((), dtype), None))
-    array._scalar = dtypes.convert(value, dtype)
+    array._core.scalar = dtypes.convert(value, dtype)
     return array
 
 
 def traced_scalar(number: Number, dtype: DType) -> Array:
     array = placeholder(spec(Type((), dtype), None), number.trace)
-    array._scalar = number
+    array._core.scalar = number
     return array
 
 
@@ -358,8 +379,7 @@ def operand(value: object, name: str, beside: DType | None = None) -> Array:
     if isinstance(value, np.generic):
         return scalar(value.item(), dtypes.as_dtype(value.dtype))
     if isinstance(value, list | tuple) or is_tensor(value):
-        result: Array = _lazy().asarray(value)
-        return result
+        return _call("asarray", value)
     raise ArgumentError(f"{name}: expected an array or a number, got {type(value).__name__}")
 
 
@@ -367,13 +387,13 @@ def common_device(name: str, arrays: Sequence[Array]) -> Device | None:
     """The one device that any of `arrays` was put on."""
     device = None
     for array in arrays:
-        if array._spec.pinned and array._spec.device is not device:
+        if array._core.spec.placed and array._core.spec.device is not device:
             if device is not None:
                 raise ArgumentError(
                     f"{name}: the arrays are on {device.name} and {array.device.name}; "
                     "move one with to_device"
                 )
-            device = array._spec.device
+            device = array._core.spec.device
     return device
 
 
@@ -381,24 +401,32 @@ def record_all(
     primitive: Primitive, inputs: Sequence[Array], device: Device | None = None
 ) -> list[Array]:
     """Validate `primitive` on `inputs`, and return an array for each of its outputs."""
-    types = primitive.infer([array._spec.type for array in inputs])
+    types = primitive.infer([array._core.spec.type for array in inputs])
     device = device or common_device(primitive.name, inputs)
-    layout = primitive.view(inputs[0]._spec.layout) if isinstance(primitive, prim.View) else None
+    layout = (
+        primitive.view(inputs[0]._core.spec.layout)
+        if isinstance(primitive, ViewPrimitive)
+        else None
+    )
     strides = layout.strides if layout else None
-    op = Op(primitive, inputs, [spec(type, device, True, strides) for type in types])
+    application = Application(
+        primitive, inputs, [spec(type, device, True, strides) for type in types]
+    )
     trace = None
     for array in inputs:
-        if array._trace is not None and (trace is None or not trace.active):
-            trace = array._trace
-    outputs = [output(op, index, trace) for index in range(len(types))]
+        if array._core.trace is not None and (trace is None or not trace.active):
+            trace = array._core.trace
+    outputs = [output(application, index, trace) for index in range(len(types))]
     if len(outputs) > 1:
-        op.outputs = [weakref.ref(array) for array in outputs]
+        application.outputs = [weakref.ref(array) for array in outputs]
     return outputs
 
 
-def output(op: Op, index: int, trace: Trace | None) -> Array:
-    array = new(*op.results[index]) if op.results else new(op.specs[index])
-    array._op, array._index, array._trace = op, index, trace
+def output(application: Application, index: int, trace: Trace | None) -> Array:
+    results = application.results
+    array = new(*results[index]) if results else new(application.specs[index])
+    core = array._core
+    core.application, core.index, core.trace = application, index, trace
     return array
 
 

@@ -12,16 +12,25 @@ import numpy as np
 from devgraph.backend import ArgumentError
 from devgraph.backend.locks import ReentrantLock
 from devgraph.builder import Graph
-from devgraph.lazy import evaluation, graph
-from devgraph.lazy.array import Array, common_device, new, operand, placeholder, spec, traced_scalar
-from devgraph.lazy.custom_calls import by_name
-from devgraph.lazy.dtypes import as_dtype
-from devgraph.lazy.executable import Executable
-from devgraph.lazy.foreign import is_tensor
-from devgraph.lazy.layout import as_int
-from devgraph.lazy.storage import Storage
-from devgraph.lazy.tape import Use, Writer
-from devgraph.lazy.tracing import Number, Trace, clock, running
+from devgraph.lazy import graph
+from devgraph.lazy.codegen.recipe import RecipeWriter, Use
+from devgraph.lazy.ops.custom_calls import by_name
+from devgraph.lazy.trace.array import (
+    Array,
+    common_device,
+    new,
+    operand,
+    placeholder,
+    spec,
+    traced_scalar,
+)
+from devgraph.lazy.trace.dtypes import as_dtype
+from devgraph.lazy.trace.foreign import is_tensor
+from devgraph.lazy.trace.layout import as_int
+from devgraph.lazy.trace.storage import Storage
+from devgraph.lazy.trace.tracing import Number, Trace, clock, running
+from devgraph.lazy.transforms import evaluation
+from devgraph.lazy.transforms.recipe_graph import RecipeGraph
 from devgraph.runtime import Device, trees
 from devgraph.runtime import device as default_device
 from devgraph.runtime.keys import key_of
@@ -49,12 +58,12 @@ class _Traced:
         structure: trees.Structure,
         device: Device | None,
     ) -> None:
-        self.trace = Trace(name, sum(map(_varies, leaves)))
+        self.trace = Trace(name, sum(map(_varies, leaves)), operand)
         self.placeholders: list[Any] = []
         given = [self._stand_in(leaf, device) if _varies(leaf) else leaf for leaf in leaves]
         args, kwargs = trees.unflatten(structure, iter(given))
-        with self.trace:
-            self.results, self.structure = trees.flatten(function(*args, **kwargs))
+        returned = self.trace.run(lambda: function(*args, **kwargs))
+        self.results, self.structure = trees.flatten(returned)
         self.arrays = [result for result in self.results if isinstance(result, Array)]
         for result in self.results:
             if isinstance(result, Number) and result.trace is not self.trace:
@@ -69,7 +78,7 @@ class _Traced:
     def _stand_in(self, leaf: Any, device: Device | None) -> Any:
         stand_in: Any = Number(self.trace, len(self.placeholders))
         if isinstance(leaf, Array):
-            stand_in = placeholder(spec(leaf._spec.type, device), self.trace)
+            stand_in = placeholder(spec(leaf._core.spec.type, device), self.trace)
         elif isinstance(leaf, np.generic):
             stand_in = traced_scalar(stand_in, as_dtype(leaf.dtype))
         self.placeholders.append(stand_in)
@@ -80,50 +89,54 @@ class _Variant:
     """A trace, compiled for one device and for the strides of the arguments."""
 
     def __init__(
-        self, traced: _Traced, device: Device, given: Sequence[Any], slots: list[Any], fuse: bool
+        self, traced: _Traced, device: Device, given: Sequence[Any], feeds: list[Any], fuse: bool
     ) -> None:
         self.traced = traced
         self.used = next(clock)
         trace = traced.trace
-        places = {id(stand_in): slot for slot, stand_in in enumerate(traced.placeholders)}
-        slots = trace.fill(slots)
-        variable = len(slots)
+        places = {id(stand_in): feed for feed, stand_in in enumerate(traced.placeholders)}
+        feeds = trace.fill(feeds)
+        variable = len(feeds)
         self.captured: list[Storage | None] = []
         """Held so that their buffers are never lent to another result."""
 
-        def leaf(writer: Writer, array: Array) -> Use | None:
-            if array._trace is not None and array._trace is not trace:
-                raise array._trace.no_value()
-            if isinstance(array._scalar, Number):
-                return writer.parameter(array._scalar.slot, array.dtype)
-            if array._scalar is not None:
-                return writer.literal(array._scalar)
+        def leaf(writer: RecipeWriter, array: Array) -> Use | None:
+            if array._core.trace is not None and array._core.trace is not trace:
+                raise array._core.trace.no_value()
+            if isinstance(array._core.scalar, Number):
+                return writer.parameter(array._core.scalar.feed, array.dtype)
+            if array._core.scalar is not None:
+                return writer.literal(array._core.scalar)
             if id(array) in places:
                 return writer.input(places[id(array)], given[places[id(array)]])
-            if graph.primitive(array) and array._op and array._op.time > trace.start:
+            if (
+                graph.primitive(array)
+                and array._core.application
+                and array._core.application.time > trace.start
+            ):
                 return None
             # The function found this array outside itself, so it is computed just once.
             evaluation.evaluate([array], device)
-            self.captured.append(array._storage)
-            slots.append(evaluation.buffer_on(array, device))
-            return writer.input(len(slots) - 1, array)
+            self.captured.append(array._core.storage)
+            feeds.append(evaluation.buffer_on(array, device))
+            return writer.input(len(feeds) - 1, array)
 
-        tape = Writer(leaf).write(traced.arrays)
-        self.executable = Executable(device, tape, slots, variable, fuse=fuse, hot=True)
-        pinned = traced.device is not None
-        self.specs = [spec(array._spec.type, device, pinned) for array in traced.arrays]
+        recipe = RecipeWriter(leaf).write(traced.arrays)
+        self.recipe_graph = RecipeGraph(device, recipe, feeds, variable, fuse=fuse, hot=True)
+        placed = traced.device is not None
+        self.specs = [spec(array._core.spec.type, device, placed) for array in traced.arrays]
         self.single = traced.structure is None and bool(traced.arrays)
 
-    def run(self, slots: list[Any]) -> Any:
+    def run(self, feeds: list[Any]) -> Any:
         self.used = next(clock)
         traced = self.traced
         if traced.trace.derived:
-            slots = traced.trace.fill(slots)
+            feeds = traced.trace.fill(feeds)
         if self.single:
-            return new(self.specs[0], self.executable.run(slots)[0])
-        arrays = map(new, self.specs, self.executable.run(slots))
+            return new(self.specs[0], self.recipe_graph.run(feeds)[0])
+        arrays = map(new, self.specs, self.recipe_graph.run(feeds))
         results = (
-            next(arrays) if isinstance(r, Array) else slots[r.slot] if isinstance(r, Number) else r
+            next(arrays) if isinstance(r, Array) else feeds[r.feed] if isinstance(r, Number) else r
             for r in traced.results
         )
         return trees.unflatten(traced.structure, results)
@@ -136,7 +149,7 @@ def _varies(leaf: object) -> bool:
 def _kind(leaf: Any) -> tuple[Any, ...]:
     """What a trace depends on."""
     if isinstance(leaf, Array):
-        return leaf._spec.type
+        return leaf._core.spec.type
     if _varies(leaf):
         return (type(leaf),)
     if type(leaf) is Number:
@@ -145,7 +158,7 @@ def _kind(leaf: Any) -> tuple[Any, ...]:
     return key_of(leaf), leaf
 
 
-def _slot(leaf: Any, device: Device) -> Any:
+def _feed(leaf: Any, device: Device) -> Any:
     if isinstance(leaf, Array):
         return evaluation.buffer_on(leaf, device)
     return leaf.item() if isinstance(leaf, np.generic) else leaf
@@ -174,15 +187,15 @@ class Compiled:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         key: list[Any] = []
-        slots = []
+        feeds = []
         for arg in args:
             kind = type(arg)
-            if kind is Array and (storage := arg._storage) is not None:
-                key.append(arg._spec)
-                slots.append(storage.buffer)
+            if kind is Array and (storage := arg._core.storage) is not None:
+                key.append(arg._core.spec)
+                feeds.append(storage.buffer)
             elif kind is float:
                 key.append(float)
-                slots.append(arg)
+                feeds.append(arg)
             elif kind is int:
                 key.append(arg)
             else:
@@ -190,12 +203,12 @@ class Compiled:
         if kwargs:
             return self._call(args, kwargs)
         variant = self._shortcuts.get(tuple(key))
-        return variant.run(slots) if variant else self._call(args, kwargs, tuple(key))
+        return variant.run(feeds) if variant else self._call(args, kwargs, tuple(key))
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """The graph and the OpenCL C that a call with these arguments runs."""
-        executable = self._prepare(*trees.flatten((args, kwargs)))[0].executable
-        return Lowered(executable.graph, executable.source)
+        recipe_graph = self._prepare(*trees.flatten((args, kwargs)))[0].recipe_graph
+        return Lowered(recipe_graph.graph, recipe_graph.source)
 
     def _call(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], shortcut: tuple[Any, ...] | None = None
@@ -204,14 +217,14 @@ class Compiled:
         if running.trace or any(isinstance(a, Array) and graph.is_tracer(a) for a in leaves):
             args, kwargs = trees.unflatten(structure, iter(self._converted(leaves)))
             return self._function(*args, **kwargs)
-        variant, slots, arrays = self._prepare(leaves, structure)
-        if shortcut is not None and all(a.device is variant.executable.device for a in arrays):
+        variant, feeds, arrays = self._prepare(leaves, structure)
+        if shortcut is not None and all(a.device is variant.recipe_graph.device for a in arrays):
             with self._lock:
                 if len(self._shortcuts) >= _MAX_SHORTCUTS:
                     self._shortcuts.clear()
                 if variant in self._variants.values():
                     self._shortcuts[shortcut] = variant
-        return variant.run(slots)
+        return variant.run(feeds)
 
     def _converted(self, leaves: Sequence[Any]) -> list[Any]:
         """Makes arrays of NumPy arrays, buffers and other libraries' tensors."""
@@ -223,12 +236,12 @@ class Compiled:
     def _prepare(
         self, leaves: Sequence[Any], structure: trees.Structure
     ) -> tuple[_Variant, list[Any], list[Array]]:
-        """The variant for a call, its slots, and the arrays that own the buffers among them."""
+        """The variant for a call, its feeds, and the arrays that own the buffers among them."""
         leaves = self._converted(leaves)
         given = [leaf for leaf in leaves if _varies(leaf)]
         arrays = [leaf for leaf in given if isinstance(leaf, Array)]
-        pinned = common_device(self._name, arrays)
-        kind = (structure, pinned, *map(_kind, leaves))
+        placed = common_device(self._name, arrays)
+        kind = (structure, placed, *map(_kind, leaves))
         try:
             hash(kind)
         except TypeError as error:
@@ -236,31 +249,31 @@ class Compiled:
                 f"lazy.compile: an argument of {self._name} that is not an array or a float is a "
                 f"constant of the trace, and must be hashable: {error}"
             ) from None
-        key = kind, tuple([array._spec.layout.strides for array in arrays])
-        variant = self._variants.get(key) or self._compile(key, leaves, structure, pinned)
-        device = variant.executable.device
+        key = kind, tuple([array._core.spec.layout.strides for array in arrays])
+        variant = self._variants.get(key) or self._compile(key, leaves, structure, placed)
+        device = variant.recipe_graph.device
         evaluation.evaluate(arrays, device)
-        return variant, [_slot(leaf, device) for leaf in given], arrays
+        return variant, [_feed(leaf, device) for leaf in given], arrays
 
     def _compile(
         self,
         key: tuple[Hashable, Hashable],
         leaves: Sequence[Any],
         structure: trees.Structure,
-        pinned: Device | None,
+        placed: Device | None,
     ) -> _Variant:
         with self._lock:
             if key in self._variants:
                 return self._variants[key]
             similar = (v.traced for (kind, _), v in self._variants.items() if kind == key[0])
             traced = next(similar, None) or _Traced(
-                self._function, self._name, leaves, structure, pinned
+                self._function, self._name, leaves, structure, placed
             )
             device = traced.device or default_device()
             given = [leaf for leaf in leaves if _varies(leaf)]
             evaluation.evaluate([leaf for leaf in given if isinstance(leaf, Array)], device)
-            slots = [_slot(leaf, device) for leaf in given]
-            variant = _Variant(traced, device, given, slots, self._fuse)
+            feeds = [_feed(leaf, device) for leaf in given]
+            variant = _Variant(traced, device, given, feeds, self._fuse)
             if len(self._variants) >= self._max_traces:
                 del self._variants[min(self._variants, key=lambda old: self._variants[old].used)]
                 self._shortcuts.clear()

@@ -1,22 +1,22 @@
-"""Groups the steps of a tape into kernels, and drops the steps that nothing needs."""
+"""Groups the steps of a recipe into kernels, and drops the steps that nothing needs."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from devgraph.lazy import primitives as prim
-from devgraph.lazy.fused import Fused, FusedRef
-from devgraph.lazy.layout import Layout, Shape
-from devgraph.lazy.tape import SOURCES, Literal, Step, Tape, Use
+from devgraph.lazy import ops
+from devgraph.lazy.codegen.recipe import SOURCES, Literal, Recipe, Step, Use
+from devgraph.lazy.ops.fused import Fused, FusedRef
+from devgraph.lazy.trace.layout import Layout, Shape
 
 _MAX_STEPS = 256
 """Past this, compile time grows faster than one more pass over memory costs."""
 
-_TAKES_A_FORMULA = (prim.Reduce, prim.Scan, prim.Fast)
+_TAKES_A_FORMULA = (ops.Reduce, ops.Scan, ops.Fast)
 
 
 @dataclass(eq=False)
-class Group:
+class Fusion:
     """Element-wise steps over one shape, and perhaps a root step that consumes one of them."""
 
     position: int
@@ -30,19 +30,19 @@ class Group:
     """The members that something outside the group needs."""
     arguments: set[int] = field(default_factory=set)
 
-    def formula(self, tape: Tape) -> tuple[Fused, list[Use]]:
+    def formula(self, recipe: Recipe) -> tuple[Fused, list[Use]]:
         """The members as one primitive, and its inputs, all of the group's shape.
 
         The outputs are the stored members, followed by the root's first input.
         """
         assert self.shape is not None
         order = {value: index for index, value in enumerate(reversed(self.members))}
-        steps = [tape.steps[value] for value in order]
+        steps = [recipe.steps[value] for value in order]
         outputs = [order[value] for value in self.stored]
         if self.root is not None:
-            use = tape.steps[self.root].inputs[0]
+            use = recipe.steps[self.root].inputs[0]
             outputs.append(len(steps))
-            steps.append(Step(prim.AsType(use.dtype), (use,), use.type))
+            steps.append(Step(ops.AsType(use.dtype), (use,), use.type))
         inputs: dict[Use, int] = {}
         formula = []
         for step in steps:
@@ -54,47 +54,47 @@ class Group:
                 if use.shape != self.shape:  # A member of one element, computed at every place.
                     use = use.seen(Layout(self.shape, (0,) * len(self.shape), use.layout.offset))
                 refs.append(FusedRef.Input(inputs.setdefault(use, len(inputs))))
-            assert isinstance(step.primitive, prim.Elementwise)
+            assert isinstance(step.primitive, ops.Elementwise)
             formula.append((step.primitive, refs))
         return Fused(len(inputs), formula, outputs), list(inputs)
 
 
-def group(tape: Tape, max_arguments: int, fuse: bool = True) -> list[Group]:
+def group(recipe: Recipe, max_arguments: int, fuse: bool = True) -> list[Fusion]:
     """The groups in running order. No kernel needs more than `max_arguments` values."""
-    return _Grouper(tape, max_arguments, fuse).run()
+    return _Grouper(recipe, max_arguments, fuse).run()
 
 
 class _Grouper:
     """Walks backwards, so that all who read a step are placed before the step is."""
 
-    def __init__(self, tape: Tape, max_arguments: int, fuse: bool) -> None:
-        self.steps = tape.steps
-        self.outputs = set(tape.outputs)
+    def __init__(self, recipe: Recipe, max_arguments: int, fuse: bool) -> None:
+        self.steps = recipe.steps
+        self.outputs = set(recipe.outputs)
         self.max_arguments = max_arguments
         self.fuse = fuse
-        self.groups: list[Group] = []
-        self.earliest: dict[Shape, Group] = {}
-        self.readers: dict[int, dict[Group, bool]] = {}
+        self.groups: list[Fusion] = []
+        self.earliest: dict[Shape, Fusion] = {}
+        self.readers: dict[int, dict[Fusion, bool]] = {}
         """For each value, whether each group that reads it could compute it in place."""
 
-    def run(self) -> list[Group]:
+    def run(self) -> list[Fusion]:
         for value in reversed(range(len(self.steps))):
             step = self.steps[value]
             readers = self.readers.pop(value, {})
             if isinstance(step.primitive, SOURCES) or not (readers or value in self.outputs):
                 continue
-            if isinstance(step.primitive, prim.Elementwise):
+            if isinstance(step.primitive, ops.Elementwise):
                 if step.type.size:
                     self.place(value, readers)
                 continue
             shape = step.inputs[0].shape if isinstance(step.primitive, _TAKES_A_FORMULA) else None
-            home = Group(value, shape, root=value, arguments={value})
+            home = Fusion(value, shape, root=value, arguments={value})
             self.groups.append(home)
             for index, use in enumerate(step.inputs):
                 self.read(home, use, in_formula=shape is not None and index == 0)
         return self.groups[::-1]
 
-    def place(self, value: int, readers: dict[Group, bool]) -> None:
+    def place(self, value: int, readers: dict[Fusion, bool]) -> None:
         step = self.steps[value]
         first = min(readers, key=lambda reader: reader.position, default=None)
         beside = self.earliest.get(step.type.shape)
@@ -107,7 +107,7 @@ class _Grouper:
         ):
             home = beside
         else:
-            home = self.earliest[step.type.shape] = Group(value, step.type.shape)
+            home = self.earliest[step.type.shape] = Fusion(value, step.type.shape)
             self.groups.append(home)
         home.members.append(value)
         if self.escapes(home, value, readers):
@@ -118,19 +118,19 @@ class _Grouper:
         for use in step.inputs:
             self.read(home, use, in_formula=True)
 
-    def escapes(self, home: Group, value: int, readers: dict[Group, bool]) -> bool:
+    def escapes(self, home: Fusion, value: int, readers: dict[Fusion, bool]) -> bool:
         return value in self.outputs or any(reader is not home for reader in readers)
 
-    def fits(self, home: Group, value: int, readers: dict[Group, bool]) -> bool:
+    def fits(self, home: Fusion, value: int, readers: dict[Fusion, bool]) -> bool:
         step = self.steps[value]
         if self.escapes(home, value, readers) and step.type.shape != home.shape:
             return False
         room = len(home.arguments) + len(step.inputs) < self.max_arguments
         return self.fuse and room and len(home.members) < _MAX_STEPS
 
-    def read(self, home: Group, use: Use, in_formula: bool) -> None:
+    def read(self, home: Fusion, use: Use, in_formula: bool) -> None:
         source = self.steps[use.value]
-        if isinstance(source.primitive, Literal | prim.Arange):
+        if isinstance(source.primitive, Literal | ops.Arange):
             return
         home.arguments.add(use.value)
         aligned = use.shape == source.type.shape == home.shape and use.layout.in_order
