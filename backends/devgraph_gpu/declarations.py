@@ -1,69 +1,89 @@
 """Reads from CUDA C++ text what the compilers do not report: names and qualifiers.
 
-Macros and headers are not expanded, so a miss is normal and costs only a plainer message or a
-needless edge.
+Only the vendor's compiler has its headers and its own macros, so the text is not preprocessed. All
+branches of an `#if` are read, whose braces need not pair up, so the search starts from keywords and
+not from the top. A miss is normal, and costs only a plainer message or a needless edge.
 """
 
 from __future__ import annotations
 
-import re
+from collections import defaultdict
 from dataclasses import replace
+from functools import cached_property
 
 from devgraph.backend import Param
+from devgraph.compiler.read.scanner.declarations import (
+    Declaration,
+    declaration_around,
+    declaration_from,
+)
+from devgraph.compiler.read.scanner.declarators import Declarator, declarators, parameters
+from devgraph.compiler.read.scanner.dialects import CUDA_CXX
+from devgraph.compiler.read.scanner.structure import Scanner
+from devgraph.compiler.read.tokens import tokenize_unexpanded
 
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-_VARIABLE = re.compile(r"([\w\s*:]+)\b(\w+)\s*(?:\[[^;=]*\]\s*)?(?:=|$)")
-_STORAGE = re.compile(r"\b(?:__constant__|__device__|static)\b")
-_BRACE = re.compile(r"\bnamespace\s+([\w:]+)\s*\{|[{}]")
-_PARAM = re.compile(r"(.*[\s*])(\w+)\s*", re.DOTALL)
-_QUALIFIER = re.compile(r"\b(?:const|volatile|__restrict__|__restrict|__grid_constant__)\b")
-_TYPE_WORDS = frozenset(["char", "short", "int", "long", "float", "double", "unsigned", "signed"])
 
-
-class Declarations:
+class CudaDeclarations:
     def __init__(self, text: str) -> None:
-        self._text = _COMMENT.sub(" ", text)
+        self._scanner = scanner = Scanner(tokenize_unexpanded(text), CUDA_CXX)
+        self._kernels: dict[str, list[Declaration]] = defaultdict(list)
+        for at in scanner.find("__global__"):
+            kernel = declaration_from(scanner, at)
+            # A template's own definition serves for its explicit specializations.
+            if kernel.name is not None and scanner.texts[kernel.name + 1] != "<":
+                self._kernels[scanner.texts[kernel.name]].append(kernel)
 
     def qualifiers(self, variable: str) -> set[str]:
-        """Returns the words that precede a variable's name in each of its declarations."""
-        name = variable.rpartition("::")[2]
-        found = [
-            set(re.findall(r"\w+", match[1].rpartition("*")[2]))
-            | set(re.findall(r"__\w+", match[1]))
-            for statement in re.split(r"[;{}]|^\s*#.*$", self._text, flags=re.MULTILINE)
-            if name in statement and _STORAGE.search(statement)
-            if (match := _VARIABLE.match(statement.strip())) and match[2] == name
-        ]
-        return set.intersection(*found) if found else set()
+        """Returns the qualifiers that all variables of this name have, in any scope."""
+        return self._variables.get(variable.rpartition("::")[2], set())
 
     def scoped(self, kernel: str) -> str:
         """Returns a kernel's name with its namespaces, which `extern "C"` keeps out of a symbol."""
-        pattern = rf"__global__[^;{{}}]*?\b{re.escape(kernel)}\s*\("
-        head = re.search(pattern, self._text) if kernel.isidentifier() else None
-        scopes: list[str | None] = []
-        for brace in _BRACE.finditer(self._text, 0, head.start() if head else 0):
-            if brace[0] != "}":
-                scopes.append(brace[1])
-            elif scopes:
-                scopes.pop()
-        return "::".join([*filter(None, scopes), kernel])
+        found = self._kernels[kernel]
+        return self._scanner.scope(found[0].span.start) + kernel if found else kernel
 
     def named(self, kernel: str, params: tuple[Param, ...]) -> tuple[Param, ...]:
         """Returns a kernel's parameters with their declared names and types, if those are plain."""
-        name = re.escape(kernel.partition("<")[0].rpartition("::")[2].strip())
-        heads = re.findall(rf"__global__[^;{{}}]*?\b{name}\s*\(([^()]*)\)\s*\{{", self._text)
-        parts = [_PARAM.fullmatch(part) for part in heads[0].split(",")] if len(heads) == 1 else []
-        if len(parts) != len(params):
+        name = kernel.partition("<")[0].rpartition("::")[2].strip()
+        definitions = [each for each in self._kernels[name] if each.body is not None]
+        if len(definitions) != 1 or self._has_directive(definitions[0].params or range(0)):
             return params
-        named = []
-        for param, part in zip(params, parts, strict=True):
-            declared = " ".join(_QUALIFIER.sub("", part[1]).split()) if part else ""
-            if part and declared and part[2] not in _TYPE_WORDS and not _QUALIFIER.match(part[2]):
-                # In a template specialization, the compiler's type says more than "T".
-                spelt = param.type if "<" in kernel else declared.replace(" *", "*")
-                param = replace(param, name=part[2], type=spelt)
-                if spelt.removesuffix("*") in ("half", "__half") and param.size == 2:
-                    # The compiler knows only the vendor's, and a program may define its own.
-                    param = replace(param, dtype=param.dtype or "float16")
-            named.append(param)
-        return tuple(named)
+        declared = parameters(self._scanner, definitions[0])
+        if len(declared) != len(params):
+            return params
+        # In a template's specialization, the compiler's type says more than "T".
+        pairs = zip(params, declared, strict=True)
+        return tuple(self._named(*pair, keeps_type="<" in kernel) for pair in pairs)
+
+    def _named(self, param: Param, declared: Declarator, keeps_type: bool) -> Param:
+        texts = self._scanner.texts
+        if declared.name is None:
+            return param
+        stars = declared.pointers + len(declared.arrays)
+        keeps_type |= "(" in texts[declared.span.start : declared.name] or len(declared.arrays) > 1
+        spelt = param.type if keeps_type else " ".join(declared.type) + "*" * stars
+        # The compiler knows only the vendor's half, and a program may define its own.
+        is_half = spelt.removesuffix("*") in ("half", "__half") and param.size == 2
+        dtype = param.dtype or ("float16" if is_half else None)
+        return replace(param, name=texts[declared.name], type=spelt, dtype=dtype)
+
+    @cached_property
+    def _variables(self) -> dict[str, set[str]]:
+        scanner, texts = self._scanner, self._scanner.texts
+        found: dict[str, set[str]] = {}
+        for at in scanner.find("__constant__", "__device__", "static"):
+            declaration = declaration_around(scanner, at)
+            for each in declarators(scanner, declaration) if declaration.name is None else ():
+                if each.name is None:
+                    continue
+                # Before a `*`, only `const` is about what is pointed to and not the variable.
+                words = {texts[at] for at in each.qualifiers} - {"const"}
+                words |= {texts[at] for at in each.own_qualifiers}
+                if self._has_directive(range(declaration.span.start, each.name)):
+                    words = set()
+                name = texts[each.name]
+                found[name] = words & found.get(name, words)
+        return found
+
+    def _has_directive(self, span: range) -> bool:
+        return any(self._scanner.kind(at) == "pragma" for at in span)

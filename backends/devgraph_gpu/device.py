@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import devgraph.compiler
+from devgraph import backend
 from devgraph.backend import (
     Device,
     DeviceError,
@@ -213,8 +213,8 @@ class GpuDevice(Device):
 def _own_version() -> str:
     """A digest of the code that decides an image, so an upgrade never reads an older one."""
     digest = hashlib.sha256()
-    for package in (devgraph.compiler.__file__, __file__):
-        for path in sorted(Path(package).parent.rglob("*")):
+    for package in (Path(backend.__file__).parent.with_name("compiler"), Path(__file__).parent):
+        for path in sorted(package.rglob("*")):
             if path.is_file() and path.suffix != ".pyc":
                 digest.update(path.read_bytes())
     return digest.hexdigest()[:16]

@@ -25,8 +25,7 @@ from devgraph_gpu.context import GpuContext
 from devgraph_gpu.driver import NOT_FOUND
 from devgraph_gpu.functions import GpuFunction
 from devgraph_gpu.images import BinaryParam, Contents, source_name
-from devgraph_gpu.programs import MAGIC, GpuProgram, compile_program, probe, required_blocks
-from devgraph_gpu.variables import is_stateful, variable_symbols
+from devgraph_gpu.programs import MAGIC, GpuProgram, required_blocks, variable_symbols
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +37,8 @@ class GpuLoader:
     max_shared_bytes: int
 
     def compile(self, source: Source) -> GpuModule:
+        from devgraph_gpu.building import compile_program
+
         return GpuModule(self, *compile_program(self.compiler, source, self.contents))
 
     def load(self, image: bytes, signatures: Signatures) -> GpuModule:
@@ -167,6 +168,10 @@ class GpuModule(Module):
             foreign.check_signature(name, kernel.params, actual)
 
     def _specialize(self, name: str) -> KernelInfo | None:
+        from devgraph_gpu.building import probe
+        from devgraph_gpu.declarations import CudaDeclarations
+        from devgraph_gpu.variables import is_stateful
+
         loader, program = self._loader, self._program
         if program.text is None:
             return None
@@ -182,12 +187,13 @@ class GpuModule(Module):
             if template in self.kernels or _is_undeclared(template, str(error)):
                 return None
             raise
-        params = probe(loader.compiler, program, [name])[name]
+        declarations = CudaDeclarations(program.text)
+        params = probe(loader.compiler, program, declarations, [name])[name]
         contents = loader.contents(binary)
         block = contents.required_blocks.get(symbol)
         if symbol in own_kernels:
             return self._kernel(self._handle, name, symbol, params, block)
-        if is_stateful(contents, program.text):
+        if is_stateful(contents, declarations):
             raise CompileError(
                 f"{name} would get its own copy of the program's static variables; instantiate "
                 f"it in the source: template __global__ void {name}(PARAMETERS);"

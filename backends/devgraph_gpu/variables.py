@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from devgraph.backend import CompileError
 from devgraph_gpu.compiler import GpuCompiler
-from devgraph_gpu.declarations import Declarations
-from devgraph_gpu.images import Contents, last_name, source_name
+from devgraph_gpu.declarations import CudaDeclarations
+from devgraph_gpu.images import Contents, last_name
+from devgraph_gpu.programs import variable_symbols
 
 _CONST = frozenset(["const", "constexpr"])
 _PROBE = """
@@ -17,20 +18,15 @@ template <int, int> __global__ void dg_variable() {}
 """
 
 
-def variable_symbols(contents: Contents) -> dict[str, tuple[str, bool]]:
-    """Returns each variable's symbol and whether it is in constant memory, by its C++ name."""
-    return {
-        name: (symbol, const)
-        for symbol, const in contents.variables.items()
-        if (name := source_name(symbol))
-    }
-
-
 def mutable_variables(
-    compiler: GpuCompiler, contents: Contents, text: str, options: Sequence[str]
+    compiler: GpuCompiler,
+    contents: Contents,
+    declarations: CudaDeclarations,
+    text: str,
+    options: Sequence[str],
 ) -> dict[str, tuple[str, bool]]:
-    """Leaves the consts out of `variable_symbols`: a compiler folds their values into the code."""
-    declarations, variables = Declarations(text), variable_symbols(contents)
+    """Returns `variable_symbols` but for the consts, whose values are folded into the code."""
+    variables = variable_symbols(contents)
     words = {name: declarations.qualifiers(name) for name in variables}
     consts = _consts_among(compiler, text, options, [name for name in words if not words[name]])
     return {
@@ -40,9 +36,8 @@ def mutable_variables(
     }
 
 
-def is_stateful(contents: Contents, text: str) -> bool:
+def is_stateful(contents: Contents, declarations: CudaDeclarations) -> bool:
     """Whether kernels may write to a variable that has no C++ name."""
-    declarations = Declarations(text)
     names = map(last_name, contents.statics)
     return not all(name and declarations.qualifiers(name) & _CONST for name in names)
 

@@ -9,7 +9,6 @@ from devgraph import backend
 from devgraph.backend import ArgumentError, CompileError, DiskCache, Error, Module, Source
 from devgraph.runtime import binary
 from devgraph.runtime.layout import describe
-from devgraph.runtime.signatures import parse_signatures
 from devgraph.runtime.sources import cache_key
 
 
@@ -41,6 +40,9 @@ def load_module(family: str, driver: backend.Device, data: Any, signatures: Any)
             raise CompileError(
                 f"this is not a devgraph binary, and the {family} backend loads no other kind"
             )
+        # This loads the compiler, which `import devgraph` must not.
+        from devgraph.runtime.signatures import parse_signatures
+
         return driver.load(data, {} if signatures is None else parse_signatures(signatures))
     stored = binary.unpack(data)
     if signatures is not None:

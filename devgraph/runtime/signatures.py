@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from devgraph.backend import ArgumentError, Param, Signatures
+from devgraph.compiler.read.scanner.declarators import declarator
+from devgraph.compiler.read.scanner.dialects import CUDA_CXX
+from devgraph.compiler.read.scanner.structure import Scanner
+from devgraph.compiler.read.tokens import tokenize_unexpanded
 from devgraph.runtime.layout import as_dtype, describe
 
 _BITS = {"char": 8, "short": 16, "int": 32, "long": 64, "longlong": 64}
@@ -41,18 +44,16 @@ _INTEGERS = {
     **dict.fromkeys(["long", "int long", "long long", "int long long"], 64),
 }
 _SIGNS = ("signed", "unsigned")
-_TAGS = ("struct", "class", "union")
-# The words that continue a type, and so are never a parameter's name.
-_KEYWORDS = {*_SIGNS, "char", "short", "int", "long", "float", "double", "_Complex", "__int128"}
-_QUALIFIER = re.compile(
-    r"\b(?:const|volatile|restrict|__restrict|__restrict__|__grid_constant__|__global|global)\b"
+# An attribute could change a type, so none is passed over.
+_DIALECT = CUDA_CXX._replace(
+    qualifiers=CUDA_CXX.qualifiers | {"restrict", "global", "__global"}, attributes=frozenset()
 )
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+# The outer tokens of a parameter that is understood, with "n" for each name and no qualifiers.
+_SHAPE = re.compile(r"n+(\*n?|\[*)")
 _NAMESPACE = re.compile(r"(?:::)?\b(?:cuda::)?std::")
-_DECLARATION = re.compile(r"([\w\s:<>]+)(?:(\*)([\w\s]*))?((?:\[[^\[\]]*\]\s*)*)")
 
 
-def parse_signatures(signatures: Any) -> Signatures:
+def parse_signatures(signatures: object) -> Signatures:
     """Reads `{"saxpy": "float *y, const float *x, float a, int n"}`.
 
     A signature may also be a list with one entry per parameter: a declaration, a `Param`, or
@@ -65,9 +66,7 @@ def parse_signatures(signatures: Any) -> Signatures:
         if not isinstance(name, str) or not name.isprintable():
             raise ArgumentError(f"a kernel's name is a printable str, got {describe(name)}")
         if isinstance(params, str):
-            text = _COMMENT.sub(" ", params).strip()
-            text = text[1:-1].strip() if text.startswith("(") and text.endswith(")") else text
-            params = [] if text in ("", "void") else text.split(",")
+            params = _split(params)
         if not isinstance(params, list | tuple):
             raise ArgumentError(
                 f"the signature of {name!r} must be a str or a list, got {describe(params)}"
@@ -76,7 +75,17 @@ def parse_signatures(signatures: Any) -> Signatures:
     return parsed
 
 
-def _param(kernel: str, given: Any) -> Param:
+def _split(text: str) -> list[str]:
+    """Returns the declarations in a parameter list, which may be in parentheses."""
+    scanner = Scanner(tokenize_unexpanded(text), _DIALECT)
+    span = range(len(scanner.tokens))
+    if scanner.texts[0] == "(" and scanner.closer[0] == span[-1]:
+        span = scanner.inside(0)
+    parts = [scanner.spell(part) for part in scanner.split(span)]
+    return [] if parts == ["void"] else parts
+
+
+def _param(kernel: str, given: object) -> Param:
     if isinstance(given, str):
         if param := _declared(given):
             return param
@@ -97,19 +106,21 @@ def _param(kernel: str, given: Any) -> Param:
 
 def _declared(text: str) -> Param | None:
     """Reads one declaration, with CUDA's layout for vectors. None if it is not understood."""
-    found = _DECLARATION.fullmatch(_NAMESPACE.sub("", text))
-    if not found:
+    scanner = Scanner(tokenize_unexpanded(text), _DIALECT)
+    span, texts = range(len(scanner.tokens)), scanner.texts
+    outer = (at for at in scanner.outer(span) if texts[at] not in _DIALECT.qualifiers)
+    shape = "".join("n" if scanner.kind(at) == "name" else texts[at] for at in outer)
+    found = declarator(scanner, span)
+    if not _SHAPE.fullmatch(shape.replace("::", "n")) or any(
+        texts[array.stop] != "]" for array in found.arrays
+    ):
         return None
-    before, star, after, brackets = found.groups("")
-    words, names = (_QUALIFIER.sub(" ", part).split() for part in (before, after))
-    tagged = bool(words) and words[0] in _TAGS
-    if not star and len(words) > 1 + tagged and words[-1] not in _KEYWORDS:
-        names = [words.pop()]
-    if len(names) > 1 or not all(map(str.isidentifier, names)) or (star and brackets):
-        return None
-    name, spelled = next(iter(names), None), " ".join(words)
-    pointer = bool(star or brackets)
-    const = pointer and "const" in before.split()
+    name = None if found.name is None else texts[found.name]
+    words = [_NAMESPACE.sub("", word) for word in found.type]
+    spelled, tagged = " ".join(words), bool(words) and words[0] in ("struct", "class", "union")
+    pointer = bool(found.pointers or found.arrays)
+    qualifiers = [texts[at] for at in found.qualifiers if at in found.specifiers]
+    const = pointer and "const" in qualifiers
     if pointer and (words == ["void"] or (tagged and len(words) > 1)):
         return Param("buffer", f"{spelled}*", None, 0, 1, const=const, name=name)
     dtype, lanes = _NAMED.get(spelled) or (_integer(words), 1)

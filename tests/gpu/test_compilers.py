@@ -12,8 +12,10 @@ import devgraph as dg
 from devgraph.backend import Source
 from devgraph_cuda import images as cuda_images
 from devgraph_cuda import nodes as cuda_nodes
+from devgraph_gpu.building import compile_program, probe
+from devgraph_gpu.declarations import CudaDeclarations
 from devgraph_gpu.images import Contents, source_name
-from devgraph_gpu.programs import GpuProgram, compile_program, probe
+from devgraph_gpu.programs import GpuProgram
 from devgraph_hip import images as hip_images
 from devgraph_hip import nodes as hip_nodes
 from tests.drivers import control
@@ -131,7 +133,8 @@ template <class T> __global__ void generic(T *a) {}
 def test_half_is_float16_under_any_name(target):
     program, signatures = build(target, Source(HALVES, "cuda"))
     assert [param.dtype for param in signatures["k"]] == ["float16"] * 6 + [None]
-    (param,) = probe(make_compiler(target), program, ["generic<h>"])["generic<h>"]
+    found = probe(make_compiler(target), program, CudaDeclarations(HALVES), ["generic<h>"])
+    (param,) = found["generic<h>"]
     assert (param.type, param.dtype) == ("half*", "float16")
 
 

@@ -7,9 +7,9 @@ import pytest
 
 pytest.importorskip("pyopencl")
 
-from devgraph.compiler import tokenize
-from devgraph_opencl.compile.barriers import Barriers
-from devgraph_opencl.compile.declarations import Scanner
+from devgraph.compiler.read.tokens import tokenize
+from devgraph_opencl.compile.barriers import barrier_joins
+from devgraph_opencl.compile.outline import Outline
 from tests.opencl.rig import driven_by
 
 RELAX = """
@@ -72,8 +72,8 @@ def test_a_flag_that_is_set_between_barriers_holds_after_their_loop(dev, start, 
 def test_paths_join_after_each_loop_or_branch_with_a_barrier(marked):
     source = f"void meet(void) {{ barrier(0); }} kernel void k(void) {{ {marked} }}"
     pieces = [len(tokenize(piece, "k.cl")) for piece in source.split("@")]
-    barriers = Barriers(Scanner(tokenize(source.replace("@", ""), "k.cl")))
-    assert barriers.joins() == {end - 1 for end in itertools.accumulate(pieces[:-1])}
+    outline = Outline(tokenize(source.replace("@", ""), "k.cl"))
+    assert barrier_joins(outline) == {end - 1 for end in itertools.accumulate(pieces[:-1])}
 
 
 @driven_by("PoCL")

@@ -6,9 +6,9 @@ import pytest
 pytest.importorskip("pyopencl")
 
 from devgraph.backend import CompileError
-from devgraph.compiler import tokenize
-from devgraph_opencl.compile.declarations import Scanner
+from devgraph.compiler.read.tokens import tokenize
 from devgraph_opencl.compile.offsets import add_offsets
+from devgraph_opencl.compile.outline import Outline
 from devgraph_opencl.compile.signatures import question, refuse_objects
 from tests.opencl.test_programs import PARAMS, TYPES
 
@@ -22,9 +22,8 @@ kernel void second(void) {{ for (;;) {{ }} }};
 
 
 def test_kernels_are_found_among_other_declarations():
-    scanner = Scanner(tokenize(PROGRAM))
-    headers = scanner.scan().headers
-    found = [(scanner.texts[h.name], len(h.params), h.body is not None) for h in headers]
+    headers = Outline(tokenize(PROGRAM)).headers
+    found = [(h.name, len(h.params), h.body is not None) for h in headers]
     assert found == [("first", len(PARAMS), True), ("second", 0, False), ("second", 0, True)]
 
 
@@ -36,9 +35,8 @@ def test_damaged_programs_get_as_far_as_the_driver():
         for _ in range(pick.randrange(8)):
             at = pick.randrange(len(tokens))
             tokens[at : at + pick.randrange(3)] = pick.sample(whole, pick.randint(1, 2))
-        scanner = Scanner(tokens)
-        found = scanner.scan()
-        assert len(add_offsets(tokens, scanner, found)[1]) == len(tokens)
+        found = Outline(tokens)
+        assert len(add_offsets(found)[1]) == len(tokens)
         for header in found.headers:
             kernels += 1
             for param in header.params:

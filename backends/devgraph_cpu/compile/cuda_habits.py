@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from devgraph.compiler import Token, tokenize
-from devgraph_cpu.compile.cuda_outline import parameter_list
+from devgraph.compiler.read.scanner.declarations import Declaration
+from devgraph.compiler.read.tokens import Token, tokenize
+from devgraph_cpu.compile.cuda_outline import CudaOutline
 
 _MAKE = re.compile(r"make_((?:u?(?:char|short|int|long|longlong)|float|double)[234])")
 _NUMBERS = {"bool", "char", "short", "int", "long", "unsigned", "float", "double"}
@@ -28,10 +29,10 @@ def _precedes_call(token: Token) -> bool:
     return token.text == "return" or (token.kind != "name" and token.text not in ("::", ".", "->"))
 
 
-def with_final_return(tokens: list[Token]) -> list[Token]:
-    """nvcc lets a function run off its end. After g++, it runs on into other code."""
-    start = (parameter_list(tokens) or (0, 0))[0]
-    returns_number = start >= 2 and tokens[start - 2].text in _NUMBERS
-    if not returns_number or tokens[start - 1].kind != "name" or tokens[-1].text != "}":
-        return tokens
-    return [*tokens[:-1], *tokenize("return {}; }", tokens[-1].file, tokens[-1].line)]
+def add_final_return(outline: CudaOutline, function: Declaration) -> None:
+    """nvcc lets a function run off its end. After g++, it would run on into other code."""
+    texts, name, body = outline.scanner.texts, function.name, function.body
+    if name is None or body is None or texts[body.stop] != "}":
+        return
+    if texts[name - 1] in _NUMBERS and texts[name + 1] == "(" and texts[name] != "operator":
+        outline.edit(body.stop, "return {}; @")

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from devgraph.compiler import Token, tokenize
-from devgraph_cpu.compile.cuda_outline import parameter_list, parameter_names
+from devgraph.compiler.read.scanner.declarations import Declaration
+from devgraph.compiler.read.tokens import Token, tokenize
+from devgraph_cpu.compile.cuda_outline import CudaOutline
 
 _GLOBAL_ID = re.compile(
     r"blockIdx \. ([xyz]) \* blockDim \. \1 \+ threadIdx \. \1"
@@ -40,18 +41,18 @@ def with_global_ids(tokens: Sequence[Token]) -> list[Token]:
     return result
 
 
-def lift_guard(kernel: list[Token]) -> tuple[list[Token], str]:
-    """Does what guards.py does, for a kernel whose first two statements are its index and guard.
+def lift_guard(outline: CudaOutline, kernel: Declaration) -> str:
+    """Lets the entry point test a guard such as `i < n` once for a whole range of threads.
 
-    Returns the kernel, and the arguments of `dg::Guard`: the index's type and the bound's position.
+    It applies to a kernel whose first two statements are its index and that guard. Returns the
+    arguments of `dg::Guard`: the index's type, and the position of the parameter that bounds it.
     """
-    start, end = parameter_list(kernel) or (0, 0)
-    match = _GUARD.match(" ".join(token.text for token in kernel[end + 1 : end + 24]))
-    names = parameter_names(kernel)
-    if not match or match["bound"] not in names or any(t.text == "..." for t in kernel[start:end]):
-        return kernel, "int, -1"
-    condition = end + len(match.group().split()) - 3
-    known = "dg::inside ||" if match["relation"] == "<" else "!dg::inside &&"
-    prefix = tokenize(known, kernel[condition].file, kernel[condition].line)
-    arguments = f"{match['type']}, {names.index(match['bound'])}"
-    return [*kernel[:condition], *prefix, *kernel[condition:]], arguments
+    params = kernel.params or range(0)
+    brace = params.stop + 1
+    match = _GUARD.match(" ".join(outline.texts(range(brace, brace + 23))))
+    names = outline.parameter_names(kernel)
+    if not match or match["bound"] not in names or "..." in outline.texts(params):
+        return "int, -1"
+    condition = brace + len(match.group().split()) - 4
+    outline.edit(condition, "dg::inside || @" if match["relation"] == "<" else "!dg::inside && @")
+    return f"{match['type']}, {names.index(match['bound'])}"

@@ -10,12 +10,13 @@ from typing import NamedTuple
 import pyopencl as cl
 
 from devgraph.backend import CompileError, Param, Signatures, Source
-from devgraph.compiler import compiler_options, error_at, untokenize
+from devgraph.compiler.read.preprocessor import compiler_options
+from devgraph.compiler.read.tokens import error_at, untokenize
 from devgraph_opencl import api
 from devgraph_opencl.api import OpenCLContext
-from devgraph_opencl.compile.declarations import Declarations, Header, Scanner
 from devgraph_opencl.compile.macros import DriverMacros
 from devgraph_opencl.compile.offsets import add_offsets
+from devgraph_opencl.compile.outline import KernelHeader, Outline
 from devgraph_opencl.compile.programs import (
     WITH_PARAMETERS,
     Answer,
@@ -55,19 +56,18 @@ class OpenCLCompiler:
         options = _driver_options(source)
         macros = self._macros.setdefault(options, DriverMacros(self._context, options))
         tokens = macros.preprocess(source)
-        scanner = Scanner(tokens)
-        found = scanner.scan()
-        refuse_called_locals(self._context.device, tokens, scanner, found)
-        kernels = {tokens[h.name].text: h for h in found.headers if h.body is not None}
+        outline = Outline(tokens)
+        refuse_called_locals(self._context.device, outline)
+        kernels = {header.name: header for header in outline.headers if header.body is not None}
         questions: dict[Question, int] = {}
         for name, header in kernels.items():
             for param in header.params:
                 refuse_objects(name, param)
-                if asked := question(param, found):
+                if asked := question(param, outline):
                     questions.setdefault(asked, len(questions))
 
-        types, rewritten = add_offsets(tokens, scanner, found)
-        helpers = work_around(self._context.device, rewritten, scanner, found)
+        types, rewritten = add_offsets(outline)
+        helpers = work_around(self._context.device, rewritten, outline)
         text = types + helpers + untokenize(rewritten) + '#line 1 "<parameter types>"\n'
         text += "".join(question_kernel(index, asked) for asked, index in questions.items())
         # Intel's CPU driver fails on a program with no kernel.
@@ -81,7 +81,7 @@ class OpenCLCompiler:
         try:
             answers = {asked: program.answer(index) for asked, index in questions.items()}
             signatures = {
-                name: _signature(program, name, header, found, answers)
+                name: _signature(program, header, outline, answers)
                 for name, header in kernels.items()
             }
         except BaseException:
@@ -123,11 +123,11 @@ def _driver_options(source: Source) -> tuple[str, ...]:
 
 def _signature(
     program: OpenCLProgram,
-    name: str,
-    header: Header,
-    found: Declarations,
+    header: KernelHeader,
+    outline: Outline,
     answers: dict[Question, Answer],
 ) -> tuple[Param, ...]:
+    name = header.name
     if name not in program.symbols:
         raise CompileError(f"the OpenCL driver renames the kernel '{name}'; give it another name")
     kernel = api.create_kernel(program.handle, program.symbols[name].encode())
@@ -143,7 +143,7 @@ def _signature(
                 qualifiers & cl.kernel_arg_type_qualifier.CONST
             )
             type_name = api.query_text(api.param_info, kernel, at, info.TYPE_NAME)
-            params.append(describe(param, found, type_name, const, answers))
+            params.append(describe(param, outline, type_name, const, answers))
     finally:
         api.release_kernel(kernel)
     return tuple(params)

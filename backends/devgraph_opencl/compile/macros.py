@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from devgraph.backend import CompileError, Source
-from devgraph.compiler import Token, preprocess
+from devgraph.compiler.read.preprocessor import preprocess
+from devgraph.compiler.read.tokens import Token
 from devgraph_opencl.api import OpenCLContext
 from devgraph_opencl.compile.programs import WITH_PARAMETERS, OpenCLProgram, question_kernel
 
@@ -27,7 +28,10 @@ class DriverMacros:
         self._answers: dict[str, int] = {}
 
     def preprocess(self, source: Source) -> list[Token]:
-        """Guesses 0 for each new question, asks them all at once, and starts over if it erred."""
+        """Preprocesses with 0 for each unknown macro, then asks the driver about them all.
+
+        Asking takes a compile, hence the batch. If any guess was wrong, it starts again.
+        """
         guessed: set[str] = set()
 
         def answer(question: str) -> int:

@@ -10,14 +10,9 @@ import re
 from collections.abc import Mapping
 
 from devgraph.backend import Param
-from devgraph.compiler import error_at
-from devgraph_opencl.compile.declarations import (
-    QUALIFIERS,
-    TAGS,
-    TYPE_WORDS,
-    Declarations,
-    Declared,
-)
+from devgraph.compiler.read.scanner.dialects import OPENCL_C, TYPE_WORDS
+from devgraph.compiler.read.tokens import error_at
+from devgraph_opencl.compile.outline import Outline, Resolved
 from devgraph_opencl.compile.programs import Answer, Question
 
 _SCALARS = {
@@ -36,9 +31,9 @@ _WORD_SIZED = ("size_t", "ptrdiff_t", "intptr_t", "uintptr_t")
 _OBJECT = re.compile(r"image[123]d_\w*t|sampler_t|pipe|queue_t")
 
 
-def refuse_objects(kernel: str, param: Declared) -> None:
+def refuse_objects(kernel: str, param: Resolved) -> None:
     """Raises for a parameter that no devgraph value can fill."""
-    if word := next(filter(_OBJECT.fullmatch, param.words), None):
+    if word := next(filter(_OBJECT.fullmatch, param.type), None):
         raise error_at(
             param.token,
             f"parameter '{param.name}' of kernel '{kernel}' has type {word}; devgraph has no "
@@ -46,38 +41,37 @@ def refuse_objects(kernel: str, param: Declared) -> None:
         )
 
 
-def question(param: Declared, found: Declarations) -> Question | None:
+def question(param: Resolved, outline: Outline) -> Question | None:
     """Returns what `describe` must know from the compiler: size, alignment, and 2 if signed."""
-    words = _type_words(param)
-    plain = _built_in(words) and "__attribute__" not in param.words
-    if plain or _is_opaque(words, found):
+    words = param.type
+    plain = _built_in(words) and not param.attributes
+    if plain or _is_opaque(words, outline):
         return None
     pointer = param.base + " *" * (param.stars if param.space else 1)
     value = f"*({pointer})0"
-    is_integer = "enum" in words or (words[-1:] and words[-1] in _WORD_SIZED)
-    signed = f"1 + ((__typeof__({value}))-1 < 0)" if is_integer else "1"
+    signed = f"1 + ((__typeof__({value}))-1 < 0)" if _is_other_integer(words) else "1"
     return f"sizeof({value})", f"__alignof__(__typeof__({value}))", signed
 
 
 def describe(
-    param: Declared,
-    found: Declarations,
+    param: Resolved,
+    outline: Outline,
     type_name: str,
     const: bool,
     answers: Mapping[Question, Answer],
 ) -> Param:
-    words = _type_words(param)
+    words = param.type
     dtype, size, lanes = _built_in(words) or (None, 0, 1)
     align = size or 1
-    if asked := question(param, found):
+    if asked := question(param, outline):
         element = size // (4 if lanes == 3 else lanes)
         size, align, sign = answers[asked]
-        if "enum" in words or (words and words[-1] in _WORD_SIZED):
+        if _is_other_integer(words):
             dtype = f"{'' if sign == 2 else 'u'}int{8 * size}"
         elif dtype and size % element:
             dtype, lanes = None, 1
         elif dtype and size != element * (4 if lanes == 3 else lanes):
-            lanes = 3 if ("ext_vector_type", "(", "3") in _triples(param) else size // element
+            lanes = 3 if "ext_vector_type ( 3 " in param.attributes else size // element
     if param.is_buffer:
         return Param("buffer", type_name, dtype, size, align, lanes, const, param.name)
     return Param(
@@ -85,26 +79,17 @@ def describe(
     )
 
 
-def _triples(param: Declared) -> list[tuple[str, str, str]]:
-    return list(zip(param.words, param.words[1:], param.words[2:], strict=False))
+def _is_other_integer(words: tuple[str, ...]) -> bool:
+    """Whether a type is an integer whose size and sign only the compiler knows."""
+    return "enum" in words or any(word in _WORD_SIZED for word in words)
 
 
-def _type_words(param: Declared) -> list[str]:
-    """Returns the words that name the value's or the pointee's type."""
-    words, depth = [], 0
-    for word in param.words:
-        depth += (word == "(") - (word == ")")
-        if not depth and word not in QUALIFIERS and word not in ("*", ")", "__attribute__"):
-            words.append(word)
-    return words
+def _is_opaque(words: tuple[str, ...], outline: Outline) -> bool:
+    tagged = len(words) == 2 and words[0] in OPENCL_C.tags and words[1] != "{}"
+    return words == ("void",) or (tagged and " ".join(words) not in outline.complete)
 
 
-def _is_opaque(words: list[str], found: Declarations) -> bool:
-    tagged = len(words) == 2 and words[0] in TAGS and words[1] != "{}"
-    return words == ["void"] or (tagged and " ".join(words) not in found.complete)
-
-
-def _built_in(words: list[str]) -> tuple[str, int, int] | None:
+def _built_in(words: tuple[str, ...]) -> tuple[str, int, int] | None:
     """Returns the dtype, size and lanes of a scalar or vector type."""
     name = " ".join(words)
     if words and TYPE_WORDS.issuperset(words):

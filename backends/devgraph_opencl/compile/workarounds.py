@@ -6,10 +6,10 @@ import os
 
 import pyopencl as cl
 
-from devgraph.compiler import Token, error_at
-from devgraph_opencl.compile.barriers import Barriers
-from devgraph_opencl.compile.declarations import Declarations, Scanner
-from devgraph_opencl.compile.offsets import find_calls, top_of_block
+from devgraph.compiler.read.tokens import Token, error_at
+from devgraph_opencl.compile.barriers import barrier_functions, barrier_joins
+from devgraph_opencl.compile.offsets import find_calls, top_of_body
+from devgraph_opencl.compile.outline import Outline
 from devgraph_opencl.drivers import is_oclgrind, pocl_version
 
 _GROUP_ID = """
@@ -18,7 +18,8 @@ size_t dg_group_id(uint axis) {
         + (axis == 2) * get_group_id(2);
 }
 """
-# An optimiser merges a path past some code by copying that code, and will not copy this much.
+# An optimiser takes a short cut past some code by copying that code. It will not copy this much,
+# so a call of this function, the ballast, keeps paths as they are.
 _BALLAST = f"void dg_ballast(void) {{ volatile int unused; {'unused = 0; ' * 16}}}\n"
 # PoCL compiles a kernel by its slower, sound method ("cbs") if a loop with barriers has two exits.
 # This loop never runs.
@@ -28,56 +29,51 @@ _CHOOSE_CBS = (
 )
 
 
-def refuse_called_locals(
-    device: cl.Device, tokens: list[Token], scanner: Scanner, found: Declarations
-) -> None:
+def refuse_called_locals(device: cl.Device, outline: Outline) -> None:
     """PoCL lets all groups share the `__local` variables of a kernel that another one calls."""
     if not pocl_version(device) and not is_oclgrind(device):
         return
-    for close, header in find_calls(scanner, found.headers).items():
-        if scanner.declares_local(header):
+    for close, header in find_calls(outline.scanner, outline.headers).items():
+        if outline.declares_local(header):
             raise error_at(
-                tokens[close],
-                f"this driver gives wrong results for a call of '{tokens[header.name].text}', a "
+                outline.scanner.tokens[close],
+                f"this driver gives wrong results for a call of '{header.name}', a "
                 "kernel that declares a __local variable; declare it in the caller and pass a "
                 "pointer",
             )
 
 
-def work_around(
-    device: cl.Device, tokens: list[Token], scanner: Scanner, found: Declarations
-) -> str:
+def work_around(device: cl.Device, tokens: list[Token], outline: Outline) -> str:
     """Edits `tokens`, and returns the definitions that they then need."""
     version = pocl_version(device)
     if not version:
         return ""
-    barriers, definitions = Barriers(scanner), ""
+    definitions = ""
     if version[0] != 7:
-        definitions = _keep_paths_apart(tokens, barriers)
+        definitions = _keep_paths_apart(tokens, outline)
     elif "POCL_WORK_GROUP_METHOD" not in os.environ:
-        _choose_cbs(tokens, scanner, found, barriers)
+        _choose_cbs(tokens, outline)
     return definitions + _replace_group_ids(tokens)
 
 
-def _keep_paths_apart(tokens: list[Token], barriers: Barriers) -> str:
+def _keep_paths_apart(tokens: list[Token], outline: Outline) -> str:
     """Puts ballast where the path that skips a barrier meets the path through it.
 
-    On the first path an optimiser may know a flag that is tested later, and merge that path into
-    one arm of the test. PoCL then sends all work-items the way of the first.
+    On the skipping path an optimiser may know the value of a flag that is tested later, and jump
+    straight into one arm of that test. PoCL then sends all work-items where the first one goes.
     """
-    joins = barriers.joins()
+    joins = barrier_joins(outline)
     for at in joins:
         tokens[at] = tokens[at]._replace(text=tokens[at].text + " dg_ballast();")
     return _BALLAST if joins else ""
 
 
-def _choose_cbs(
-    tokens: list[Token], scanner: Scanner, found: Declarations, barriers: Barriers
-) -> None:
+def _choose_cbs(tokens: list[Token], outline: Outline) -> None:
     """PoCL 7's default method also repeats loads after a barrier, which no source reveals."""
-    for header in found.headers:
-        if header.body is not None and scanner.texts[header.name] in barriers.names:
-            top, opening = top_of_block(scanner, header.body)
+    with_barriers = barrier_functions(outline)
+    for header in outline.headers:
+        if header.body is not None and header.name in with_barriers:
+            top, opening = top_of_body(outline.scanner, header.body)
             # The lines that add the kernel's offsets may be here already.
             text = max(opening, tokens[top].text, key=len)
             tokens[top] = tokens[top]._replace(text=text + _CHOOSE_CBS)

@@ -14,7 +14,7 @@ import pcpp
 
 from devgraph.backend import CompileError, read_source
 from devgraph.compiler.read.conditions import holds
-from devgraph.compiler.read.tokens import LEXEME, Token, error_at, too_deep
+from devgraph.compiler.read.tokens import LEXEME, SPLICE, Token, error_at, too_deep
 from devgraph.compiler.types import Refusal
 
 _MAX_INCLUDES = 2000
@@ -23,7 +23,6 @@ _MAX_FILE_BYTES = 16 << 20
 # Expansion may handle this many characters, and more for each one that is read from a file.
 _BUDGET, _BUDGET_PER_CHARACTER = 1_000_000, 30
 _SPLICED = re.compile(r"^(?:.*\\[ \t]*\n)+.*$", re.MULTILINE)
-_SPLICE = re.compile(r"\\[ \t]*\n")
 
 
 @dataclass(slots=True, eq=False)
@@ -56,7 +55,7 @@ class _Lexer:
 
     def input(self, text: str) -> None:
         # pcpp learns the type of a line splice by lexing one.
-        self._rest = _lexemes(text[1:] if _SPLICE.fullmatch(text) else text)
+        self._rest = _lexemes(text[1:] if SPLICE.fullmatch(text) else text)
 
     def token(self) -> _Lexeme | None:
         return next(self._rest, None)
@@ -75,7 +74,7 @@ class _File:
 
 
 def _splice(match: re.Match[str]) -> str:
-    text, count = _SPLICE.subn("", match.group())
+    text, count = SPLICE.subn("", match.group())
     return text + "\n" * count
 
 

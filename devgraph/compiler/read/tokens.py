@@ -13,13 +13,18 @@ LEXEME = re.compile(
       | (?P<comment>//[^\n]*|/\*.*?\*/)
       | (?P<unclosed>/\*.*)
       | (?P<name>[^\W\d]\w*)
-      | (?P<number>\.?[0-9](?:[eEpP][+-]|[\w.])*+)
+      | (?P<number>\.?[0-9](?:[eEpP][+-]|'?\w|\.)*+)
       | (?P<string>"(?:\\.|[^"\\\n])*+")
       | (?P<char>'(?:\\.|[^'\\\n])++')
       | (?P<symbol>\.\.\.|<<=|>>=|->|\+\+|--|<<|>>|&&|\|\||\#\#|::|[-+*/%&|^<>=!]=|["'][^\n]*|.)
     """,
     re.VERBOSE | re.DOTALL,
 )
+# Any white space, and then a whole directive, a lexeme or the end.
+_DIRECTIVE = r"""\#(?://[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*+"|[^\n])*+"""
+_UNEXPANDED = rf"\s*+(?:(?P<pragma>{_DIRECTIVE})|{LEXEME.pattern}|\Z)"
+# A backslash that joins two lines.
+SPLICE = re.compile(r"\\[ \t]*\n")
 
 
 class Token(NamedTuple):
@@ -54,6 +59,16 @@ def tokenize(text: str, file: str = "<source>", line: int = 1) -> list[Token]:
         else:
             tokens.append(Token(kind, match.group(), file, line))
     return tokens
+
+
+def tokenize_unexpanded(text: str) -> list[Token]:
+    """Splits text that only another compiler can preprocess. It never raises, and keeps no lines.
+
+    Each directive becomes one token of kind "pragma", so all branches of an `#if` are there.
+    """
+    matches = re.finditer(_UNEXPANDED, SPLICE.sub("", text), LEXEME.flags)
+    kept = ((kind, m[kind]) for m in matches if (kind := m.lastgroup) and kind != "comment")
+    return [Token(kind, lexeme, "", 0) for kind, lexeme in kept]
 
 
 def line_marker(token: Token) -> str:

@@ -1,0 +1,122 @@
+"""Turns source into a `GpuProgram`. It needs no device, and loading a binary needs none of it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from devgraph.backend import Param, Signatures, Source
+from devgraph.compiler import PARAM_TRAIT, Target, compiler_options, decode_param, translate
+from devgraph_gpu.compiler import GpuCompiler
+from devgraph_gpu.declarations import CudaDeclarations
+from devgraph_gpu.images import Contents
+from devgraph_gpu.programs import GpuProgram, kernel_symbols, required_blocks
+from devgraph_gpu.variables import is_stateful, mutable_variables
+
+# The lowered name of a `dg_probe` specialization spells out the code of each parameter of a kernel.
+_PROBE = """
+template <unsigned long long...> struct dg_codes {};
+template <class> struct dg_signature;
+template <class... P> struct dg_signature<void (*)(P...)> {
+    typedef dg_codes<dg_param<P>::code...> dg_type;
+};
+template <class... P> struct dg_signature<void (*)(P...) noexcept>
+    : dg_signature<void (*)(P...)> {};
+template <int, class> __global__ void dg_probe() {}
+struct dg_float16 { static constexpr unsigned kind = 4, count = 1, size = 2; };
+"""
+# To the compiler `__half` is a struct like any other. This follows the program, which may lack it.
+_HALF_PROBE = """
+#if defined(__CUDA_FP16_TYPES_EXIST__) || defined(__HIPCC_RTC__)
+struct __half;
+template <> struct dg_lanes<__half> : dg_float16 {};
+#endif
+"""
+
+
+def compile_program(
+    compiler: GpuCompiler, source: Source, inspect: Callable[[bytes], Contents]
+) -> tuple[GpuProgram, Signatures]:
+    if source.language == "opencl":
+        return _compile_opencl(compiler, source)
+    macros, options = _split_macros(source.options)
+    lines = [f"#define {name} {value}\n" for name, value in source.defines.items()]
+    name = re.sub(r'["\\\x00-\x1f]', "_", source.name)
+    text = "".join((*lines, *macros, f'#line 1 "{name}"\n', source.text))
+    options = [*(f"-I{folder}" for folder in source.include_dirs), *options]
+    binary = compiler.compile(text, options).image
+    contents = inspect(binary)
+    symbols = kernel_symbols(contents)
+    declarations = CudaDeclarations(text)
+    variables = mutable_variables(compiler, contents, declarations, text, options)
+    stateful = is_stateful(contents, declarations)
+    blocks = required_blocks(contents, symbols)
+    program = GpuProgram(
+        binary, compiler.target, symbols, blocks, variables, text, options, stateful
+    )
+    return program, probe(compiler, program, declarations, list(symbols))
+
+
+def probe(
+    compiler: GpuCompiler, program: GpuProgram, declarations: CudaDeclarations, names: Sequence[str]
+) -> Signatures:
+    """Asks the compiler for the parameters of kernels in a CUDA C++ program."""
+    if not names:
+        return {}
+    assert program.text is not None
+    scoped = [declarations.scoped(n) if program.symbols.get(n) == n else n for n in names]
+    expressions = [
+        f"dg_probe<{index}, dg_signature<decltype(&{name})>::dg_type>"
+        for index, name in enumerate(scoped)
+    ]
+    # The traits come first, out of the reach of the program's macros.
+    text = PARAM_TRAIT + _PROBE + program.text + _HALF_PROBE
+    lowered = compiler.compile(text, program.options, expressions).symbols
+    return {
+        name: declarations.named(name, tuple(_decode(symbol)))
+        for name, symbol in zip(names, lowered, strict=True)
+    }
+
+
+def _compile_opencl(compiler: GpuCompiler, source: Source) -> tuple[GpuProgram, Signatures]:
+    translation = translate(source, Target.GPU)
+    options = [
+        option
+        for option in compiler_options(source)
+        if not option.startswith("-cl-") and option not in ("-w", "-Werror")
+    ]
+    if not translation.contract:
+        options.append(compiler.no_contraction)
+    kernels = translation.kernels
+    program = GpuProgram(
+        compiler.compile(translation.text, options).image,
+        compiler.target,
+        {kernel.name: kernel.cxx_name for kernel in kernels},
+        {kernel.name: kernel.required_block for kernel in kernels if kernel.required_block},
+    )
+    return program, {kernel.name: kernel.params for kernel in kernels}
+
+
+def _joined(options: Sequence[str]) -> Iterator[str]:
+    """Yields options with "-D", "X" as "-DX"."""
+    rest = iter(options)
+    for option in rest:
+        yield option + next(rest, "") if option in ("-D", "-U", "-I") else option
+
+
+def _split_macros(options: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Returns the -D and -U options as directives, and the other options."""
+    macros, others = [], []
+    for option in _joined(options):
+        name, equals, value = option[2:].strip().partition("=")
+        if option.startswith("-D"):
+            macros.append(f"#define {name} {value if equals else 1}\n")
+        elif option.startswith("-U"):
+            macros.append(f"#undef {name}\n")
+        else:
+            others.append(option)
+    return macros, others
+
+
+def _decode(symbol: str) -> Iterator[Param]:
+    return (decode_param(int(code)) for code in re.findall(r"Ly(\d+)E", symbol))
