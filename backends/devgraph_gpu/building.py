@@ -6,7 +6,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from devgraph.backend import Param, Signatures, Source
-from devgraph.compiler import PARAM_TRAIT, Target, compiler_options, decode_param, translate
+from devgraph.compiler.params import PARAM_TRAIT, decode_param
+from devgraph.compiler.read.preprocessor import compiler_options
+from devgraph.compiler.write.cxx.target import Target
 from devgraph_gpu.compiler import GpuCompiler
 from devgraph_gpu.declarations import CudaDeclarations
 from devgraph_gpu.images import Contents
@@ -79,6 +81,9 @@ def probe(
 
 
 def _compile_opencl(compiler: GpuCompiler, source: Source) -> tuple[GpuProgram, Signatures]:
+    # A program in CUDA or HIP C++ should not pay to import the reader.
+    from devgraph.compiler.translator import translate
+
     translation = translate(source, Target.GPU)
     options = [
         option

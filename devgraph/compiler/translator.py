@@ -1,37 +1,51 @@
-"""The steps of a translation."""
+"""The whole way from OpenCL C to C++, for a backend that changes nothing in between."""
 
 from __future__ import annotations
 
-import re
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from devgraph.backend import Source
-from devgraph.compiler.output import Target, Translation
-from devgraph.compiler.read.macros import predefined
-from devgraph.compiler.read.preprocessor import compiler_options, preprocess
-from devgraph.compiler.read.tokens import error_at, too_deep
+from devgraph.backend import Dims, Param, Source
+from devgraph.compiler.analyses.interfaces import parameters
+from devgraph.compiler.read.parser import read_unit
+from devgraph.compiler.write.cxx.target import Target
+from devgraph.compiler.write.cxx.writer import CxxWriter, entry_symbol
+
+
+class EntryPoint(NamedTuple):
+    """A kernel of a translated program.
+
+    Attributes:
+        name: The user's name for it.
+        cxx_name: Its symbol on a GPU.
+        params: Complete, sizes and dtypes too, so the C++ compiler need not be asked.
+    """
+
+    name: str
+    cxx_name: str
+    params: tuple[Param, ...]
+    required_block: Dims | None
+
+
+class Translation(NamedTuple):
+    """A translated program.
+
+    Attributes:
+        text: All its C++, with line markers.
+        kernels: In source order.
+        contract: False if the compiler must not fuse a product into a sum: `FP_CONTRACT OFF`.
+    """
+
+    text: str
+    kernels: Sequence[EntryPoint]
+    contract: bool
 
 
 def translate(source: Source, target: Target) -> Translation:
     """Translates OpenCL C, or raises `CompileError` at the user's line."""
-    # The opencl backend needs only the preprocessor, and should not pay to import the parser.
-    from devgraph.compiler.programs import Program
-
-    expanded = preprocess(source, predefined(compiler_options(source)))
-    tokens, contract = [], True
-    for token in expanded:
-        if token.kind != "pragma":
-            tokens.append(token)
-        elif re.match(r"#pragma\s+pack\b", token.text):
-            raise error_at(token, "#pragma pack is not supported: use __attribute__((packed))")
-        elif token.text.split()[-2:] == ["FP_CONTRACT", "OFF"]:
-            contract = False
-    program = Program(source, tokens, target, set())
-    try:
-        barriers = program.parse()
-        if any(s.name in barriers for s in program.called_early):
-            # A call came before the definition that shows it to reach a barrier.
-            program = Program(source, tokens, target, barriers)
-            program.parse()
-        return program.translation(contract, expanded)
-    except RecursionError:
-        raise too_deep(program.previous) from None
+    unit = read_unit(source)
+    kernels = [
+        EntryPoint(kernel.name, entry_symbol(kernel), parameters(kernel), kernel.required_block)
+        for kernel in unit.kernels
+    ]
+    return Translation(CxxWriter(unit, target).program(), kernels, unit.contract)

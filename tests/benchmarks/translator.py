@@ -9,7 +9,8 @@ import numpy as np
 
 import devgraph as dg
 from devgraph.backend import Source
-from devgraph.compiler import Target, translate
+from devgraph.compiler.translator import translate
+from devgraph.compiler.write.cxx.target import Target
 
 REPEATS = 5
 KERNEL = """

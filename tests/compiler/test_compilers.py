@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from devgraph.backend import Param, Source
-from devgraph.compiler import PARAM_TRAIT, Target, decode_param, translate
+from devgraph.compiler.params import PARAM_TRAIT, decode_param
+from devgraph.compiler.translator import translate
+from devgraph.compiler.write.cxx.target import Target
 from tests.compiler import families, traps
 from tests.compiler.toolchains import CONTEXT, gpu_compiler, host_compile
 
@@ -59,8 +61,8 @@ def test_scalar_code_vectorises(compiler, report):
 
 def test_a_program_gets_only_the_built_ins_that_it_uses():
     source = "kernel void k(global float *y) { y[get_global_id(0)] = fmin(*y, 1.0f); }"
-    prelude = translate(Source(source), Target.CPU).prelude
-    assert set(re.findall(r"DG_FN \w+ (dg_\w+)", prelude)) == {"dg_fmin"}
+    text = translate(Source(source), Target.CPU).text
+    assert set(re.findall(r"DG_FN \w+ (dg_\w+)", text)) == {"dg_fmin"}
 
 
 TYPES = {

@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from devgraph.backend import CompileError, Source
-from devgraph.compiler import Target, translate
 from devgraph.compiler.read.tokens import LEXEME
+from devgraph.compiler.translator import translate
+from devgraph.compiler.write.cxx.target import Target
 from tests.compiler import families, traps
 from tests.compiler.toolchains import CONTEXT, host_compile
 

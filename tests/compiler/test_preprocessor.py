@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from devgraph.backend import CompileError, Source
-from devgraph.compiler import compiler_options, preprocess, tokenize, untokenize
+from devgraph.compiler.read.preprocessor import compiler_options, preprocess
+from devgraph.compiler.read.tokens import tokenize, untokenize
 from tests.compiler.toolchains import host_compile
 
 
@@ -158,7 +159,8 @@ def test_a_header_that_includes_itself_is_refused(tmp_path):
 
 
 def test_a_source_with_no_directive_does_not_import_pcpp():
-    code = """import sys, devgraph.compiler as cxx, devgraph.backend as backend
+    code = """import sys, devgraph.compiler.translator as cxx, devgraph.backend as backend
 source = backend.Source("kernel void k() { barrier(CLK_LOCAL_MEM_FENCE); }")
-assert cxx.translate(source, cxx.Target.GPU).kernels[0].barrier and "pcpp" not in sys.modules"""
+assert "__syncthreads" in cxx.translate(source, cxx.Target.GPU).text and "pcpp" not in sys.modules
+"""
     subprocess.run([sys.executable, "-c", code], check=True)

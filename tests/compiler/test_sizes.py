@@ -6,7 +6,8 @@ import sys
 import pytest
 
 from devgraph.backend import CompileError, Source
-from devgraph.compiler import Target, translate
+from devgraph.compiler.translator import translate
+from devgraph.compiler.write.cxx.target import Target
 from devgraph_cpu.compile import opencl
 
 N = 1200

@@ -5,7 +5,12 @@ from pathlib import Path
 import pytest
 
 from devgraph.backend import CompileError, Param, Source
-from devgraph.compiler import Target, translate
+from devgraph.compiler.analyses.calls import CallGraph
+from devgraph.compiler.analyses.interfaces import local_bytes
+from devgraph.compiler.analyses.usage import Usage
+from devgraph.compiler.read.parser import expand, read_unit, self_contained
+from devgraph.compiler.translator import translate
+from devgraph.compiler.write.cxx.target import Target
 
 PROGRAMS = Source(Path(__file__).with_name("programs.cl").read_text(), name="programs.cl")
 
@@ -28,8 +33,10 @@ def test_parameters_are_described():
 
 
 def test_kernels_tell_their_block_barriers_and_local_memory():
-    kernels = translate(PROGRAMS, Target.GPU).kernels
-    assert [(k.name, k.required_block, k.barrier, k.local_bytes) for k in kernels[:4]] == [
+    unit = read_unit(PROGRAMS)
+    waiting = CallGraph(unit).waiting
+    facts = [(k.name, k.required_block, k.name in waiting, local_bytes(k)) for k in unit.kernels]
+    assert facts[:4] == [
         ("matmul", (8, 8, 1), True, 512),
         ("scan", None, True, 0),
         ("histogram", None, True, 1024),
@@ -37,28 +44,29 @@ def test_kernels_tell_their_block_barriers_and_local_memory():
     ]
 
 
-def test_a_call_is_marked_as_a_barrier_even_before_the_definition():
-    body = translate(PROGRAMS, Target.CPU).functions["scan_"].body.body
-    assert [statement.barrier for statement in body] == [False, False, False, True, False]
+def test_a_call_is_known_to_wait_even_before_the_definition():
+    unit = read_unit(PROGRAMS)
+    waits = map(CallGraph(unit).waits, unit.functions["scan"].body.body)
+    assert list(waits) == [False, False, False, True, False]
 
 
 def test_variables_tell_how_they_are_used():
     source = "void f() { int fixed = 1, moved = 2, shown; int2 v; moved++; v.x = *&shown; }"
-    body = translate(Source(source), Target.CPU).functions["f_"].body.body
-    uses = [(s.variable.writes, s.variable.addressed) for s in body if s.variable]
+    usage = Usage(read_unit(Source(source)).functions["f"])
+    uses = [(usage.writes[variable], variable in usage.addressed) for variable in usage.variables]
     assert uses == [(0, False), (1, False), (0, True), (1, False)]
 
 
 def test_the_expanded_source_translates_to_the_same_program():
     source = Source("#undef M_PI\nconstant int M_PI = N;\n" + PROGRAMS.text, defines={"N": "3"})
-    first = translate(source, Target.CPU)
-    assert translate(Source(first.expanded), Target.CPU).text == first.text
+    again = Source(self_contained(expand(source)))
+    assert translate(again, Target.CPU).text == translate(source, Target.CPU).text
 
 
 def test_options_and_pragmas_that_change_results_are_followed():
     source = "constant int size[sizeof(1.0)] = {0};\n"
     single = Source(source, options=("-w -cl-single-precision-constant",))
-    assert "int, 4>" in translate(single, Target.CPU).declarations
+    assert "int, 4>" in translate(single, Target.CPU).text
     assert translate(Source(source), Target.CPU).contract
     assert not translate(Source("#pragma OPENCL FP_CONTRACT OFF\n" + source), Target.GPU).contract
 

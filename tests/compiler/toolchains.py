@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from devgraph.compiler import HOST_OPTIONS
+from devgraph.compiler.write.cxx.target import HOST_OPTIONS
 
 # The least that a CPU backend defines.
 CONTEXT = """

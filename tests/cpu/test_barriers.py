@@ -7,7 +7,8 @@ import pytest
 
 import devgraph as dg
 from devgraph.backend import Source
-from devgraph_cpu.compile import opencl, plan
+from devgraph.compiler.rewrites import splitting
+from devgraph_cpu.compile import opencl
 
 SPLIT = "#define WAIT barrier(CLK_LOCAL_MEM_FENCE)\n"
 # A barrier inside an expression cannot be split at.
@@ -124,7 +125,7 @@ CASES = {
     "barrier_in_a_step": (
         "t[me] = 0; WAIT; for (int k = 0; k < n; k++, WAIT) t[(me + k) % 8] += k; out[i] = t[me];",
         6 + 0 * X,
-        False,
+        True,
     ),
 }
 
@@ -204,8 +205,8 @@ def test_large_private_arrays_do_not_meet(cpu, program):
 
 
 def test_planning_a_long_chain_of_variables_takes_few_rounds(monkeypatch):
-    rounds, tail = [], plan.Plan._tail
-    monkeypatch.setattr(plan.Plan, "_tail", lambda *args: rounds.append(1) or tail(*args))
+    rounds, tail = [], splitting._Splitter._tail
+    monkeypatch.setattr(splitting._Splitter, "_tail", lambda *args: rounds.append(1) or tail(*args))
     chain = "".join(f"int v{k + 1} = v{k} + 1, w{k}; w{k} = v{k};" for k in range(200))
     assert is_split(SPLIT + kernel("chain", f"int v0 = x[i]; WAIT; {chain} out[i] = v200;"))
     assert len(rounds) <= 3

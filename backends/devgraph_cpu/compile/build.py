@@ -6,8 +6,8 @@ import ctypes
 from dataclasses import replace
 
 from devgraph.backend import CompileError, Source
-from devgraph.compiler import compiler_options, decode_param
-from devgraph_cpu.compile import cuda, opencl
+from devgraph.compiler.params import decode_param
+from devgraph.compiler.read.preprocessor import compiler_options
 from devgraph_cpu.compile.compiler import Compiler, address_in, close_library, open_library
 from devgraph_cpu.compile.image import Image, Target
 from devgraph_cpu.compile.options import kernel_flags, kernel_libraries
@@ -19,7 +19,15 @@ _MAX_FRAME_BYTES = 1 << 20
 def build(compiler: Compiler, source: Source, instance: str | None = None) -> Image:
     """Compiles a program's kernels, or else one instance of a CUDA C++ template."""
     is_cuda = source.language == "cuda"
-    program = cuda.generate(source, instance) if is_cuda else opencl.generate(source)
+    # Each language's front end is imported on its first use.
+    if is_cuda:
+        from devgraph_cpu.compile import cuda
+
+        program = cuda.generate(source, instance)
+    else:
+        from devgraph_cpu.compile import opencl
+
+        program = opencl.generate(source)
     options = tuple(compiler_options(source))
     flags = kernel_flags(compiler, options, program.may_fuse)
     libraries = kernel_libraries(compiler)

@@ -7,10 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from devgraph.backend import Source
-from devgraph.compiler import PARAM_TRAIT
+from devgraph.compiler.locations import error_at
+from devgraph.compiler.params import PARAM_TRAIT
 from devgraph.compiler.read.preprocessor import preprocess
 from devgraph.compiler.read.scanner.declarations import Declaration, declaration_around
-from devgraph.compiler.read.tokens import Token, error_at, untokenize
+from devgraph.compiler.read.tokens import Token, untokenize
 from devgraph_cpu.compile.compiler import header
 from devgraph_cpu.compile.cuda_habits import add_final_return, with_ordered_components
 from devgraph_cpu.compile.cuda_indexing import lift_guard, with_global_ids

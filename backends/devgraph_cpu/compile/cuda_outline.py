@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from devgraph.compiler.locations import error_at
 from devgraph.compiler.read.scanner.declarations import Declaration, outermost_declarations
 from devgraph.compiler.read.scanner.declarators import declarators, parameters
 from devgraph.compiler.read.scanner.dialects import CUDA_CXX
 from devgraph.compiler.read.scanner.structure import Scanner
-from devgraph.compiler.read.tokens import Token, error_at
+from devgraph.compiler.read.tokens import Token
 
 
 class CudaOutline:

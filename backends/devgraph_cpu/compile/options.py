@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from devgraph.backend import CompileError
-from devgraph.compiler import HOST_OPTIONS
+from devgraph.compiler.write.cxx.target import HOST_OPTIONS
 from devgraph_cpu import machine
 from devgraph_cpu.compile.compiler import Compiler
 

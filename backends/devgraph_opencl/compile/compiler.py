@@ -10,8 +10,9 @@ from typing import NamedTuple
 import pyopencl as cl
 
 from devgraph.backend import CompileError, Param, Signatures, Source
+from devgraph.compiler.locations import error_at
 from devgraph.compiler.read.preprocessor import compiler_options
-from devgraph.compiler.read.tokens import error_at, untokenize
+from devgraph.compiler.read.tokens import untokenize
 from devgraph_opencl import api
 from devgraph_opencl.api import OpenCLContext
 from devgraph_opencl.compile.macros import DriverMacros

@@ -10,8 +10,8 @@ import re
 from collections.abc import Mapping
 
 from devgraph.backend import Param
+from devgraph.compiler.locations import error_at
 from devgraph.compiler.read.scanner.dialects import OPENCL_C, TYPE_WORDS
-from devgraph.compiler.read.tokens import error_at
 from devgraph_opencl.compile.outline import Outline, Resolved
 from devgraph_opencl.compile.programs import Answer, Question
 

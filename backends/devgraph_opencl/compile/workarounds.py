@@ -6,7 +6,8 @@ import os
 
 import pyopencl as cl
 
-from devgraph.compiler.read.tokens import Token, error_at
+from devgraph.compiler.locations import error_at
+from devgraph.compiler.read.tokens import Token
 from devgraph_opencl.compile.barriers import barrier_functions, barrier_joins
 from devgraph_opencl.compile.offsets import find_calls, top_of_body
 from devgraph_opencl.compile.outline import Outline

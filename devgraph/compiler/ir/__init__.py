@@ -65,7 +65,7 @@ from devgraph.compiler.ir.statements import (
     Switch,
     Unit,
 )
-from devgraph.compiler.ir.trees import bottom_up, children, rewrite, walk
+from devgraph.compiler.ir.trees import bottom_up, children, rewrite, statements_of, walk
 
 __all__ = [
     "AddressOf", "Aggregate", "Assign", "Binary", "Break", "Builtin", "Call", "Case", "Comma",
@@ -73,5 +73,5 @@ __all__ = [
     "Declare", "Element", "Evaluate", "Expression", "FunctionDef", "Goto", "If", "Increment",
     "Label", "Lane", "Load", "Loop", "Member", "Node", "Reference", "Return", "Statement", "String",
     "Switch", "Swizzle", "Unary", "Unit", "Variable", "VectorLiteral", "bottom_up", "children",
-    "is_place", "owner", "rewrite", "value_of", "walk", "whole_of",
+    "is_place", "owner", "rewrite", "statements_of", "value_of", "walk", "whole_of",
 ]  # fmt: skip

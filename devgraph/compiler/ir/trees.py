@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from devgraph.compiler.ir.expressions import Node
+from devgraph.compiler.ir.statements import Statement
 
 _Result = TypeVar("_Result")
 _Root = TypeVar("_Root", bound=Node)
@@ -30,6 +31,14 @@ def walk(*roots: Node | None) -> Iterator[Node]:
         yield (node := pending.pop())
         if node.CHILDREN:
             pending += children(node)[::-1]
+
+
+def statements_of(*roots: Statement) -> Iterator[Statement]:
+    """Like `walk`, but it does not enter expressions."""
+    pending = list(reversed(roots))
+    while pending:
+        yield (statement := pending.pop())
+        pending += [part for part in reversed(children(statement)) if isinstance(part, Statement)]
 
 
 def bottom_up(root: Node, combine: Callable[[Node, list[_Result]], _Result]) -> _Result:

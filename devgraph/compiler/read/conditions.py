@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from devgraph.compiler.constants import COMPARISONS, PRECEDENCE, Number, fit, fold, read_literal
+from devgraph.compiler.ir.constants import COMPARISONS, PRECEDENCE, Number, fit, fold
+from devgraph.compiler.ir.types import LONG, ULONG, Refusal, Type, common
+from devgraph.compiler.read.literals import read_literal
 from devgraph.compiler.read.tokens import Token
-from devgraph.compiler.types import LONG, ULONG, Refusal, Type, common
 
 # None is a division by zero, which is an error only if it decides the result.
 _Term = tuple[Number | None, Type]

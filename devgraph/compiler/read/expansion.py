@@ -13,9 +13,10 @@ from typing import Any
 import pcpp
 
 from devgraph.backend import CompileError, read_source
+from devgraph.compiler.ir.types import Refusal
+from devgraph.compiler.locations import error_at, too_deep
 from devgraph.compiler.read.conditions import holds
-from devgraph.compiler.read.tokens import LEXEME, SPLICE, Token, error_at, too_deep
-from devgraph.compiler.types import Refusal
+from devgraph.compiler.read.tokens import LEXEME, SPLICE, Token
 
 _MAX_INCLUDES = 2000
 _MAX_INCLUDE_DEPTH = 64

@@ -9,17 +9,29 @@ from graphlib import CycleError, TopologicalSorter
 from devgraph.backend import Source
 from devgraph.compiler import ir
 from devgraph.compiler.ir.types import Refusal
+from devgraph.compiler.locations import error_at, too_deep
 from devgraph.compiler.read.cursor import Signature
 from devgraph.compiler.read.declarators import Declared
 from devgraph.compiler.read.macros import predefined
 from devgraph.compiler.read.preprocessor import compiler_options, preprocess
 from devgraph.compiler.read.statements import Statements
-from devgraph.compiler.read.tokens import Token, error_at, too_deep
+from devgraph.compiler.read.tokens import Token, untokenize
 
 
 def read_unit(source: Source) -> ir.Unit:
     """Preprocesses, parses and checks OpenCL C, or raises `CompileError` at the user's line."""
-    return parse(source, preprocess(source, predefined(compiler_options(source))))
+    return parse(source, expand(source))
+
+
+def expand(source: Source) -> list[Token]:
+    """Preprocesses a source with the macros of the portable language."""
+    return preprocess(source, predefined(compiler_options(source)))
+
+
+def self_contained(expanded: Sequence[Token]) -> str:
+    """Returns OpenCL C that expands to these tokens with no include and no define."""
+    hidden = sorted({token.text for token in expanded} & predefined(()).keys())
+    return "".join(f"#undef {name}\n" for name in hidden) + untokenize(expanded)
 
 
 def parse(source: Source, expanded: Sequence[Token]) -> ir.Unit:

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 
 from devgraph.compiler import ir
 from devgraph.compiler.ir.types import Refusal, Type, promoted
-from devgraph.compiler.locations import Location
+from devgraph.compiler.locations import Location, error_at
 from devgraph.compiler.read.cursor import Signature
 from devgraph.compiler.read.declarators import Attributes, Declared
 from devgraph.compiler.read.initializers import Initializers
-from devgraph.compiler.read.tokens import Token, error_at
+from devgraph.compiler.read.tokens import Token
 from devgraph.compiler.read.values import condition, constant, convert, discard
 
 _MAX_DEPTH = 150

@@ -11,7 +11,8 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from devgraph.backend import CompileError
-from devgraph.compiler.read.tokens import Token, line_marker, tokenize
+from devgraph.compiler.locations import line_marker
+from devgraph.compiler.read.tokens import Token, tokenize
 
 _OPTIONS = ("-E", "-xc", "-std=c99", "-undef", "-nostdinc", "-w", "-fno-show-column")
 _MARKER = re.compile(r'# (\d+) "(.*)"[ \d]*')

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from devgraph.backend import CompileError
+from devgraph.compiler.locations import error_at, line_marker
 
 LEXEME = re.compile(
     r"""(?P<space>[ \t\f\v]+|\n)
@@ -36,17 +36,6 @@ class Token(NamedTuple):
     line: int
 
 
-def error_at(token: Token, message: str) -> CompileError:
-    """Returns an error worded as a compiler would, for the caller to raise."""
-    return CompileError(f"{token.file}:{token.line}: error: {message}")
-
-
-def too_deep(token: Token) -> CompileError:
-    """Returns the error to raise in place of a `RecursionError`."""
-    cause = "the source nests too deeply for what is left of Python's stack"
-    return error_at(token, f"{cause}: simplify it, or raise the limit with sys.setrecursionlimit")
-
-
 def tokenize(text: str, file: str = "<source>", line: int = 1) -> list[Token]:
     """Splits text that needs no preprocessing, and drops white space and comments."""
     tokens = []
@@ -69,12 +58,6 @@ def tokenize_unexpanded(text: str) -> list[Token]:
     matches = re.finditer(_UNEXPANDED, SPLICE.sub("", text), LEXEME.flags)
     kept = ((kind, m[kind]) for m in matches if (kind := m.lastgroup) and kind != "comment")
     return [Token(kind, lexeme, "", 0) for kind, lexeme in kept]
-
-
-def line_marker(token: Token) -> str:
-    """Returns the directive that puts the next line at this token's place."""
-    file = re.sub(r'["\\\x00-\x1f\ud800-\udfff]', "_", token.file)
-    return f'#line {token.line} "{file}"\n'
 
 
 def untokenize(tokens: Iterable[Token]) -> str:

@@ -1,0 +1,39 @@
+"""Finds the kernels whose work-items keep to their own elements, which runtime/tiles.hpp needs."""
+
+from __future__ import annotations
+
+from devgraph.compiler import ir
+from devgraph.compiler.analyses import touches
+from devgraph.compiler.analyses.footprints import find_footprints
+from devgraph.compiler.analyses.forms import GLOBAL_ID, Interval
+from devgraph_cpu.compile.program import Footprint
+
+# This backend refuses a launch whose ids do not fit in an int.
+_ANY_LAUNCH = {GLOBAL_ID[0].name: Interval(0, 2**31 - 1)}
+_MAX_BYTES = 1 << 21
+
+
+def tile_footprints(unit: ir.Unit, kernel: ir.FunctionDef) -> tuple[Footprint, ...] | None:
+    """Returns one for each buffer, or None if a work-item may touch more than they can say."""
+    found = find_footprints(unit, kernel)
+    simple = tuple(filter(None, map(_simplified, found.buffers.values())))
+    return simple if len(simple) == len(found.buffers) and not found.stray else None
+
+
+def _simplified(footprint: touches.Footprint) -> Footprint | None:
+    if (sure := footprint.under(_ANY_LAUNCH)) is None:
+        return None
+    strides, end = set(), 0
+    for touch in sure:
+        parts = touch.offset.linear(GLOBAL_ID[0])
+        stride, start = (parts[0].constant, parts[1].constant) if parts else (None, None)
+        if stride is None or start is None or start < 0:
+            return None
+        strides.add(stride)
+        end = max(end, start + touch.size)
+    item_bytes = max(strides, default=0)
+    if len(strides) > 1 or max(item_bytes, end) > _MAX_BYTES:
+        return None
+    if end <= item_bytes:
+        return Footprint(item_bytes, 0, footprint.writes)
+    return None if item_bytes or footprint.writes else Footprint(0, end, False)

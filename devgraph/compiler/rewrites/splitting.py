@@ -1,0 +1,226 @@
+"""Splits a kernel at its barriers, so that one thread can run a whole group with plain loops.
+
+Control flow that holds a barrier runs once for the group, which is right if it is uniform: the
+same for all work-items. Between barriers lie *regions*, and each becomes a loop over the
+work-items. A kernel with no barrier is one region. In a program without races, the work-items of a
+group may run in any order between two barriers, so a region may also end anywhere else.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from devgraph.compiler import ir
+from devgraph.compiler.analyses.calls import CallGraph, is_barrier
+from devgraph.compiler.analyses.uniformity import Uniformity
+from devgraph.compiler.analyses.usage import Usage, assigned_variable, clauses
+
+_Variables = frozenset[ir.Variable]
+
+
+@dataclass(eq=False, slots=True)
+class Region:
+    """Statements that each work-item runs.
+
+    `steady` has the uniform variables that keep one value for as long as the region's own variables
+    are in scope.
+    """
+
+    statements: list[ir.Statement]
+    steady: _Variables
+
+
+@dataclass(slots=True)
+class Control:
+    """An `if` or a loop that the group takes together.
+
+    `body` and `other` are the two branches of an `if`, or the body and the step of a loop.
+    """
+
+    statement: ir.If | ir.Loop
+    body: list[Step]
+    other: list[Step]
+
+
+# A plain statement among the steps runs once for the group.
+Step = Region | Control | ir.Statement
+
+
+@dataclass(slots=True)
+class SplitKernel:
+    """A kernel as the steps of one group.
+
+    Attributes:
+        function: The kernel that the steps come from, which changes none of its parameters.
+        uniform: The private variables of which a group needs only one copy.
+    """
+
+    function: ir.FunctionDef
+    usage: Usage
+    uniform: set[ir.Variable]
+    steps: list[Step]
+
+    def regions(self) -> Iterator[Region]:
+        pending = list(self.steps)
+        while pending:
+            step = pending.pop()
+            if isinstance(step, Region):
+                yield step
+            elif isinstance(step, Control):
+                pending += step.body + step.other
+
+
+def split_at_barriers(kernel: ir.FunctionDef, calls: CallGraph) -> SplitKernel | None:
+    """Returns None if a barrier is in an expression, or in control flow not known to be uniform."""
+    usage = Usage(kernel)
+    if any(map(usage.may_change, kernel.params)):
+        kernel = _with_copied_parameters(kernel, usage)
+        usage = Usage(kernel)
+    for eager in (False, True):
+        if split := _Splitter(usage, calls, eager).split(kernel):
+            return split
+    return None
+
+
+def _with_copied_parameters(kernel: ir.FunctionDef, usage: Usage) -> ir.FunctionDef:
+    """Turns each parameter that may change into a variable, which a new parameter initialises."""
+    given = {param: replace(param) for param in kernel.params if usage.may_change(param)}
+    copies = (ir.Declare(kernel.at, own, ir.value_of(param)) for own, param in given.items())
+    params = tuple(given.get(param, param) for param in kernel.params)
+    return replace(kernel, params=params, body=ir.Compound(kernel.at, (*copies, *kernel.body.body)))
+
+
+class _Splitter:
+    """An `eager` splitter gives the group all uniform control flow, with a barrier or without.
+
+    That makes more regions, but the variables that such control flow changes stay uniform.
+    """
+
+    def __init__(self, usage: Usage, calls: CallGraph, eager: bool) -> None:
+        self._usage, self._calls, self._eager = usage, calls, eager
+        self._uniformity = Uniformity(usage)
+        self._uniform = self._uniformity.variables
+        self._group_writes: Counter[ir.Variable | None] = Counter()
+        self._possible = True
+
+    def split(self, kernel: ir.FunctionDef) -> SplitKernel | None:
+        jumps = any(isinstance(part, ir.Label) for part in ir.statements_of(kernel.body))
+        if jumps and self._calls.waits(kernel.body):
+            return None
+        # A `goto` may pass a pair of braces, but not the initialisers that were between them.
+        body = kernel.body.body if jumps else _flat(kernel.body.body)
+        tail, writes = self._tail_start(body), self._usage.writes
+
+        # Each round drops the variables that prove not to be uniform, until none does.
+        count = -1
+        while count != len(self._uniform):
+            count, self._possible = len(self._uniform), True
+            self._group_writes.clear()
+            steady = frozenset(self._uniform.difference(writes))
+            steps = self._steps(body[:tail], steady) + self._tail(body[tail:], steady)
+            self._uniform -= {v for v in self._uniform if self._group_writes[v] != writes[v]}
+        return SplitKernel(kernel, self._usage, self._uniform, steps) if self._possible else None
+
+    def _tail_start(self, body: Sequence[ir.Statement]) -> int:
+        """Returns where the first `return` after the last barrier is; 0 if there is no barrier."""
+        start = max((k + 1 for k, part in enumerate(body) if self._calls.waits(part)), default=0)
+        while 0 < start < len(body) and not _escapes(body[start]):
+            start += 1
+        return start
+
+    def _tail(self, statements: Sequence[ir.Statement], steady: _Variables) -> list[Step]:
+        """The tail is one region, so a work-item may return from it."""
+        hoisted: list[Step] = []
+        region = Region([], steady)
+        for statement in statements:
+            if self._hoists(statement):
+                hoisted.append(statement)
+            else:
+                self._add(region, statement)
+        return [*hoisted, region] if region.statements else hoisted
+
+    def _steps(self, statements: Sequence[ir.Statement], steady: _Variables) -> list[Step]:
+        steps: list[Step] = []
+        region = Region([], steady)
+        for statement in _flat(statements):
+            if self._hoists(statement):
+                steps.append(statement)
+                continue
+            if not self._belongs_to_group(statement):
+                self._add(region, statement)
+                continue
+            if region.statements:
+                steps.append(region)
+                region = Region([], steady)
+            if isinstance(statement, (ir.If, ir.Loop)):
+                steps.append(self._control(statement, steady))
+            elif self._uniformity.is_uniform(statement):
+                if isinstance(statement, ir.Evaluate):
+                    self._group_writes.update(map(assigned_variable, clauses(statement.value)))
+                steps.append(statement)
+            elif not is_barrier(statement):
+                self._possible = False
+        return [*steps, region] if region.statements else steps
+
+    def _add(self, region: Region, statement: ir.Statement) -> None:
+        region.statements.append(statement)
+        for part in ir.statements_of(statement):
+            if isinstance(part, ir.Declare):
+                self._uniform.discard(part.variable)
+            elif isinstance(part, ir.Evaluate) and (variable := assigned_variable(part.value)):
+                # Counting writes would find this too, but only one link of a chain in each round.
+                self._uniform.discard(variable)
+
+    def _belongs_to_group(self, statement: ir.Statement) -> bool:
+        if self._calls.waits(statement) or _escapes(statement):
+            return True
+        if self._eager and isinstance(statement, (ir.If, ir.Loop)):
+            return self._uniformity.inputs(statement.test) is not None
+        return self._uniformity.is_uniform(statement)
+
+    def _control(self, statement: ir.If | ir.Loop, steady: _Variables) -> Control:
+        self._possible &= self._uniformity.inputs(statement.test) is not None
+        if isinstance(statement, ir.If):
+            then = self._steps(statement.then.body, steady)
+            otherwise = statement.otherwise.body if statement.otherwise else ()
+            return Control(statement, then, self._steps(otherwise, steady))
+        step = clauses(statement.step)
+        # A counter that only the step changes stays the same through each round of the body.
+        stepped = Counter(map(assigned_variable, step))
+        counters = (
+            v for v in stepped if v in self._uniform and stepped[v] == self._usage.writes[v]
+        )
+        body = self._steps(statement.body.body, steady.union(filter(None, counters)))
+        evaluated = [ir.Evaluate(statement.at, clause) for clause in step]
+        return Control(statement, body, self._steps(evaluated, steady))
+
+    def _hoists(self, statement: ir.Statement) -> bool:
+        """Whether this declares a variable of the group that may move ahead of the open region."""
+        if not isinstance(statement, ir.Declare):
+            return False
+        if statement.variable not in self._uniform:
+            return statement.variable.shared
+        found = self._uniformity.inputs(statement.value)
+        return found is not None and not found.memory
+
+
+def _flat(statements: Sequence[ir.Statement]) -> list[ir.Statement]:
+    """Dissolves the compound statements among these."""
+    flat = []
+    for statement in statements:
+        flat += _flat(statement.body) if isinstance(statement, ir.Compound) else [statement]
+    return flat
+
+
+def _escapes(statement: ir.Node, caught: tuple[type[ir.Statement], ...] = ()) -> bool:
+    """Whether a `return`, `break` or `continue` can leave this statement."""
+    if isinstance(statement, (ir.Return, ir.Break, ir.Continue)):
+        return not isinstance(statement, caught)
+    if isinstance(statement, ir.Loop):
+        caught = (ir.Break, ir.Continue)
+    elif isinstance(statement, ir.Switch):
+        caught += (ir.Break,)
+    parts = ir.children(statement)
+    return any(_escapes(part, caught) for part in parts if isinstance(part, ir.Statement))
