@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Any
 
 from devgraph import backend
 from devgraph.backend import ArgumentError, CompileError, DiskCache, Error, Module, Source
@@ -29,7 +28,7 @@ def compile_module(family: str, driver: backend.Device, source: Source) -> Modul
     return module
 
 
-def load_module(family: str, driver: backend.Device, data: Any, signatures: Any) -> Module:
+def load_module(family: str, driver: backend.Device, data: object, signatures: object) -> Module:
     if isinstance(data, str):
         data = data.encode(errors="replace")
     if not isinstance(data, bytes | bytearray | memoryview):

@@ -1,4 +1,3 @@
-import shutil
 import subprocess
 import sys
 
@@ -107,20 +106,11 @@ A
         preprocess(Source("#if OTHER\n#endif\n"), outer=answers.__getitem__)
 
 
-@pytest.mark.parametrize("compiler", ["g++", "clang++"])
-def test_with_no_pcpp_the_system_compiler_gives_the_same_tokens(compiler, monkeypatch, tmp_path):
-    if not shutil.which(compiler):
-        pytest.skip(f"{compiler} is not installed")
-    (tmp_path / "a.h").write_text("\nF(linux)\n#pragma unroll 2\n")
-    text = '#include "a.h"\n#include <sub/gone.h>\n#if N > 2\nN\n#endif\n'
-    source = Source(text, defines={"N": "3"}, include_dirs=(str(tmp_path),))
-    expected = preprocess(source, {"F(x)": "-x"}, ["sub/gone.h"])
-    monkeypatch.setitem(sys.modules, "pcpp", None)
-    monkeypatch.setitem(sys.modules, "devgraph.compiler.read.expansion", None)
-    monkeypatch.setenv("CXX", compiler)
-    assert preprocess(source, {"F(x)": "-x"}, ["sub/gone.h"]) == expected
-    with pytest.raises(CompileError, match=r"<source>:2: .*broken"):
-        words("\n#error broken")
+def test_predefined_macros_apply_in_headers_and_an_ignored_header_need_not_exist(tmp_path):
+    (tmp_path / "a.h").write_text("F(linux)")
+    source = Source('#include "a.h"\n#include <sub/gone.h>\n', include_dirs=(str(tmp_path),))
+    tokens = preprocess(source, {"F(x)": "-x"}, ["sub/gone.h"])
+    assert [token.text for token in tokens] == ["-", "linux"]
 
 
 DOUBLING = " ".join(f"-DM{k + 1}=M{k}+M{k}" for k in range(40))

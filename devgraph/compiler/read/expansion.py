@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from types import SimpleNamespace
-from typing import Any
 
 import pcpp
 
@@ -106,7 +105,7 @@ class Expander(pcpp.Preprocessor):  # type: ignore[misc]
         self.rewrite_paths: list[tuple[str, str]] = []
         self.evaluator = self._evaluate
         # The date and the time would defeat the cache of compiled programs.
-        self.macros: dict[str, Any] = {}
+        self.macros: dict[str, pcpp.parser.Macro] = {}
 
     def run(self, text: str, name: str) -> list[Token]:
         try:
@@ -154,20 +153,22 @@ class Expander(pcpp.Preprocessor):  # type: ignore[misc]
             text = "".join(_text(list(piece)) for pastes, piece in pieces if not pastes)
             macro.value = self.tokenize(text)
 
-    def evalexpr(self, tokens: list[_Lexeme]) -> Any:
+    def evalexpr(self, tokens: list[_Lexeme]) -> object:
         if not tokens:
             raise Refusal("expected a value in #if")
         return super().evalexpr(tokens)
 
-    def expand_macros(self, tokens: list[_Lexeme], expanding_from: Sequence[str] = ()) -> Any:
+    def expand_macros(
+        self, tokens: list[_Lexeme], expanding_from: Sequence[str] = ()
+    ) -> list[_Lexeme]:
         # While it expands an argument, pcpp forgets the macros that it is already inside.
         outside, self._inside = self._inside, list(expanding_from or self._inside)
-        expanded = super().expand_macros(tokens, self._inside)
+        expanded: list[_Lexeme] = super().expand_macros(tokens, self._inside)
         self._inside = outside
         self._spend(expanded)
         return expanded
 
-    def macro_expand_args(self, macro: Any, args: list[list[_Lexeme]]) -> Any:
+    def macro_expand_args(self, macro: object, args: list[list[_Lexeme]]) -> list[_Lexeme]:
         # pcpp would put the same objects at each use of an argument, and then change them.
         return [lexeme.__copy__() for lexeme in super().macro_expand_args(macro, args)]
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import shlex
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 
 from devgraph.backend import CompileError, Source
 from devgraph.compiler.read.tokens import Token, tokenize
@@ -38,10 +37,6 @@ def preprocess(
         tokens = _substitute(tokenize(source.text, source.name), settings.macros)
         if tokens is not None:
             return tokens
-    if outer is None and not find_spec("pcpp"):
-        from devgraph.compiler.read.system import expand
-
-        return expand(source.text, source.name, settings.macros, settings.folders, ignored)
     from devgraph.compiler.read.expansion import Expander
 
     expander = Expander(settings.macros, settings.folders, ignored, outer)
