@@ -59,7 +59,14 @@ def _shared_spec(type: Type, device: Device | None, placed: bool, strides: Shape
 
 
 class Application:
-    """A primitive applied to arrays. Evaluation replaces the two by the results."""
+    """A primitive applied to arrays. Evaluation lets go of both.
+
+    Attributes:
+        specs: One for each output.
+        time: When it was recorded, by `tracing.clock`.
+        outputs, results: Empty unless there are several outputs. Then they are the arrays, and
+            after evaluation their storage, from which `graph.siblings` remakes a dropped array.
+    """
 
     __slots__ = ("inputs", "outputs", "primitive", "results", "specs", "time")
 
@@ -68,9 +75,8 @@ class Application:
         self.inputs = inputs
         self.specs = specs
         self.time = next(clock)
-        # With several outputs, these let `graph.siblings` remake one that was dropped.
         self.outputs: list[weakref.ref[Array]] = []
-        self.results: list[tuple[Spec, Storage]] = []
+        self.results: Sequence[Storage] = ()
 
 
 class ArrayCore:
@@ -424,7 +430,7 @@ def record_all(
 
 def output(application: Application, index: int, trace: Trace | None) -> Array:
     results = application.results
-    array = new(*results[index]) if results else new(application.specs[index])
+    array = new(application.specs[index], results[index] if results else None)
     core = array._core
     core.application, core.index, core.trace = application, index, trace
     return array

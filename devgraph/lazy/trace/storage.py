@@ -14,6 +14,8 @@ class Loan(weakref.ref["Storage"]):
     Python calls no callback for a weak reference that is itself part of a dead cycle. So a result
     that the cycle collector finds is never lent again, even if a finaliser still uses it, and its
     buffer is freed like any other.
+
+    `buffer` is unset in a loan whose making was interrupted.
     """
 
     __slots__ = ("buffer",)

@@ -61,8 +61,8 @@ class Trace:
         kind = type(function(*[(python_kind(arg) or float)(1) for arg in args]))
         key = (function, *(arg.feed if isinstance(arg, Number) else repr(arg) for arg in args))
         if key not in self._feeds:
-            self._feeds[key] = self.arguments + len(self.derived)
             self.derived.append((function, args))
+            self._feeds[key] = self.arguments + len(self.derived) - 1
         return Number(self, self._feeds[key], kind)
 
     def fill(self, arguments: Any) -> list[Any]:

@@ -13,7 +13,7 @@ from devgraph.backend.locks import ReentrantLock
 from devgraph.lazy import graph
 from devgraph.lazy.codegen.recipe import Recipe, RecipeWriter, Use
 from devgraph.lazy.ops.custom_calls import CustomCall
-from devgraph.lazy.trace.array import Array, spec
+from devgraph.lazy.trace.array import Array, Spec, spec
 from devgraph.lazy.trace.foreign import host_array
 from devgraph.lazy.trace.layout import Layout
 from devgraph.lazy.trace.primitive import ViewPrimitive
@@ -205,19 +205,26 @@ def _worth_keeping(
 
 
 def _commit(device: Device, roots: Sequence[Array], results: Sequence[Storage]) -> None:
-    for root, storage in zip(roots, results, strict=True):
+    for at, (root, storage) in enumerate(zip(roots, results, strict=True)):
+        application = root._core.application
+        if application is not None and application.outputs and not application.results:
+            # All the outputs are noted in one step, so after an interrupt `settle` finds the rest.
+            application.specs = [_moved(each, device) for each in application.specs]
+            application.results = results[at : at + len(application.outputs)]
         if root._core.storage is None:
             _attach(root, storage, device)
-            if root._core.application is not None and root._core.application.outputs:
-                root._core.application.results.append((root._core.spec, storage))
+
+
+def _moved(old: Spec, device: Device) -> Spec:
+    return spec(old.type, device, old.placed, old.layout.strides)
 
 
 def _attach(array: Array, storage: Storage, device: Device) -> None:
-    old = array._core.spec
-    array._core.spec = spec(old.type, device, old.placed, old.layout.strides)
-    array._core.storage, array._core.host = storage, None
-    if array._core.application is not None:
-        array._core.application.primitive, array._core.application.inputs = None, ()
+    core = array._core
+    core.spec = _moved(core.spec, device)
+    core.storage, core.host = storage, None
+    if core.application is not None:
+        core.application.primitive, core.application.inputs = None, ()
 
 
 def _viewed(array: Array) -> tuple[Array, Layout] | None:
@@ -247,6 +254,9 @@ def settle(array: Array, device: Device, pending: set[int] | None = None) -> boo
         array._core.raise_if_failed()
         if (host := _on_host(array)) is not None:
             _attach(array, Storage(device.asarray(host.reshape(-1))), device)
+        elif (application := array._core.application) and application.results:
+            storage = application.results[array._core.index]
+            _attach(array, storage, storage.buffer.device)
         elif viewed := _viewed(array):
             views.append((array, viewed[1]))
             array = viewed[0]

@@ -127,7 +127,7 @@ class RecipeGraph:
         for name, spares, size, dtype in self._outputs:
             try:
                 buffer = spares.pop().buffer
-            except IndexError:
+            except (IndexError, AttributeError):  # No spare is left, or this one has no buffer.
                 buffer = self.device.empty(size, dtype)
             values[name] = buffer
             results.append(lend(buffer, spares))
