@@ -90,7 +90,10 @@ class HostFence(Fence):
         return True
 
     def seconds_since(self, earlier: Fence) -> float | None:
-        return self._time - earlier._time if isinstance(earlier, HostFence) else None
+        if not isinstance(earlier, HostFence):
+            return None
+        start: HostFence = earlier
+        return self._time - start._time
 
 
 def poll_until(done: Callable[[], bool]) -> None:

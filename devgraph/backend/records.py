@@ -95,7 +95,8 @@ def patched(node: Node, field: Field, position: int, value: Any) -> Node:
     """Returns `node` with one site changed. The value of "dims" is `(grid, block)`."""
     if isinstance(node, Kernel):
         if field == "dims":
-            return node._replace(grid=value[0], block=value[1])
+            grid, block = value
+            return node._replace(grid=grid, block=block)
         if field == "buf":
             return node._replace(bufs=(*node.bufs[:position], value, *node.bufs[position + 1 :]))
         return node._replace(vals=(*node.vals[:position], value, *node.vals[position + 1 :]))

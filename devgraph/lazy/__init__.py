@@ -6,6 +6,7 @@ from math import e, inf, nan, pi
 import numpy as _np
 
 from devgraph.lazy import graph
+from devgraph.lazy import pickles as _pickles
 from devgraph.lazy.ops import indexing as _indexing
 from devgraph.lazy.ops.creation import (
     arange,
@@ -138,6 +139,7 @@ _above.lazy = _sys.modules[__name__]
 _above.getitem = _indexing.getitem
 _above.download = _evaluation.download
 _above.storage_of = _evaluation.storage_of
+_pickles.register_old_names()
 
 bool = _np.dtype("bool")
 int8 = _np.dtype("int8")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import weakref
 from collections.abc import Sequence
-from typing import Any
 
 from devgraph.backend import ArgumentError
 from devgraph.lazy.ops.custom_calls import CustomCall
@@ -22,8 +21,8 @@ from devgraph.lazy.ops.kinds import (
 from devgraph.lazy.ops.manipulation import Slice
 from devgraph.lazy.trace import array as arrays
 from devgraph.lazy.trace.array import Array
-from devgraph.lazy.trace.dtypes import as_dtype
-from devgraph.lazy.trace.layout import Flags, Shape, SliceArg, as_shape
+from devgraph.lazy.trace.dtypes import DTypeLike, as_dtype
+from devgraph.lazy.trace.layout import Flags, Ints, Shape, SliceArg, as_shape
 from devgraph.lazy.trace.primitive import Primitive, Type
 from devgraph.lazy.trace.tracing import FOREVER
 from devgraph.runtime.layout import describe
@@ -109,7 +108,7 @@ def id(a: Array) -> int:
     return builtins.id(a if application is None else application)
 
 
-def placeholder(dtype: Any, shape: Any) -> Array:
+def placeholder(dtype: DTypeLike, shape: Ints) -> Array:
     """An array with no value. Operations on it can be recorded, but not evaluated."""
     type = Type(as_shape(shape, "placeholder"), as_dtype(dtype))
     return arrays.placeholder(arrays.spec(type, None), FOREVER)

@@ -107,8 +107,8 @@ def public_callables():
     # These take no argument of the user's, never succeed, or are tested with `lazy.compile`.
     for name in ("Array", "Primitive", "compile", "eval", "Array.__init__", "Array.__setitem__"):
         del found[name]
-    # NumPy and Python check the arguments of these before they call them.
-    del found["Array.__array__"], found["Array.__format__"]
+    # NumPy, Python and pickle make or check the arguments of these before they call them.
+    del found["Array.__array__"], found["Array.__format__"], found["Array.__setstate__"]
     return {name: f for name, f in found.items() if callable(f)}
 
 

@@ -28,7 +28,7 @@ class Formula:
         if stored:
             self.layouts.append(Layout.dense(self.shape))
         steps = zip(fused.steps, self.signatures, strict=True)
-        self._costs = [scalars.cost(step[0], signature[0]) for step, signature in steps]
+        self._costs = [scalars.cost(primitive, dtype) for (primitive, _), (dtype, *_) in steps]
 
     @staticmethod
     def reading(use: Use) -> Formula:

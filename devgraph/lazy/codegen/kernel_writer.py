@@ -61,16 +61,23 @@ class Elements(NamedTuple):
         return self.form.format(position(self.layout, index) + (plus and f" + {plus}"))
 
 
+class _Start(NamedTuple):
+    """An offset at which a kernel uses a value."""
+
+    value: int
+    offset: int
+
+
 class KernelWriter:
     """Collects parameters and lines. `launch` adds them to the plan."""
 
     def __init__(self, plan: KernelPlan, stem: str) -> None:
         self.plan = plan
         self.stem = stem
-        self._params: dict[int, tuple[str, str]] = {}
+        self._params: dict[int, str] = {}
+        """The declaration of each value's parameter, which ends in its name."""
         self._constants: list[int] = []
-        self._offsets: dict[tuple[int, int], str] = {}
-        """The name of each offset at which a value is used."""
+        self._offsets: dict[_Start, str] = {}
         self._lines: list[str] = []
         self._depth = 1
         self._dims = (1, 1)
@@ -104,7 +111,8 @@ class KernelWriter:
 
     def _place(self, use: Use) -> str:
         """The form of a position in `use`. `_define_offsets` gives its offset a value."""
-        name = self._offsets.setdefault((use.value, use.layout.offset), f"o{len(self._offsets)}")
+        start = _Start(use.value, use.layout.offset)
+        name = self._offsets.setdefault(start, f"o{len(self._offsets)}")
         return f"{name} + {{}}" if use.layout.offset else "{}"
 
     def _define_offsets(self) -> list[str]:
@@ -116,21 +124,22 @@ class KernelWriter:
         lowest: dict[int, int] = {}
         for value, offset in self._offsets:
             lowest[value] = min(offset, lowest.get(value, offset))
-        moving = [(value, offset) for value, offset in self._offsets if offset]
-        first = [key for key in moving if key[1] == lowest[key[0]]]
-        others = [] if self.plan.hot else [key for key in moving if key[1] != lowest[key[0]]]
+        moving = [start for start in self._offsets if start.offset]
+        first = [start for start in moving if start.offset == lowest[start.value]]
+        others = [] if self.plan.hot else [s for s in moving if s.offset != lowest[s.value]]
         room = self.plan.target.max_arguments - len(self._params) - len(self._constants)
-        passed = {key: self.constant(key[1]) for key in (first + others)[: max(room, 0)]}
+        passed = {start: self.constant(start.offset) for start in (first + others)[: max(room, 0)]}
         lines = []
-        for value, offset in moving:
-            base = passed.get((value, lowest[value]))
+        for start in moving:
+            value, offset = start
+            base = passed.get(_Start(value, lowest[value]))
             fixed = f"{base} + {offset - lowest[value]}" if base else offset
-            name, text = self._offsets[value, offset], passed.get((value, offset), fixed)
+            name, text = self._offsets[start], passed.get(start, fixed)
             lines.append(f"    const {self.plan.index} {name} = {text};")
         return lines
 
     def _param(self, use: Use, declaration: str) -> str:
-        return self._params.setdefault(use.value, (declaration, f"a{len(self._params)}"))[1]
+        return self._params.setdefault(use.value, f"{declaration} a{len(self._params)}").split()[-1]
 
     def line(self, text: str) -> None:
         self._lines.append("    " * self._depth + text)
@@ -183,7 +192,7 @@ class KernelWriter:
 
     def launch(self) -> None:
         lines = self._define_offsets() + self._lines
-        params = [" ".join(param) for param in self._params.values()]
+        params = list(self._params.values())
         params += [f"{self.plan.index} c{number}" for number in range(len(self._constants))]
         text = "(\n    {})\n{{\n{}\n}}\n".format(",\n    ".join(params), "\n".join(lines))
         name = self.plan.define(self.stem, text)

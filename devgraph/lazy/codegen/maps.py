@@ -23,7 +23,10 @@ _TILE = 128
 
 def _is_transposed(layout: Layout, outer: Shape, inner: Shape) -> bool:
     down, along = layout.runs(outer), layout.runs(inner)
-    return bool(down and along) and 0 < abs(down[-1][1]) < abs(along[-1][1])
+    if not down or not along:
+        return False
+    (_, row_stride), (_, column_stride) = down[-1], along[-1]
+    return 0 < abs(row_stride) < abs(column_stride)
 
 
 @contextlib.contextmanager

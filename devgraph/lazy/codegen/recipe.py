@@ -20,7 +20,7 @@ from devgraph.lazy.trace.primitive import Primitive, Type, ViewPrimitive
 
 @dataclass(frozen=True)
 class Input:
-    """A buffer that each run supplies."""
+    """A buffer that each run supplies. `feed` is its position among all that a run supplies."""
 
     feed: int
 
@@ -55,6 +55,7 @@ class Sibling:
 
 
 SOURCES = (Input, Parameter, Literal, ops.Arange)
+"""The steps that have no inputs, and that no kernel computes."""
 _PICKS = (ops.Slice, ops.Gather)
 
 
@@ -87,7 +88,7 @@ class Use(NamedTuple):
 
 
 class Step(NamedTuple):
-    """Its result is dense. The inputs of an element-wise step already have its shape."""
+    """One operation, with a dense result. An element-wise one's inputs already have its shape."""
 
     primitive: Hashable
     inputs: tuple[Use, ...]
@@ -105,7 +106,11 @@ def _everywhere(use: Use, shape: Shape) -> Use:
 
 
 class RecipeWriter:
-    """Builds a recipe. `leaf(writer, array)` stands for data, or is None to look into the array."""
+    """Builds a recipe by walking a graph of arrays from its roots.
+
+    For each array, `leaf(writer, array)` returns the source step that supplies its value, or None
+    to have the walk go on to the array's inputs.
+    """
 
     def __init__(self, leaf: Callable[[RecipeWriter, Array], Use | None]) -> None:
         self._leaf = leaf
@@ -133,16 +138,16 @@ class RecipeWriter:
                     stack.append((array, True))
                     stack.extend((each, False) for each in reversed(graph.inputs(array)))
                 continue
-            op, primitive = graph.id(array), graph.primitive(array)
+            key, primitive = graph.id(array), graph.primitive(array)
             assert primitive is not None
-            if op not in results:
+            if key not in results:
                 inputs = graph.inputs(array)
                 given = [uses[id(each)] for each in inputs]
                 if isinstance(primitive, CustomCall):
                     given = list(map(self._for_custom_call, inputs, given))
                 types = [each._core.spec.type for each in graph.siblings(array)]
-                results[op] = self._lower(primitive, given, types)
-            use = uses[id(array)] = results[op][graph.output_index(array)]
+                results[key] = self._lower(primitive, given, types)
+            use = uses[id(array)] = results[key][graph.output_index(array)]
             self._arrays.setdefault(use.value, array)
         outputs = tuple(self._owned(uses[id(root)]).value for root in roots)
         return Recipe(tuple(self._steps), outputs)
@@ -157,7 +162,7 @@ class RecipeWriter:
 
     def input(self, feed: int, array: Array) -> Use:
         layout = array._core.spec.layout
-        return self._add(Input(feed), (), Type((layout.extent[1],), array.dtype)).seen(layout)
+        return self._add(Input(feed), (), Type((layout.span,), array.dtype)).seen(layout)
 
     def parameter(self, feed: int, dtype: DType) -> Use:
         return self._add(Parameter(feed), (), Type((), dtype))
@@ -202,9 +207,9 @@ class RecipeWriter:
         if isinstance(primitive, Fused):
             outer = [use.broadcast(types[0].shape) for use in inputs]
             inner: list[Use] = []
-            for op, refs in primitive.steps:
+            for part, refs in primitive.steps:
                 given = [(outer if ref.kind == "input" else inner)[ref.index] for ref in refs]
-                inner.append(self._apply(op, *given))
+                inner.append(self._apply(part, *given))
             return [inner[index] for index in primitive.outputs]
         return [self._lower_one(primitive, inputs, types[0])]
 

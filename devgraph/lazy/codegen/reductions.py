@@ -31,7 +31,7 @@ def _reduce(plan: KernelPlan, op: str, formula: Formula, axes: Shape, out: Use) 
     shape = formula.shape
     kept = tuple(axis for axis in range(len(shape)) if axis not in axes)
     # Follow the memory order of the operand that has the most elements to read.
-    lead = max(formula.layouts, key=lambda layout: layout.extent[1] - layout.extent[0])
+    lead = max(formula.layouts, key=lambda layout: layout.span)
     moving = [axis for axis in range(len(shape)) if shape[axis] > 1]
     order = sorted(moving, key=lambda axis: (lead.strides[axis] != 0, -abs(lead.strides[axis])))
     reduced = tuple(axis for axis in order if axis in axes)

@@ -24,13 +24,8 @@ from devgraph.lazy.trace.array import (
     record_all,
     scalar,
 )
-from devgraph.lazy.trace.dtypes import FLOAT64, INT64, DType, as_dtype
-from devgraph.lazy.trace.layout import (
-    MAX_DIMENSIONS,
-    as_int,
-    as_shape,
-    replaced,
-)
+from devgraph.lazy.trace.dtypes import FLOAT64, INT64, DType, DTypeLike, as_dtype
+from devgraph.lazy.trace.layout import MAX_DIMENSIONS, Ints, as_int, as_shape, replaced
 from devgraph.lazy.trace.primitive import Primitive, Type
 from devgraph.lazy.trace.tracing import Number, python_kind
 from devgraph.runtime import Buffer, Device
@@ -73,7 +68,7 @@ def as_number(value: Any, what: str) -> Any:
     return value
 
 
-def _holds_arrays(obj: Any, depth: int = 0) -> bool:
+def _holds_arrays(obj: object, depth: int = 0) -> bool:
     """Whether nested lists hold something that NumPy cannot read, or only by evaluating it."""
     if not isinstance(obj, list | tuple):
         return False
@@ -91,7 +86,12 @@ def _holds_arrays(obj: Any, depth: int = 0) -> bool:
 
 
 def asarray(
-    obj: Any, /, *, dtype: Any = None, device: Device | str | None = None, copy: bool | None = None
+    obj: Any,
+    /,
+    *,
+    dtype: DTypeLike = None,
+    device: Device | str | None = None,
+    copy: bool | None = None,
 ) -> Array:
     """`obj` as an array. Host data is copied now. A Buffer is wrapped, and read at evaluation.
 
@@ -126,7 +126,7 @@ def _wrapped(buffer: Buffer) -> Array:
     return from_buffer(buffer.device.asarray(buffer))
 
 
-def _copy(copy: Any) -> bool | None:
+def _copy(copy: object) -> bool | None:
     return None if copy is None else as_flag(copy, "lazy: copy")
 
 
@@ -143,7 +143,7 @@ def _converted(array: Array, dtype: DType, device: Device | None, copy: bool | N
 
 
 def from_dlpack(
-    x: Any, /, *, device: Device | str | None = None, copy: bool | None = None
+    x: object, /, *, device: Device | str | None = None, copy: bool | None = None
 ) -> Array:
     """Another library's contiguous tensor, wrapped on `device` as a Buffer would be.
 
@@ -160,7 +160,7 @@ def from_dlpack(
 
 
 def full(
-    shape: Any, fill_value: Operand, *, dtype: Any = None, device: Device | str | None = None
+    shape: Ints, fill_value: Operand, *, dtype: DTypeLike = None, device: Device | str | None = None
 ) -> Array:
     if dtype is not None and python_kind(fill_value):
         value = scalar(fill_value, as_dtype(dtype))
@@ -170,24 +170,29 @@ def full(
     target = _device(device)
     if target is not None and value._core.spec.placed:
         value = asarray(value, device=target)
-    return record_all(Full(shape), (value,), target)[0]
+    return record_all(Full(shape), (value,), target)[0]  # type: ignore[arg-type]
 
 
-def zeros(shape: Any, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+def zeros(shape: Ints, *, dtype: DTypeLike = None, device: Device | str | None = None) -> Array:
     return full(shape, 0.0, dtype=dtype, device=device)
 
 
-def ones(shape: Any, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+def ones(shape: Ints, *, dtype: DTypeLike = None, device: Device | str | None = None) -> Array:
     return full(shape, 1.0, dtype=dtype, device=device)
 
 
-def empty(shape: Any, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+def empty(shape: Ints, *, dtype: DTypeLike = None, device: Device | str | None = None) -> Array:
     """The same as `zeros`, since arrays cannot be written to."""
     return zeros(shape, dtype=dtype, device=device)
 
 
 def full_like(
-    x: Operand, /, fill_value: Operand, *, dtype: Any = None, device: Device | str | None = None
+    x: Operand,
+    /,
+    fill_value: Operand,
+    *,
+    dtype: DTypeLike = None,
+    device: Device | str | None = None,
 ) -> Array:
     like = operand(x, "full_like")
     if device is None and like._core.spec.placed:
@@ -195,15 +200,21 @@ def full_like(
     return full(like.shape, fill_value, dtype=like.dtype if dtype is None else dtype, device=device)
 
 
-def zeros_like(x: Operand, /, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+def zeros_like(
+    x: Operand, /, *, dtype: DTypeLike = None, device: Device | str | None = None
+) -> Array:
     return full_like(x, 0, dtype=dtype, device=device)
 
 
-def ones_like(x: Operand, /, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+def ones_like(
+    x: Operand, /, *, dtype: DTypeLike = None, device: Device | str | None = None
+) -> Array:
     return full_like(x, 1, dtype=dtype, device=device)
 
 
-def empty_like(x: Operand, /, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+def empty_like(
+    x: Operand, /, *, dtype: DTypeLike = None, device: Device | str | None = None
+) -> Array:
     return zeros_like(x, dtype=dtype, device=device)
 
 
@@ -217,7 +228,7 @@ def arange(
     stop: float | None = None,
     step: float = 1,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     device: Device | str | None = None,
 ) -> Array:
     """The numbers from `start` up to `stop`, which is left out."""
@@ -245,7 +256,7 @@ def arange(
     return astype(result, natural if dtype is None else dtype, copy=False)
 
 
-def _real(end: Any) -> Any:
+def _real(end: object) -> Any:
     """An end of `linspace` in float64. A 0-d array, which may be traced, is not read."""
     if isinstance(end, Array) and not end.shape:
         return astype(end, FLOAT64, copy=False)
@@ -259,7 +270,7 @@ def linspace(
     /,
     num: int,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     device: Device | str | None = None,
     endpoint: bool = True,
 ) -> Array:
@@ -301,7 +312,7 @@ def eye(
     /,
     *,
     k: int = 0,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     device: Device | str | None = None,
 ) -> Array:
     """Ones on diagonal `k`, and zeros elsewhere."""

@@ -39,7 +39,7 @@ def by_name(wrapper: Any) -> str | None:
 class CustomFunction:
     """What `lazy.custom` returns. Calling it on arrays records a `CustomCall`."""
 
-    def __init__(self, record: Callable[..., object], outputs: Callable[..., Any]) -> None:
+    def __init__(self, record: Callable[..., object], outputs: Callable[..., object]) -> None:
         if not callable(record):
             raise ArgumentError(f"lazy.custom: expected a function, got {describe(record)}")
         functools.update_wrapper(self, record)
@@ -47,10 +47,10 @@ class CustomFunction:
         self.record = record
         self.outputs = outputs
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
+    def __reduce__(self) -> str | tuple[object, ...]:
         return by_name(self) or (CustomFunction, (self.record, self.outputs))
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Any:
         inputs = [operand(arg, self.name) for arg in args]
         results = record_all(CustomCall(self, len(inputs)), inputs)
         return results[0] if len(results) == 1 else tuple(results)
@@ -77,14 +77,14 @@ class CustomCall(Primitive):
         if len(inputs) != self.num_inputs:
             raise self.error(f"expected {describe(self.num_inputs)} inputs, got {len(inputs)}")
         given = self.function.outputs(*inputs)
-        pairs = given if isinstance(given, list) else [given]
+        pairs: list[Any] = given if isinstance(given, list) else [given]
         if not pairs or not all(isinstance(pair, tuple) and len(pair) == 2 for pair in pairs):
             text = describe(given)
             raise self.error(f"expected (shape, dtype) or a list of them as outputs, got {text}")
         return tuple(Type(as_shape(shape, self.name), as_dtype(dtype)) for shape, dtype in pairs)
 
 
-def custom(*, outputs: Callable[..., Any]) -> Callable[[Callable[..., object]], CustomFunction]:
+def custom(*, outputs: Callable[..., object]) -> Callable[[Callable[..., object]], CustomFunction]:
     """Decorate `record(builder, *inputs, *outputs)`, which adds the nodes of one operation.
 
     `outputs(*inputs)` sees each input's `shape`, `dtype` and `size`, and returns a

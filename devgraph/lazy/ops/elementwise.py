@@ -14,10 +14,8 @@ from devgraph.backend import ArgumentError
 from devgraph.lazy.ops.kinds import BinaryOp, UnaryOp
 from devgraph.lazy.trace import dtypes
 from devgraph.lazy.trace.array import Array, Operand, operand, record, scalar
-from devgraph.lazy.trace.dtypes import BOOL, DType, as_dtype
-from devgraph.lazy.trace.layout import (
-    broadcast,
-)
+from devgraph.lazy.trace.dtypes import BOOL, DType, DTypeLike, as_dtype
+from devgraph.lazy.trace.layout import broadcast
 from devgraph.lazy.trace.primitive import Primitive, Type
 from devgraph.lazy.trace.tracing import python_kind
 from devgraph.runtime import Device
@@ -254,7 +252,9 @@ def where(condition: Operand, x1: Operand, x2: Operand, /) -> Array:
     return record(Where(), astype(mask, BOOL, copy=False), *_operands("where", x1, x2))
 
 
-def astype(x: Operand, dtype: Any, /, *, copy: bool = True, device: Device | None = None) -> Array:
+def astype(
+    x: Operand, dtype: DTypeLike, /, *, copy: bool = True, device: Device | None = None
+) -> Array:
     """`x` converted to `dtype`. A float that an integer type cannot hold gives any value."""
     array, wanted = operand(x, "astype"), as_dtype(dtype)
     array = array if device is None else array.to_device(device)

@@ -12,13 +12,7 @@ import numpy as np
 from devgraph.lazy.ops.kinds import ScatterReduce
 from devgraph.lazy.ops.manipulation import Slice, reshape
 from devgraph.lazy.trace.array import Array, Operand, operand, record
-from devgraph.lazy.trace.layout import (
-    Shape,
-    SliceArg,
-    as_axis,
-    broadcast,
-    replaced,
-)
+from devgraph.lazy.trace.layout import Shape, SliceArg, as_axis, broadcast, replaced
 from devgraph.lazy.trace.primitive import AlongAxis, Type
 from devgraph.runtime.layout import IndexingError, describe
 
@@ -74,9 +68,9 @@ class Scatter(_Indexed):
         return array
 
 
-def getitem(array: Array, key: Any) -> Array:
+def getitem(array: Array, key: object) -> Array:
     """`array[key]` for ints, slices, None and `...`, or for one array of ints among slices."""
-    items = list(key) if isinstance(key, tuple) else [key]
+    items: list[Any] = list(key) if isinstance(key, tuple) else [key]
     ellipses = [place for place, item in enumerate(items) if item is ...]
     spare = array.ndim - sum(item is not None and item is not ... for item in items)
     if spare < 0 or len(ellipses) > 1:

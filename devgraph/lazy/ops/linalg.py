@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from devgraph.backend import ArgumentError
 from devgraph.lazy.ops.kinds import FastOp
@@ -13,11 +12,7 @@ from devgraph.lazy.ops.reductions import kept, sum
 from devgraph.lazy.trace import dtypes
 from devgraph.lazy.trace.array import Array, Operand, operand, record
 from devgraph.lazy.trace.dtypes import floating
-from devgraph.lazy.trace.layout import (
-    as_axes,
-    as_axis,
-    broadcast,
-)
+from devgraph.lazy.trace.layout import Ints, as_axes, as_axis, broadcast
 from devgraph.lazy.trace.primitive import AlongAxis, Primitive, Type
 
 
@@ -80,7 +75,7 @@ def softmax(x: Operand, /, axis: int = -1) -> Array:
     return record(Fast(FastOp.SOFTMAX, as_axis(axis, array.ndim, "softmax")), array)
 
 
-def logsumexp(x: Operand, /, axis: Any = -1, *, keepdims: bool = False) -> Array:
+def logsumexp(x: Operand, /, axis: Ints | None = -1, *, keepdims: bool = False) -> Array:
     """`log(sum(exp(x)))` over `axis`, without overflow. `axis` may be a tuple, or None for all."""
     array = operand(x, "logsumexp")
     axes = as_axes(axis, array.ndim, "logsumexp")

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from devgraph.backend import ArgumentError, OutOfMemoryError
 from devgraph.lazy.trace import dtypes
 from devgraph.lazy.trace.array import Array, Operand, operand, record
 from devgraph.lazy.trace.layout import (
+    Ints,
     Layout,
     Shape,
     SliceArg,
@@ -112,7 +112,7 @@ class Concat(AlongAxis):
         return Type(replaced(first, axis, total), dtypes.promote(*{t.dtype for t in inputs}))
 
 
-def reshape(x: Operand, /, shape: Any, *, copy: bool | None = None) -> Array:
+def reshape(x: Operand, /, shape: Ints, *, copy: bool | None = None) -> Array:
     """A view where strides can describe it, else a copy. One size may be -1."""
     array, sizes = operand(x, "reshape"), as_ints(shape, "reshape: shape")
     if -1 in sizes:
@@ -139,7 +139,7 @@ def matrix_transpose(x: Operand, /) -> Array:
     return moveaxis(array, -1, -2)
 
 
-def moveaxis(x: Operand, source: Any, destination: Any, /) -> Array:
+def moveaxis(x: Operand, source: Ints, destination: Ints, /) -> Array:
     array = operand(x, "moveaxis")
     moved, places = (as_axes(axes, array.ndim, "moveaxis") for axes in (source, destination))
     if len(moved) != len(places):
@@ -150,8 +150,8 @@ def moveaxis(x: Operand, source: Any, destination: Any, /) -> Array:
     return permute_dims(array, order)
 
 
-def broadcast_to(x: Operand, /, shape: Any) -> Array:
-    return record(Broadcast(shape), operand(x, "broadcast_to"))
+def broadcast_to(x: Operand, /, shape: Ints) -> Array:
+    return record(Broadcast(shape), operand(x, "broadcast_to"))  # type: ignore[arg-type]
 
 
 def broadcast_arrays(*arrays: Operand) -> list[Array]:
@@ -160,14 +160,14 @@ def broadcast_arrays(*arrays: Operand) -> list[Array]:
     return [broadcast_to(array, shape) for array in given]
 
 
-def expand_dims(x: Operand, /, axis: Any = 0) -> Array:
+def expand_dims(x: Operand, /, axis: Ints = 0) -> Array:
     array = operand(x, "expand_dims")
     ndim = array.ndim + len(as_ints(axis, "expand_dims: axis"))
     added, sizes = as_axes(axis, ndim, "expand_dims"), iter(array.shape)
     return reshape(array, [1 if index in added else next(sizes) for index in range(ndim)])
 
 
-def squeeze(x: Operand, /, axis: Any) -> Array:
+def squeeze(x: Operand, /, axis: Ints | None) -> Array:
     array = operand(x, "squeeze")
     if axis is None:
         axis = [index for index, size in enumerate(array.shape) if size == 1]
@@ -177,7 +177,7 @@ def squeeze(x: Operand, /, axis: Any) -> Array:
     return reshape(array, [size for index, size in enumerate(array.shape) if index not in axes])
 
 
-def flip(x: Operand, /, *, axis: Any = None) -> Array:
+def flip(x: Operand, /, *, axis: Ints | None = None) -> Array:
     array = operand(x, "flip")
     axes = as_axes(axis, array.ndim, "flip")
     args = tuple(SliceArg(step=-1 if index in axes else 1) for index in range(array.ndim))

@@ -6,7 +6,6 @@ import builtins
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from devgraph.backend import ArgumentError
 from devgraph.lazy.ops.creation import as_number, full
@@ -15,14 +14,8 @@ from devgraph.lazy.ops.kinds import ArgReduceOp, ReduceOp, ScanOp
 from devgraph.lazy.ops.manipulation import concat, reshape
 from devgraph.lazy.trace import dtypes
 from devgraph.lazy.trace.array import Array, Operand, operand, record
-from devgraph.lazy.trace.dtypes import BOOL, FLOAT64, INT64, convert
-from devgraph.lazy.trace.layout import (
-    Shape,
-    as_axes,
-    as_axis,
-    as_ints,
-    replaced,
-)
+from devgraph.lazy.trace.dtypes import BOOL, FLOAT64, INT64, DTypeLike, convert
+from devgraph.lazy.trace.layout import Ints, Shape, as_axes, as_axis, as_ints, replaced
 from devgraph.lazy.trace.primitive import AlongAxis, Primitive, Type
 from devgraph.runtime.layout import as_flag
 
@@ -96,55 +89,61 @@ def kept(result: Array, shape: Shape, axes: Shape, keepdims: bool) -> Array:
     return reshape(result, [1 if axis in axes else size for axis, size in enumerate(shape)])
 
 
-def _as(array: Array, dtype: Any) -> Array:
+def _as(array: Array, dtype: DTypeLike) -> Array:
     return array if dtype is None else astype(array, dtype, copy=False)
 
 
-def _reduce(op: ReduceOp, x: Operand, axis: Any, keepdims: bool, dtype: Any = None) -> Array:
+def _reduce(
+    op: ReduceOp, x: Operand, axis: Ints | None, keepdims: bool, dtype: DTypeLike = None
+) -> Array:
     array = _as(operand(x, op.value), dtype)
     axes = as_axes(axis, array.ndim, op.value)
     return kept(_as(record(Reduce(op, axes), array), dtype), array.shape, axes, keepdims)
 
 
-def sum(x: Operand, /, *, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Array:
+def sum(
+    x: Operand, /, *, axis: Ints | None = None, dtype: DTypeLike = None, keepdims: bool = False
+) -> Array:
     """The sum over `axis`, an int or a tuple. Integers and bools add up in 64 bits."""
     return _reduce(ReduceOp.SUM, x, axis, keepdims, dtype)
 
 
-def prod(x: Operand, /, *, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Array:
+def prod(
+    x: Operand, /, *, axis: Ints | None = None, dtype: DTypeLike = None, keepdims: bool = False
+) -> Array:
     return _reduce(ReduceOp.PROD, x, axis, keepdims, dtype)
 
 
-def max(x: Operand, /, *, axis: Any = None, keepdims: bool = False) -> Array:
+def max(x: Operand, /, *, axis: Ints | None = None, keepdims: bool = False) -> Array:
     return _reduce(ReduceOp.MAX, x, axis, keepdims)
 
 
-def min(x: Operand, /, *, axis: Any = None, keepdims: bool = False) -> Array:
+def min(x: Operand, /, *, axis: Ints | None = None, keepdims: bool = False) -> Array:
     return _reduce(ReduceOp.MIN, x, axis, keepdims)
 
 
-def all(x: Operand, /, *, axis: Any = None, keepdims: bool = False) -> Array:
+def all(x: Operand, /, *, axis: Ints | None = None, keepdims: bool = False) -> Array:
     return _reduce(ReduceOp.ALL, x, axis, keepdims)
 
 
-def any(x: Operand, /, *, axis: Any = None, keepdims: bool = False) -> Array:
+def any(x: Operand, /, *, axis: Ints | None = None, keepdims: bool = False) -> Array:
     return _reduce(ReduceOp.ANY, x, axis, keepdims)
 
 
-def _averaged(name: str, x: Operand, axis: Any) -> tuple[Array, int]:
+def _averaged(name: str, x: Operand, axis: Ints | None) -> tuple[Array, int]:
     """`x` as floats, and how many elements go into each result."""
     array = operand(x, name)
     count = math.prod(array.shape[index] for index in as_axes(axis, array.ndim, name))
     return array if array.dtype.kind == "f" else astype(array, FLOAT64), count
 
 
-def mean(x: Operand, /, *, axis: Any = None, keepdims: bool = False) -> Array:
+def mean(x: Operand, /, *, axis: Ints | None = None, keepdims: bool = False) -> Array:
     array, count = _averaged("mean", x, axis)
     return sum(array, axis=axis, keepdims=keepdims) / count
 
 
 def var(
-    x: Operand, /, *, axis: Any = None, correction: float = 0.0, keepdims: bool = False
+    x: Operand, /, *, axis: Ints | None = None, correction: float = 0.0, keepdims: bool = False
 ) -> Array:
     array, count = _averaged("var", x, axis)
     correction = float(convert(as_number(correction, "var: correction"), FLOAT64))
@@ -153,7 +152,7 @@ def var(
 
 
 def std(
-    x: Operand, /, *, axis: Any = None, correction: float = 0.0, keepdims: bool = False
+    x: Operand, /, *, axis: Ints | None = None, correction: float = 0.0, keepdims: bool = False
 ) -> Array:
     return sqrt(var(x, axis=axis, correction=correction, keepdims=keepdims))
 
@@ -183,7 +182,7 @@ def _scan(
     axis: int | None,
     reverse: bool,
     exclusive: bool,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     include_initial: bool = False,
 ) -> Array:
     name = f"cumulative_{op.value}"
@@ -207,7 +206,7 @@ def cumulative_sum(
     /,
     *,
     axis: int | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     include_initial: bool = False,
     reverse: bool = False,
     exclusive: bool = False,
@@ -221,7 +220,7 @@ def cumulative_prod(
     /,
     *,
     axis: int | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     include_initial: bool = False,
     reverse: bool = False,
     exclusive: bool = False,

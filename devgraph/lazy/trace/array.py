@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 
 from devgraph.backend import ArgumentError
 from devgraph.lazy.trace import dtypes
-from devgraph.lazy.trace.dtypes import DType
+from devgraph.lazy.trace.dtypes import DType, DTypeLike
 from devgraph.lazy.trace.foreign import is_tensor
-from devgraph.lazy.trace.layout import Layout, Shape, as_shape
+from devgraph.lazy.trace.layout import Ints, Layout, Shape, as_shape
 from devgraph.lazy.trace.primitive import Primitive, Type, ViewPrimitive
 from devgraph.lazy.trace.storage import Storage
 from devgraph.lazy.trace.tracing import Number, Trace, clock, python_kind
@@ -34,7 +34,10 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Spec:
-    """An array apart from its values. Shared, so that a compiled call can key on identity."""
+    """All about an array but its values.
+
+    Equal specs are usually one object, so a compiled call can compare them by identity.
+    """
 
     type: Type
     layout: Layout
@@ -203,10 +206,10 @@ class Array:
             raise ArgumentError(f"lazy: expected an array of one element, got shape {self.shape}")
         return self.numpy().item()
 
-    def astype(self, dtype: Any) -> Array:
+    def astype(self, dtype: DTypeLike) -> Array:
         return _call("astype", self, dtype)
 
-    def reshape(self, *shape: Any) -> Array:
+    def reshape(self, *shape: Ints) -> Array:
         return _call("reshape", self, shape[0] if len(shape) == 1 else shape)
 
     def to_device(self, device: Device, /) -> Array:
@@ -215,7 +218,7 @@ class Array:
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         return above.lazy
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ArgumentError("lazy: an array reaches NumPy only as a copy")
         return np.asarray(self.numpy(), dtype)
@@ -223,7 +226,7 @@ class Array:
     def __dlpack__(self, **options: Any) -> Any:
         return dlpack.flag_read_only(self.buffer.__dlpack__(**options))
 
-    def __dlpack_device__(self) -> Any:
+    def __dlpack_device__(self) -> tuple[int, int]:
         return self.buffer.__dlpack_device__()
 
     def __deepcopy__(self, memo: object = None) -> Array:
@@ -237,10 +240,16 @@ class Array:
 
     __copy__ = __deepcopy__
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         if self._core.spec.placed:
             raise ArgumentError(f"{self!r} is on a device and cannot be pickled; use its numpy()")
         return from_host, (self.numpy(),)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """Loads an older pickle, which holds the core's fields as the array's own attributes."""
+        self._core = ArrayCore()
+        for name, value in state.items():
+            setattr(self._core, "application" if name == "_op" else name.lstrip("_"), value)
 
     def _read(self, convert: Callable[[Any], _T]) -> _T:
         value = self.item()
@@ -264,7 +273,7 @@ class Array:
     def __format__(self, spec: str) -> str:
         return self._read(lambda value: format(value, spec)) if spec else repr(self)
 
-    def __contains__(self, value: Any) -> bool:
+    def __contains__(self, value: object) -> bool:
         return bool(_call("any", self == value))
 
     def __len__(self) -> int:
@@ -275,10 +284,10 @@ class Array:
     def __iter__(self) -> Iterator[Array]:
         return (self[index] for index in range(len(self)))
 
-    def __getitem__(self, key: Any) -> Array:
+    def __getitem__(self, key: object) -> Array:
         return above.getitem(self, key)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         raise ArgumentError("lazy: arrays are immutable; use lazy.where or lazy.scatter")
 
     def __repr__(self) -> str:
@@ -358,7 +367,7 @@ def from_host(data: NDArray[Any]) -> Array:
     return array
 
 
-def scalar(value: Any, dtype: DType) -> Array:
+def scalar(value: object, dtype: DType) -> Array:
     """A 0-d array that reaches kernels as an argument or a literal, not through memory."""
     if isinstance(value, Number):
         own = dtypes.with_python(None, value.kind)

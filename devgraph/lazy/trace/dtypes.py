@@ -6,12 +6,14 @@ import math
 from typing import Any, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 
 from devgraph.backend import ArgumentError
 from devgraph.runtime.layout import describe
 from devgraph.runtime.messages import bad_input
 
 DType: TypeAlias = np.dtype[Any]
+DTypeLike: TypeAlias = npt.DTypeLike | None
 
 BOOL: DType = np.dtype(np.bool_)
 INT64: DType = np.dtype(np.int64)
@@ -25,7 +27,7 @@ SUPPORTED: dict[DType, DType] = {
 _FLOAT32_OVERFLOW = float.fromhex("0x1.ffffffp127")
 
 
-def as_dtype(dtype: Any) -> DType:
+def as_dtype(dtype: DTypeLike) -> DType:
     """`dtype` as a NumPy dtype that lazy arrays support."""
     try:
         if dtype is not None:

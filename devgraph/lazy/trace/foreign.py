@@ -18,7 +18,7 @@ _HOST = (1, 3, 11)
 _BFLOAT = 4
 
 
-def host_array(data: Any, dtype: DType | None, own: bool) -> NDArray[Any]:
+def host_array(data: object, dtype: DType | None, own: bool) -> NDArray[Any]:
     """`data` in C order and a supported dtype. With `own` it shares no memory with `data`."""
     failure = f"asarray: cannot convert this {type(data).__name__}"
     try:
@@ -49,7 +49,7 @@ class Tensor:
     def __init__(self, producer: Any) -> None:
         self._producer = producer
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def __dlpack__(self, **options: object) -> Any:
         capsule = self._producer.__dlpack__(**options)
         if dlpack._open(capsule)[0].code == _BFLOAT:
             message = "from_dlpack: lazy arrays have no bfloat16; convert the tensor to float32"

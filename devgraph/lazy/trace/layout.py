@@ -7,13 +7,15 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 from devgraph.backend import ArgumentError
 from devgraph.runtime.layout import IndexingError, describe
 from devgraph.runtime.messages import bad_input
 
 Shape: TypeAlias = tuple[int, ...]
+Ints: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+"""What a user may give as a shape or as axes."""
 
 _MAX_SIZE = 2**60
 MAX_DIMENSIONS = 64
@@ -26,13 +28,13 @@ def as_int(value: Any, what: str) -> int:
         raise ArgumentError(f"{what}: expected an int, got {describe(value)}") from None
 
 
-def as_ints(values: Any, what: str) -> Shape:
+def as_ints(values: Ints, what: str) -> Shape:
     """One int, or a tuple or list of them, as a tuple."""
     items = values if isinstance(values, tuple | list) else (values,)
     return tuple(as_int(item, what) for item in items)
 
 
-def as_shape(shape: Any, name: str) -> Shape:
+def as_shape(shape: Ints, name: str) -> Shape:
     sizes = as_ints(shape, f"{name}: shape")
     if any(size < 0 for size in sizes):
         raise ArgumentError(f"{name}: shape {describe(sizes)} has a negative size")
@@ -44,7 +46,7 @@ def as_shape(shape: Any, name: str) -> Shape:
     return sizes
 
 
-def as_axis(axis: Any, ndim: int, name: str) -> int:
+def as_axis(axis: SupportsIndex, ndim: int, name: str) -> int:
     """`axis` counted from the front."""
     index = as_int(axis, f"{name}: axis")
     if not -ndim <= index < ndim:
@@ -52,7 +54,7 @@ def as_axis(axis: Any, ndim: int, name: str) -> int:
     return index % ndim
 
 
-def as_axes(axes: Any, ndim: int, name: str) -> Shape:
+def as_axes(axes: Ints | None, ndim: int, name: str) -> Shape:
     """Distinct axes counted from the front, in the order given. None means all."""
     if axes is None:
         return tuple(range(ndim))
@@ -108,11 +110,11 @@ class Flags:
     """How an array's elements lie in memory."""
 
     contiguous: bool
-    """They fill one block with no gap and no repeat, in some order."""
+    """They fill one range of memory with no gap and no repeat, in some order."""
     row_contiguous: bool
-    """They fill one block in C order."""
+    """They fill one range in C order."""
     col_contiguous: bool
-    """They fill one block in Fortran order."""
+    """They fill one range in Fortran order."""
 
 
 class Layout(NamedTuple):
@@ -134,7 +136,8 @@ class Layout(NamedTuple):
     @staticmethod
     def lowest_first(shape: Shape, strides: Shape) -> Layout:
         """The layout with these strides whose lowest address is zero."""
-        return Layout(shape, strides, -Layout(shape, strides).extent[0])
+        lowest, _ = Layout(shape, strides).extent
+        return Layout(shape, strides, -lowest)
 
     @property
     def size(self) -> int:
@@ -148,6 +151,12 @@ class Layout(NamedTuple):
         reach = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
         low = sum(step for step in reach if step < 0)
         return self.offset + low, self.offset + sum(reach) - low + 1
+
+    @property
+    def span(self) -> int:
+        """How many positions lie from the lowest to the highest."""
+        start, stop = self.extent
+        return stop - start
 
     @property
     def in_order(self) -> bool:
@@ -167,13 +176,16 @@ class Layout(NamedTuple):
     def runs(self, axes: Sequence[int]) -> list[tuple[int, int]]:
         """(size, stride) of `axes`, after merging neighbours that step as one."""
         runs: list[tuple[int, int]] = []
+        outer_size, outer_stride = 1, None
         for axis in axes:
             size, stride = self.shape[axis], self.strides[axis]
             if size == 1:
                 continue
-            if runs and runs[-1][1] == size * stride:
-                size *= runs.pop()[0]
+            if outer_stride == size * stride:
+                size *= outer_size
+                runs.pop()
             runs.append((size, stride))
+            outer_size, outer_stride = size, stride
         return runs
 
     def permute(self, axes: Sequence[int]) -> Layout:

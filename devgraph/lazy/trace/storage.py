@@ -9,7 +9,7 @@ from devgraph.runtime import Buffer
 
 
 class Loan(weakref.ref["Storage"]):
-    """Joins a pool of spare buffers when the storage that it refers to, and that holds it, ends.
+    """A weak reference to the storage that holds it. Its callback returns the buffer to a pool.
 
     Python calls no callback for a weak reference that is itself part of a dead cycle. So a result
     that the cycle collector finds is never lent again, even if a finaliser still uses it, and its
@@ -23,7 +23,7 @@ class Loan(weakref.ref["Storage"]):
 
 
 class Storage:
-    """A flat buffer. Arrays and their views hold this, so its end shows that none is left."""
+    """A flat buffer, shared by an array and its views. It is dropped when the last of them is."""
 
     # Defaults on the class keep `lend`, which every compiled call runs, short.
     base: Storage | None = None

@@ -42,7 +42,10 @@ class Trace:
         self._feeds: dict[tuple[object, ...], int] = {}
 
     def run(self, function: Callable[[], object]) -> object:
-        """Calls `function` with this trace active. An `__exit__` method could be interrupted."""
+        """Calls `function` with this trace active.
+
+        This is not a context manager, because an interrupt could skip its `__exit__`.
+        """
         outer = running.trace
         try:
             running.trace = self
@@ -81,7 +84,7 @@ class Trace:
 
 
 class _Forever(Trace):
-    """Stands behind the placeholders that users make."""
+    """The trace of the placeholders that users make. It is always active."""
 
     @property
     def active(self) -> bool:

@@ -30,7 +30,7 @@ from devgraph.lazy.trace.layout import as_int
 from devgraph.lazy.trace.storage import Storage
 from devgraph.lazy.trace.tracing import Number, Trace, clock, running
 from devgraph.lazy.transforms import evaluation
-from devgraph.lazy.transforms.recipe_graph import RecipeGraph
+from devgraph.lazy.transforms.recipe_graph import Feed, RecipeGraph
 from devgraph.runtime import Device, trees
 from devgraph.runtime import device as default_device
 from devgraph.runtime.keys import key_of
@@ -47,19 +47,26 @@ class Lowered(NamedTuple):
     source: str
 
 
+class _Key(NamedTuple):
+    """What tells variants apart. Those of one `kind` share a trace."""
+
+    kind: Hashable
+    strides: Hashable
+
+
 class _Traced:
-    """A function's results as arrays that depend on placeholders."""
+    """The results of calling a function with a placeholder for each argument that may vary."""
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Callable[..., object],
         name: str,
-        leaves: Sequence[Any],
+        leaves: Sequence[object],
         structure: trees.Structure,
         device: Device | None,
     ) -> None:
         self.trace = Trace(name, sum(map(_varies, leaves)), operand)
-        self.placeholders: list[Any] = []
+        self.placeholders: list[Array | Number] = []
         given = [self._stand_in(leaf, device) if _varies(leaf) else leaf for leaf in leaves]
         args, kwargs = trees.unflatten(structure, iter(given))
         returned = self.trace.run(lambda: function(*args, **kwargs))
@@ -75,12 +82,13 @@ class _Traced:
                 )
         self.device = device or common_device(name, self.arrays)
 
-    def _stand_in(self, leaf: Any, device: Device | None) -> Any:
-        stand_in: Any = Number(self.trace, len(self.placeholders))
+    def _stand_in(self, leaf: object, device: Device | None) -> Array | Number:
+        number = Number(self.trace, len(self.placeholders))
+        stand_in: Array | Number = number
         if isinstance(leaf, Array):
             stand_in = placeholder(spec(leaf._core.spec.type, device), self.trace)
         elif isinstance(leaf, np.generic):
-            stand_in = traced_scalar(stand_in, as_dtype(leaf.dtype))
+            stand_in = traced_scalar(number, as_dtype(leaf.dtype))
         self.placeholders.append(stand_in)
         return stand_in
 
@@ -89,7 +97,7 @@ class _Variant:
     """A trace, compiled for one device and for the strides of the arguments."""
 
     def __init__(
-        self, traced: _Traced, device: Device, given: Sequence[Any], feeds: list[Any], fuse: bool
+        self, traced: _Traced, device: Device, given: Sequence[Any], feeds: list[Feed], fuse: bool
     ) -> None:
         self.traced = traced
         self.used = next(clock)
@@ -109,11 +117,8 @@ class _Variant:
                 return writer.literal(array._core.scalar)
             if id(array) in places:
                 return writer.input(places[id(array)], given[places[id(array)]])
-            if (
-                graph.primitive(array)
-                and array._core.application
-                and array._core.application.time > trace.start
-            ):
+            application = array._core.application
+            if application and application.primitive and application.time > trace.start:
                 return None
             # The function found this array outside itself, so it is computed just once.
             evaluation.evaluate([array], device)
@@ -127,7 +132,7 @@ class _Variant:
         self.specs = [spec(array._core.spec.type, device, placed) for array in traced.arrays]
         self.single = traced.structure is None and bool(traced.arrays)
 
-    def run(self, feeds: list[Any]) -> Any:
+    def run(self, feeds: list[Feed]) -> Any:
         self.used = next(clock)
         traced = self.traced
         if traced.trace.derived:
@@ -146,8 +151,8 @@ def _varies(leaf: object) -> bool:
     return isinstance(leaf, _VARYING)
 
 
-def _kind(leaf: Any) -> tuple[Any, ...]:
-    """What a trace depends on."""
+def _kind(leaf: object) -> tuple[object, ...]:
+    """What a trace depends on in one argument."""
     if isinstance(leaf, Array):
         return leaf._core.spec.type
     if _varies(leaf):
@@ -158,36 +163,37 @@ def _kind(leaf: Any) -> tuple[Any, ...]:
     return key_of(leaf), leaf
 
 
-def _feed(leaf: Any, device: Device) -> Any:
+def _feed(leaf: Any, device: Device) -> Feed:
     if isinstance(leaf, Array):
         return evaluation.buffer_on(leaf, device)
-    return leaf.item() if isinstance(leaf, np.generic) else leaf
+    number: float = leaf.item() if isinstance(leaf, np.generic) else leaf
+    return number
 
 
 class Compiled:
     """What `lazy.compile` returns. Threads may share it."""
 
-    def __init__(self, function: Callable[..., Any], fuse: bool, max_traces: int) -> None:
+    def __init__(self, function: Callable[..., object], fuse: bool, max_traces: int) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._name: str = getattr(function, "__name__", type(function).__name__)
         self._fuse = fuse
         self._max_traces = max_traces
-        self._variants: dict[tuple[Hashable, Hashable], _Variant] = {}
-        self._shortcuts: dict[tuple[Any, ...], _Variant] = {}
+        self._variants: dict[_Key, _Variant] = {}
+        self._shortcuts: dict[tuple[object, ...], _Variant] = {}
         """The same variants, for plain calls, under keys that are quick to make."""
         self._lock = ReentrantLock()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
+    def __reduce__(self) -> str | tuple[object, ...]:
         """Pickles by name where a decorator took the function's own. Traces are left behind."""
         return by_name(self) or (Compiled, (self._function, self._fuse, self._max_traces))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        key: list[Any] = []
-        feeds = []
+        key: list[object] = []
+        feeds: list[Feed] = []
         for arg in args:
             kind = type(arg)
             if kind is Array and (storage := arg._core.storage) is not None:
@@ -205,13 +211,16 @@ class Compiled:
         variant = self._shortcuts.get(tuple(key))
         return variant.run(feeds) if variant else self._call(args, kwargs, tuple(key))
 
-    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+    def lower(self, /, *args: object, **kwargs: object) -> Lowered:
         """The graph and the OpenCL C that a call with these arguments runs."""
-        recipe_graph = self._prepare(*trees.flatten((args, kwargs)))[0].recipe_graph
-        return Lowered(recipe_graph.graph, recipe_graph.source)
+        variant, _, _ = self._prepare(*trees.flatten((args, kwargs)))
+        return Lowered(variant.recipe_graph.graph, variant.recipe_graph.source)
 
     def _call(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], shortcut: tuple[Any, ...] | None = None
+        self,
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+        shortcut: tuple[object, ...] | None = None,
     ) -> Any:
         leaves, structure = trees.flatten((args, kwargs))
         if running.trace or any(isinstance(a, Array) and graph.is_tracer(a) for a in leaves):
@@ -226,7 +235,7 @@ class Compiled:
                     self._shortcuts[shortcut] = variant
         return variant.run(feeds)
 
-    def _converted(self, leaves: Sequence[Any]) -> list[Any]:
+    def _converted(self, leaves: Sequence[object]) -> list[object]:
         """Makes arrays of NumPy arrays, buffers and other libraries' tensors."""
         return [
             leaf if type(leaf) is Array or not is_tensor(leaf) else operand(leaf, self._name)
@@ -234,8 +243,8 @@ class Compiled:
         ]
 
     def _prepare(
-        self, leaves: Sequence[Any], structure: trees.Structure
-    ) -> tuple[_Variant, list[Any], list[Array]]:
+        self, leaves: Sequence[object], structure: trees.Structure
+    ) -> tuple[_Variant, list[Feed], list[Array]]:
         """The variant for a call, its feeds, and the arrays that own the buffers among them."""
         leaves = self._converted(leaves)
         given = [leaf for leaf in leaves if _varies(leaf)]
@@ -249,7 +258,7 @@ class Compiled:
                 f"lazy.compile: an argument of {self._name} that is not an array or a float is a "
                 f"constant of the trace, and must be hashable: {error}"
             ) from None
-        key = kind, tuple([array._core.spec.layout.strides for array in arrays])
+        key = _Key(kind, tuple([array._core.spec.layout.strides for array in arrays]))
         variant = self._variants.get(key) or self._compile(key, leaves, structure, placed)
         device = variant.recipe_graph.device
         evaluation.evaluate(arrays, device)
@@ -257,15 +266,15 @@ class Compiled:
 
     def _compile(
         self,
-        key: tuple[Hashable, Hashable],
-        leaves: Sequence[Any],
+        key: _Key,
+        leaves: Sequence[object],
         structure: trees.Structure,
         placed: Device | None,
     ) -> _Variant:
         with self._lock:
             if key in self._variants:
                 return self._variants[key]
-            similar = (v.traced for (kind, _), v in self._variants.items() if kind == key[0])
+            similar = (v.traced for (kind, _), v in self._variants.items() if kind == key.kind)
             traced = next(similar, None) or _Traced(
                 self._function, self._name, leaves, structure, placed
             )
@@ -283,14 +292,14 @@ class Compiled:
 
 @overload
 def compile(
-    function: Callable[..., Any], /, *, fuse: bool = ..., max_traces: int = ...
+    function: Callable[..., object], /, *, fuse: bool = ..., max_traces: int = ...
 ) -> Compiled: ...
 @overload
 def compile(
     *, fuse: bool = ..., max_traces: int = ...
-) -> Callable[[Callable[..., Any]], Compiled]: ...
+) -> Callable[[Callable[..., object]], Compiled]: ...
 def compile(
-    function: Callable[..., Any] | None = None, /, *, fuse: bool = True, max_traces: int = 64
+    function: Callable[..., object] | None = None, /, *, fuse: bool = True, max_traces: int = 64
 ) -> Any:
     """Trace `function` once for each set of dtypes and shapes, and replay it as one graph.
 

@@ -19,7 +19,7 @@ from devgraph.lazy.trace.layout import Layout
 from devgraph.lazy.trace.primitive import ViewPrimitive
 from devgraph.lazy.trace.storage import Storage
 from devgraph.lazy.transforms.cache import Cache
-from devgraph.lazy.transforms.recipe_graph import RecipeGraph
+from devgraph.lazy.transforms.recipe_graph import Feed, RecipeGraph
 from devgraph.runtime import Buffer, Device, trees
 from devgraph.runtime import device as default_device
 from devgraph.runtime.claims import ClaimedError
@@ -41,7 +41,7 @@ def eval(*arrays: Any) -> None:
     if len(arrays) == 1 and type(arrays[0]) is Array and arrays[0]._core.storage is not None:
         _wait(arrays[0]._core.spec.device, arrays)
         return
-    leaves = trees.flatten(arrays)[0]
+    leaves, _ = trees.flatten(arrays)
     for leaf in leaves:
         if not isinstance(leaf, Array | int | float | None):
             raise ArgumentError(f"lazy.eval: expected arrays, got {type(leaf).__name__}")
@@ -83,15 +83,12 @@ def download(array: Array) -> NDArray[Any]:
 
 
 def _on_host(array: Array) -> NDArray[Any] | None:
-    return (
-        np.asarray(array._core.scalar)
-        if isinstance(array._core.scalar, np.generic)
-        else array._core.host
-    )
+    core = array._core
+    return np.asarray(core.scalar) if isinstance(core.scalar, np.generic) else core.host
 
 
 def evaluate(arrays: Sequence[Array], home: Device | None = None) -> None:
-    """Queue the work for `arrays`. Those that were put on no device go to `home`."""
+    """Queue the work for `arrays`. Those for which no device was named go to `home`."""
     pending: dict[Device, list[Array]] = {}
     for array in arrays:
         if array._core.storage is None:
@@ -132,7 +129,7 @@ def _fail(arrays: Sequence[Array], error: Exception) -> None:
 
 
 def _run(device: Device, arrays: Sequence[Array]) -> None:
-    feeds: list[Any] = []
+    feeds: list[Feed] = []
     known: set[int] = set()
     held: list[Array] = []  # Until the launch is queued, so that no input's buffer is lent out.
 
@@ -239,7 +236,7 @@ def _viewed(array: Array) -> tuple[Array, Layout] | None:
 
 def _base(array: Array) -> Array:
     while viewed := _viewed(array):
-        array = viewed[0]
+        array, _ = viewed
     return array
 
 
@@ -258,8 +255,9 @@ def settle(array: Array, device: Device, pending: set[int] | None = None) -> boo
             storage = application.results[array._core.index]
             _attach(array, storage, storage.buffer.device)
         elif viewed := _viewed(array):
-            views.append((array, viewed[1]))
-            array = viewed[0]
+            source, layout = viewed
+            views.append((array, layout))
+            array = source
         else:
             break
     if array._core.storage is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from devgraph.lazy.trace.dtypes import FLOAT32, DType, float64_bits, narrowed
 from devgraph.lazy.trace.storage import Loan, Storage, lend
 from devgraph.lazy.transforms.cache import Cache
 from devgraph.runtime import Buffer, Device, Program
+
+Feed: TypeAlias = Buffer | float
+"""What a run supplies for an `Input` or a `Parameter` of a recipe."""
 
 _SMALL_BYTES = 1 << 16
 _FEW_BYTES = 1 << 20
@@ -62,7 +65,7 @@ class Output(NamedTuple):
 
 
 class RecipeGraph:
-    """Compiles and records `recipe`. `feeds` has a Buffer or a number for each of its sources.
+    """Compiles and records `recipe`. `feeds` are the values for a first run.
 
     The first `variable` feeds become the graph's parameters, and the others stay as they are.
     `hot` says that many runs will follow.
@@ -73,7 +76,7 @@ class RecipeGraph:
         self,
         device: Device,
         recipe: Recipe,
-        feeds: Sequence[Any],
+        feeds: Sequence[Feed],
         variable: int,
         *,
         fuse: bool = True,
@@ -93,6 +96,7 @@ class RecipeGraph:
             lend(first, spares)  # Dropped at once, which makes its buffer the first spare.
             self.kept_bytes += most * first.nbytes
             outputs[value] = Output(f"out{len(outputs)}", spares, size, dtype)
+        # Each run unpacks these, which is quicker for plain tuples.
         self._outputs = [(o.name, o.spares, o.size, o.dtype) for o in outputs.values()]
         places = {value: place for place, value in enumerate(outputs)}
         self._places = (
@@ -115,9 +119,9 @@ class RecipeGraph:
         self._stand_ins: dict[Any, Buffer] = {}
         self._claims = device._queue.claims
 
-    def run(self, feeds: Sequence[Any]) -> list[Storage]:
+    def run(self, feeds: Sequence[Feed]) -> list[Storage]:
         """Replay without waiting. Returns the storage of each of the recipe's outputs."""
-        values = {}
+        values: dict[str, Any] = {}
         for name, feed in self._inputs:
             values[name] = feeds[feed]
         if self._claims:
@@ -142,7 +146,7 @@ class RecipeGraph:
         self._last = None
         self.graph._let_go(self._stand_ins)
 
-    def _check_unclaimed(self, inputs: Iterable[Any]) -> None:
+    def _check_unclaimed(self, inputs: Iterable[Feed]) -> None:
         """Raises if the graph would read bytes that a recording context has yet to write."""
         for value in (*inputs, *self.graph._fixed_buffers()):
             if isinstance(value, Buffer):
@@ -153,7 +157,7 @@ class _Recorder:
     """Records a plan, and gives each value its parameter or scratch buffer on first use."""
 
     def __init__(
-        self, device: Device, plan: KernelPlan, feeds: Sequence[Any], variable: int
+        self, device: Device, plan: KernelPlan, feeds: Sequence[Feed], variable: int
     ) -> None:
         self.builder = GraphBuilder(device)
         self.plan = plan
