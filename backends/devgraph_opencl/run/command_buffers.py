@@ -84,6 +84,6 @@ class CommandBufferSubmitter(LoopSubmitter):
         self._install(TapeBuilder((enqueue, 0, 0, self._buffer, 0, 0, 0)))
 
     def close(self) -> None:
-        if self._buffer:
-            self._release(self._buffer)
-            self._buffer = 0
+        buffer, self._buffer = self._buffer, 0
+        if buffer:
+            self._release(buffer)

@@ -95,10 +95,11 @@ class Commands:
         return f"launching node {bisect_right(self.first, row) - 1} ({what})"
 
     def close(self) -> None:
-        for kind, kernel in zip(self.kinds, self.kernels, strict=False):
+        # Taken first: a kernel that was given back twice would be shared by two later graphs.
+        kernels, self.kernels = self.kernels, array("Q")
+        for kind, kernel in zip(self.kinds, kernels, strict=False):
             if isinstance(kind, OpenCLFunction):
                 kind.give_back(kernel)
-        del self.kernels[:]
 
     def _lower(self, nodes: Sequence[Node], fills: OpenCLFills) -> tuple[list[Node], int]:
         """Returns a record for each row, and the size of all their states."""

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial
 from operator import attrgetter
 from time import perf_counter
@@ -13,7 +12,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import pyopencl as cl
 
-from devgraph.backend import Fence, Tape
+from devgraph.backend import Fence, Tape, scatterer
 from devgraph.backend.locks import ReentrantLock
 from devgraph_opencl import api
 from devgraph_opencl.run.waits import Pacer, interruptibly, poll_rows
@@ -101,6 +100,7 @@ class Launchable(Protocol):
 
 
 _Launchable = TypeVar("_Launchable", bound=Launchable)
+_Result = TypeVar("_Result")
 
 
 class _Launch(NamedTuple):
@@ -118,18 +118,23 @@ class FirstLaunches:
         self._launches: deque[_Launch] = deque()
         self._lock = ReentrantLock()
 
-    @contextmanager
-    def watching(self, event_arguments: Mapping[_Launchable, int]) -> Iterator[None]:
-        """Takes the events of prepared launches, given where each keeps its event argument."""
+    def watch(
+        self, event_arguments: Mapping[_Launchable, int], run: Callable[[], _Result]
+    ) -> _Result:
+        """Runs prepared launches and takes their events, given where each has its event argument.
+
+        Those arguments must not outlast `events`. So one native call clears them, which an
+        interrupt can neither skip, as it could an `__exit__`, nor cut short.
+        """
         events = (ctypes.c_uint64 * len(event_arguments))()
-        arguments = [ctypes.c_uint64.from_address(at) for at in event_arguments.values()]
+        set_arguments = scatterer(event_arguments.values())
         try:
-            for at, argument in enumerate(arguments):
-                argument.value = ctypes.addressof(events) + 8 * at
-            yield
+            for at, argument in enumerate(event_arguments.values()):
+                ctypes.c_uint64.from_address(argument).value = ctypes.addressof(events) + 8 * at
+            return run()
         finally:
-            for function, argument, event in zip(event_arguments, arguments, events, strict=True):
-                argument.value = 0
+            set_arguments(0)
+            for function, event in zip(event_arguments, events, strict=True):
                 if event:
                     self._launches.append(_Launch(function, OpenCLEvent(event)))
 

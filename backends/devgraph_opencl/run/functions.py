@@ -109,8 +109,8 @@ class OpenCLFunction:
         if self.has_run:
             failed = self._set_args_and_launch()
         else:
-            with queue.first_launches.watching({self: self._event_argument}):
-                failed = self._set_args_and_launch()
+            watched = {self: self._event_argument}
+            failed = queue.first_launches.watch(watched, self._set_args_and_launch)
         self._spare.append(kernel)
         if failed:
             raise api.tape_failure(failed, f"launching {self.name}")

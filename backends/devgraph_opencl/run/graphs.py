@@ -209,8 +209,7 @@ class OpenCLExec(Exec):
             # A command buffer gives no event for each kernel, so it would hide a failed launch.
             submitter, turn = LoopSubmitter(self._queue, self._commands), None
         start = self._queue.fence()
-        with self._queue.first_launches.watching(self._untried):
-            submitter.run()
+        self._queue.first_launches.watch(self._untried, submitter.run)
         end = self._queue.fence()
         if turn and self._trial:
             self._trial.record(turn, start, end)

@@ -6,11 +6,10 @@ time in the number of events. Here a node waits for at most one event of each ot
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Sequence
 from itertools import pairwise
 
-from devgraph.backend import MOVE, address_of, scatterer
+from devgraph.backend import address_of, scatterer
 from devgraph_opencl import api
 from devgraph_opencl.run.commands import Commands
 from devgraph_opencl.run.queues import OpenCLQueue
@@ -88,9 +87,9 @@ class LaneSubmitter(LoopSubmitter):
 
     def _rows_with_waits(self, lanes: list[int], waits: dict[int, list[int]]) -> TapeBuilder:
         awaited = sorted({node for nodes in waits.values() for node in nodes})
-        # An event for each awaited node, then as many zeros, which are copied over the events.
-        self._signals = array("Q", bytes(16 * len(awaited) + 8))
-        base = address_of(self._signals)
+        # An event for each awaited node, and the room that `release_events` needs after them.
+        memory = memoryview(bytearray(24 * len(awaited) + 8)).cast("Q")
+        self._signals, base = memory[: len(awaited)], address_of(memory)
         signals = {node: base + 8 * at for at, node in enumerate(awaited)}
         first = self._commands.first
         builder = TapeBuilder()
@@ -108,9 +107,7 @@ class LaneSubmitter(LoopSubmitter):
                 builder.add(api.MARKER, handle, 0, 0, signals[node])
                 builder.add(api.FLUSH, handle)
         builder.add(*self._rows(queued, first[-1]))
-        for signal in signals.values():
-            builder.add_on(signal, api.RELEASE_EVENT, 0)
-        builder.add(MOVE, base, base + 8 * len(signals), 8 * len(signals))
+        builder.release_events(base, len(signals))
         return builder
 
     def enter(self) -> None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
+from contextlib import suppress
 from time import perf_counter
 
-from devgraph.backend import KEEP, MOVE, RUN, Error, Tape, address_of
+from devgraph.backend import KEEP, MOVE, RUN, DeviceError, Error, Tape, address_of
 from devgraph_opencl import api
 from devgraph_opencl.run.commands import Commands
 from devgraph_opencl.run.events import END_TIME, seconds_between
@@ -28,6 +29,19 @@ class TapeBuilder:
         """Adds a call whose first argument is the word at `address` when the call is made."""
         self._loads[len(self.rows)] = address
         self.rows += [(), row]
+
+    def release_events(self, address: int, count: int) -> None:
+        """Adds rows that set `count` events to zero and release them.
+
+        In memory, the events are followed by as many zeros, and then by room for a copy of them.
+        They are cleared first, so that none is released again if the rows stop halfway.
+        """
+        nbytes = 8 * count
+        zeros, copy = address + nbytes, address + 2 * nbytes
+        self.add(MOVE, copy, address, nbytes)
+        self.add(MOVE, address, zeros, nbytes)
+        for event in range(copy, copy + nbytes, 8):
+            self.add_on(event, api.RELEASE_EVENT, 0)
 
     def tape(self) -> Tape:
         tape = Tape(len(self.rows))
@@ -148,19 +162,19 @@ class HeldSubmitter(LoopSubmitter):
 
     def __init__(self, queue: OpenCLQueue, commands: Commands) -> None:
         super().__init__(queue, commands)
-        self._hold = (ctypes.c_uint64 * 2)()
+        self._hold = (ctypes.c_uint64 * 3)()
         hold = ctypes.addressof(self._hold)
         builder = TapeBuilder()
         builder.add(KEEP, hold, api.CREATE_USER_EVENT, queue.context, 0)
         builder.add(api.BARRIER, queue.handle, 1, hold, 0)
         builder.add(*self._rows(0, len(commands)))
         builder.add_on(hold, api.SET_USER_EVENT, 0, 0)
-        builder.add_on(hold, api.RELEASE_EVENT, 0)
-        builder.add(MOVE, hold, hold + 8, 8)
+        builder.release_events(hold, 1)
         self._install(builder)
 
     def _recover(self) -> None:
         hold, self._hold[0] = self._hold[0], 0
         if hold:
-            api.set_user_event(hold, 0)
+            with suppress(DeviceError):  # The rows may have stopped just after setting it.
+                api.set_user_event(hold, 0)
             api.release_event(hold)
