@@ -79,13 +79,6 @@ class CudaDriver(GpuDriver):
         status, handle = self.api.cuDevicePrimaryCtxRetain(ordinal)
         return int(status), 0 if status else int(handle)
 
-    def enter(self, handle: int) -> tuple[int, int]:
-        (status,) = self.api.cuCtxPushCurrent(handle)
-        return status, 0
-
-    def leave(self, previous: int) -> None:
-        self.api.cuCtxPopCurrent()
-
     def frame(self, tape: Tape, handle: int) -> None:
         last = len(tape) - 1
         tape.set(1, self._push, handle)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from devgraph.backend import (
+    CALL,
+    MOVE,
     Copy,
     DeviceError,
     Dims,
@@ -18,13 +19,14 @@ from devgraph.backend import (
     OutOfMemoryError,
     Tape,
     UnsupportedError,
+    address_of,
 )
 from devgraph_gpu.driver import OUT_OF_MEMORY, Call, GpuDriver
 from devgraph_gpu.steps import Step
 
 _Result = TypeVar("_Result")
-_RELAXED = 2
-_Exchange = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.POINTER(ctypes.c_int32))
+_RELAXED = ctypes.c_int32(2)
+_TWO_MARKS = b"\1\1"
 
 
 class GpuContext(ABC):
@@ -47,7 +49,7 @@ class GpuContext(ABC):
         self.name = name
         self.lost: str | None = None
         self.holds_output = False
-        self._exchange_mode = _Exchange(driver.entries.exchange_capture_mode)
+        self._spare_switches: list[_Switch] = []
         status, self.handle = driver.open(ordinal)
         if status:
             raise self.error(status, "opening the device")
@@ -67,11 +69,20 @@ class GpuContext(ABC):
 
     def attempt(self, call: Callable[..., _Result], *args: object) -> _Result:
         """Returns what `call` returns with this context current."""
-        previous, mode = self._enter()
+        if self.lost:
+            raise DeviceError(self.lost)
         try:
+            switch = self._spare_switches.pop()
+        except IndexError:
+            switch = _Switch(self)
+        try:
+            if failure := switch.enter():
+                _, status = failure
+                raise self.error(status, "selecting the device")
             return call(*args)
         finally:
-            self._leave(previous, mode)
+            if not switch.leave():
+                self._spare_switches.append(switch)
 
     def call(self, call: Call, *args: object) -> Any:
         """Returns a call's first result, if it has one, or raises for its status."""
@@ -87,15 +98,6 @@ class GpuContext(ABC):
         except DeviceError:
             if not self.lost:
                 raise
-
-    @contextmanager
-    def current(self) -> Iterator[None]:
-        """Keeps this context current for a run of calls."""
-        previous, mode = self._enter()
-        try:
-            yield
-        finally:
-            self._leave(previous, mode)
 
     @abstractmethod
     def load(self, image: bytes) -> int:
@@ -130,20 +132,6 @@ class GpuContext(ABC):
         """Queues a kernel that has a cluster or attributes."""
         raise UnsupportedError("this driver takes no clusters or launch attributes")
 
-    def _enter(self) -> tuple[int, ctypes.c_int32]:
-        if self.lost:
-            raise DeviceError(self.lost)
-        status, previous = self.driver.enter(self.handle)
-        if status:
-            raise self.error(status, "selecting the device")
-        mode = ctypes.c_int32(_RELAXED)
-        self._exchange_mode(mode)
-        return previous, mode
-
-    def _leave(self, previous: int, mode: ctypes.c_int32) -> None:
-        self._exchange_mode(mode)
-        self.driver.leave(previous)
-
 
 class ContextTape(Tape):
     """A tape that runs with a context current, and then restores the thread's previous one.
@@ -170,3 +158,25 @@ class ContextTape(Tape):
         if self.FIRST <= row < len(self) - 1:
             self.runner(len(self) - 1)()
         return self._context.error(status, action)
+
+
+class _Switch:
+    """Makes a context current in the relaxed capture mode, and back, for one caller at a time.
+
+    `enter` and `leave` are each one native call, which an interrupt cannot cut in two. `enter`
+    marks the rows of `leave`, so `leave` does nothing unless `enter` has succeeded.
+    """
+
+    __slots__ = ("_mode", "enter", "leave")
+
+    def __init__(self, context: GpuContext) -> None:
+        self._mode = ctypes.c_int32()
+        mode = ctypes.addressof(self._mode)
+        exchange = CALL, 0, context.driver.entries.exchange_capture_mode, mode
+        tape, first = ContextTape(context, 4), ContextTape.FIRST
+        leaving = first + 3
+        tape.set(first, MOVE, mode, ctypes.addressof(_RELAXED), 4)
+        tape.set(first + 1, *exchange)
+        tape.set(first + 2, MOVE, tape.mark_address(leaving), address_of(_TWO_MARKS), 2)
+        tape.set(leaving, *exchange)
+        self.enter, self.leave = tape.runner(0, leaving), tape.runner(leaving, marked=True)

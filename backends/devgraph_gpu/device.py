@@ -123,7 +123,7 @@ class GpuDevice(Device):
             self.launch(session.fills.kernel(memset, pinned))
         finally:
             for address in pinned:  # The kernel reads a long pattern from there.
-                session.context.release(self._calls.synchronize, session.queue.stream)
+                session.context.release(self._calls.synchronize, session.queue.current())
                 session.context.release(self._calls.free_pinned, address)
 
     def compile(self, source: Source) -> Module:
@@ -166,11 +166,11 @@ class GpuDevice(Device):
         session, other = self.session(), peer.session().context
         context = session.context
         if other.ordinal not in self._peers:
-            self._peers.add(other.ordinal)
             # Without access, for whatever reason, the driver stages the copy through the host.
             if context.call(self._calls.can_access_peer, context.ordinal, other.ordinal):
                 context.attempt(self._calls.enable_peer_access, other.handle)
                 self.driver.forget_error()
+            self._peers.add(other.ordinal)
         session.queue.submit(self._calls.copy_peer, dest, context.handle, src, other.handle, nbytes)
         return True
 
@@ -205,8 +205,11 @@ class GpuDevice(Device):
         queue.fence().wait()
         try:
             context.call(call, dest, src, nbytes, queue.stream)
-        finally:
             context.call(self._calls.synchronize, queue.stream)
+        except BaseException:
+            # The caller may free the host's memory next, so the copy must be over in any case.
+            context.call(self._calls.synchronize, queue.stream)
+            raise
 
 
 @cache

@@ -120,16 +120,8 @@ class GpuDriver(ABC):
         """Returns a status and the handle by which a device's context is made current."""
 
     @abstractmethod
-    def enter(self, handle: int) -> tuple[int, int]:
-        """Makes a context current on this thread. Returns a status and what `leave` takes."""
-
-    @abstractmethod
-    def leave(self, previous: int) -> None:
-        """Restores what was current before `enter`."""
-
-    @abstractmethod
     def frame(self, tape: Tape, handle: int) -> None:
-        """Writes `enter` into a tape's first two rows and `leave` into its last."""
+        """Makes a tape's first two rows select a context, and its last restore the previous one."""
 
     def stream_handle(self, stream: int) -> int:
         """Returns the driver's handle for a stream that another library names."""

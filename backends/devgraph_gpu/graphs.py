@@ -45,10 +45,10 @@ class GpuGraphBuilder:
             pinned: list[int] = []
             cleanup.callback(_free_pinned, context, pinned)
             steps = [self._step(node, pinned) for node in nodes]
-            with _BUILDING, context.current():
+            with _BUILDING:
                 graph = int(context.call(calls.create_graph))
                 cleanup.callback(context.release, calls.destroy_graph, graph)
-                handles, flags = self._add(graph, nodes, steps)
+                handles, flags = context.attempt(self._add, graph, nodes, steps)
                 handle = int(context.call(calls.instantiate, graph, flags))
                 cleanup.callback(context.release, calls.destroy_executable, handle)
             executable = GpuExec(self._queue, handle, handles, steps, places, self._refused)

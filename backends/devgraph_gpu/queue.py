@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from operator import attrgetter
@@ -39,12 +39,7 @@ class EventFence(Fence):
 
     def wait(self) -> None:
         """Polls, as the driver's own wait ignores Ctrl-C. Sleeping adds about 1% to a wait."""
-        start = time.perf_counter()
-        with self.context.current():
-            while not self._done and not self._query():
-                waited = time.perf_counter() - start
-                if waited > _SPIN_SECONDS:
-                    time.sleep(min(waited / 100, _LONGEST_SLEEP))
+        self.context.attempt(self._poll)
 
     def seconds_since(self, earlier: Fence) -> float | None:
         context = self.context
@@ -52,6 +47,13 @@ class EventFence(Fence):
             return None
         call = context.driver.calls.milliseconds
         return float(context.call(call, earlier.event, self.event)) / 1000
+
+    def _poll(self) -> None:
+        start = time.perf_counter()
+        while not self._done and not self._query():
+            waited = time.perf_counter() - start
+            if waited > _SPIN_SECONDS:
+                time.sleep(min(waited / 100, _LONGEST_SLEEP))
 
     def _query(self) -> bool:
         context = self.context
@@ -129,18 +131,17 @@ class GpuQueue:
     @contextmanager
     def on_stream(self, stream: int) -> Iterator[None]:
         self._check_foreign(stream)
-        thread = get_ident()
-        outer = self.borrowed.get(thread)
+        thread, borrowed = get_ident(), self.borrowed
+        restore: Callable[[], object] = partial(borrowed.pop, thread, None)
+        if thread in borrowed:
+            restore = partial(borrowed.update, {thread: borrowed[thread]})
         self.end(self.current())
         self.order(self.stream, stream)
-        self.borrowed[thread] = stream
         try:
+            borrowed[thread] = stream
             yield
         finally:
-            if outer is None:
-                del self.borrowed[thread]
-            else:
-                self.borrowed[thread] = outer
+            restore()  # A built-in call, so that no interrupt can come before it has finished.
             if not self.context.lost:
                 self.end(stream)
 

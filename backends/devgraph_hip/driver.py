@@ -112,17 +112,6 @@ class HipDriver(GpuDriver):
     def open(self, ordinal: int) -> tuple[int, int]:
         return 0, ordinal
 
-    def enter(self, handle: int) -> tuple[int, int]:
-        status, previous = self.api.hipGetDevice()
-        if status or previous == handle:
-            return status, -1
-        (status,) = self.api.hipSetDevice(handle)
-        return status, previous
-
-    def leave(self, previous: int) -> None:
-        if previous >= 0:
-            self.api.hipSetDevice(previous)
-
     def frame(self, tape: Tape, handle: int) -> None:
         last = len(tape) - 1
         tape.set(0, self._get_device, tape.argument_address(last, 0))
