@@ -12,6 +12,7 @@ from devgraph_cpu.compile import opencl
 OWN, READ, UNUSED = (4, 0, True), (4, 0, False), (0, 0, False)
 HELPERS = """
 typedef struct { int cells[2]; } Pair;
+constant int odd[] = {1, 3}, even[] = {0, 2};
 int twice(int value) { return 2 * value; }
 int after(global const int *at) { return at[1]; }
 int forged(ulong address) { return *(global int *)address; }
@@ -32,6 +33,10 @@ def footprints(body, params="global int *y, global const int *x"):
         ("y[i] = x[0] + x[2];", (OWN, (0, 12, False))),
         ("y[i++] = after(x);", (OWN, (0, 8, False))),
         ("*(y + i) = vload2(i, x).y;", (OWN, (8, 0, False))),
+        ("y[2L * i] = y[2L * i + 1];", ((8, 0, True), UNUSED)),
+        ("{ int j = i; unused: y[j] = 1; }", (OWN, UNUSED)),
+        ("constant int *tables[] = {odd, even}; y[i] = tables[n][1];", (OWN, UNUSED)),
+        ("int a[4] = {1}, *p = a; switch (n) { case 1: y[i] = p[n]; }", (OWN, UNUSED)),
     ],
 )
 def test_kernels_that_keep_to_their_elements_are_found(body, expected):
@@ -65,6 +70,10 @@ def test_a_vector_counts_with_its_padding():
         "y[i] = after(&x[i]);",
         "y[i] = (&(x[i]))[1];",
         "y[i] = vload2(0, x + i).y;",
+        "y[i] = x[i] + x[2L * i];",
+        "y[4u * i] = 1;",
+        "global int *both[] = {y, y + 1}; both[n][i] = 1;",
+        "global int *at[1]; *(ulong *)at = n; y[i] = *at[0];",
         "y[i] = forged(n);",
         "union { ulong bits; global int *at; } u; u.bits = n; y[i] = *u.at;",
         "union { ulong bits; struct { global int *at[1]; }; } u; u.bits = n; y[i] = *u.at[0];",

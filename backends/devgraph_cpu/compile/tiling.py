@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from devgraph.compiler import ir
-from devgraph.compiler.analyses import touches
-from devgraph.compiler.analyses.footprints import find_footprints
-from devgraph.compiler.analyses.forms import GLOBAL_ID, Interval
+from devgraph.compiler.analyses.footprints import find_footprints, touches
+from devgraph.compiler.analyses.footprints.forms import GLOBAL_ID, Interval
 from devgraph_cpu.compile.program import Footprint
 
 # This backend refuses a launch whose ids do not fit in an int.

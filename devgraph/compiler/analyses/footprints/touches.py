@@ -11,8 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
-from devgraph.compiler.analyses import forms
-from devgraph.compiler.analyses.forms import Form, Interval, Limits, Symbol
+from devgraph.compiler.analyses.footprints import forms
+from devgraph.compiler.analyses.footprints.forms import Form, Interval, Limits, Symbol
 
 # The limits of the symbol that counts a loop's passes. No loop lives to make more.
 ANY_PASS = Interval(0, 2**64)
@@ -126,6 +126,19 @@ class Footprint:
             return None
         sure = tuple(filter(None, (touch.under(limits) for touch in self.touches)))
         return sure if len(sure) == len(self.touches) else None
+
+
+class Footprints(NamedTuple):
+    """The footprints of a kernel.
+
+    Attributes:
+        buffers: By the position of each `__global` or `__constant` pointer parameter.
+        stray: Whether it uses a pointer that may come from no parameter, such as one made from a
+            number. Every footprint is then whole, and other memory may be touched too.
+    """
+
+    buffers: Mapping[int, Footprint]
+    stray: bool
 
 
 def argument_name(position: int) -> str:

@@ -9,14 +9,16 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from devgraph.compiler.analyses import forms
-from devgraph.compiler.analyses.forms import Form, Interval, operation
-from devgraph.compiler.analyses.touches import Assumptions, Guard, Within
-from devgraph.compiler.ir.types import INTEGERS, Type
+from devgraph.compiler.analyses.footprints import forms
+from devgraph.compiler.analyses.footprints.forms import Form, Interval, operation
+from devgraph.compiler.analyses.footprints.touches import Assumptions, Guard, Within
+from devgraph.compiler.ir.types import INTEGERS, Refusal, Type
 
 # Hashes and random number generators give forms that double with each step. No index is so large.
 _MAX_WEIGHT = 200
 _MAX_ASSUMPTIONS = 64
+# The origin of a pointer that may have been made from a number.
+ANYWHERE = "<anywhere>"
 _NATURAL, _POSITIVE = Interval(0, 2**65), Interval(1, 2**65)
 _QUERIES = {
     "get_global_id": [Form.of(symbol) for symbol in forms.GLOBAL_ID],
@@ -58,7 +60,7 @@ class Address:
 
     Attributes:
         origins: Where it may have come from. An int is the position of a buffer parameter, and
-            footprints.py defines the others. A pointer to any other memory has none.
+            findings.py defines the others. A pointer to any other memory has none.
         offset: In bytes and of 64 bits. It is known only if the one origin is a buffer parameter.
     """
 
@@ -80,6 +82,17 @@ Value: TypeAlias = Integer | Truth | Address | None
 
 def is_index(type: Type) -> bool:
     return type.lanes == 1 and type.name in INTEGERS
+
+
+def as_address(value: Value) -> Address:
+    return value if isinstance(value, Address) else Address(frozenset([ANYWHERE]))
+
+
+def step_bytes(pointer: Type) -> int:
+    try:
+        return pointer.target.size
+    except Refusal:
+        return 1  # A void pointer moves by bytes, and no other incomplete type can be indexed.
 
 
 def span(bits: int, unsigned: bool = False) -> Interval:
@@ -126,6 +139,15 @@ def unary(op: str, value: Value, type: Type) -> Value:
     if not isinstance(value, Integer):
         return None
     return _derived({"+": value.form, "-": -value.form, "~": -value.form - 1}[op], value)
+
+
+def operate(op: str, left: Value, type: Type, right: Value, right_type: Type) -> Value:
+    """Applies a binary operator to numbers or pointers."""
+    if type.kind != "pointer":
+        return binary(op, left, right, type)
+    if right_type.kind == "pointer":
+        return None
+    return as_address(left).moved(right, right_type, step_bytes(type) * (-1 if op == "-" else 1))
 
 
 def binary(op: str, left: Value, right: Value, type: Type) -> Value:
@@ -181,8 +203,13 @@ def builtin(name: str, values: Sequence[Value], type: Type) -> Value:
     return None
 
 
-def choose(guard: Guard, yes: Integer, no: Integer) -> Integer | None:
+def choose(guard: Guard, yes: Value, no: Value) -> Value:
     """Returns the value that is `yes` where the guard holds, and `no` elsewhere."""
+    if isinstance(yes, Address) and isinstance(no, Address) and yes.origins == no.origins:
+        offset = choose(guard, yes.offset, no.offset)
+        return Address(yes.origins, offset if isinstance(offset, Integer) else None)
+    if not (isinstance(yes, Integer) and isinstance(no, Integer)):
+        return None
     gap = yes.form - no.form
     if (guard.form + gap).constant in (0, -1):
         form = operation("min", yes.form, no.form)
