@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from devgraph.lazy import graph, ops
+from devgraph.lazy import ops
 from devgraph.lazy.ops.custom_calls import CustomCall
 from devgraph.lazy.ops.fused import Fused
 from devgraph.lazy.ops.kinds import ArgReduceOp, BinaryOp, ReduceOp
-from devgraph.lazy.trace.array import Array
+from devgraph.lazy.trace.array import Application, Array
 from devgraph.lazy.trace.dtypes import INT64, DType
 from devgraph.lazy.trace.layout import Layout, Shape, broadcast, replaced
 from devgraph.lazy.trace.primitive import Primitive, Type, ViewPrimitive
@@ -117,7 +117,7 @@ class RecipeWriter:
         self._steps: list[Step] = []
         self._values: dict[Step, int] = {}
         self._uses: dict[int, Use] = {}
-        self._results: dict[int, list[Use]] = {}
+        self._results: dict[Application, list[Use]] = {}
         self._arrays: dict[int, Array] = {}
         """For a step, the first array that came out as its result."""
         self._least_read: dict[int, int] = {}
@@ -130,24 +130,25 @@ class RecipeWriter:
             array, ready = stack.pop()
             if id(array) in uses:
                 continue
-            array._core.raise_if_failed()
-            if not ready:
-                if (use := self._leaf(self, array)) is not None:
-                    uses[id(array)] = use
-                else:
-                    stack.append((array, True))
-                    stack.extend((each, False) for each in reversed(graph.inputs(array)))
+            core = array._core
+            core.raise_if_failed()
+            if not ready and (use := self._leaf(self, array)) is not None:
+                uses[id(array)] = use
                 continue
-            key, primitive = graph.id(array), graph.primitive(array)
-            assert primitive is not None
-            if key not in results:
-                inputs = graph.inputs(array)
+            application = core.application
+            assert application is not None and application.primitive is not None
+            primitive, inputs = application.primitive, application.inputs
+            if not ready:
+                stack.append((array, True))
+                stack += [(each, False) for each in reversed(inputs)]
+                continue
+            if application not in results:
                 given = [uses[id(each)] for each in inputs]
                 if isinstance(primitive, CustomCall):
                     given = list(map(self._for_custom_call, inputs, given))
-                types = [each._core.spec.type for each in graph.siblings(array)]
-                results[key] = self._lower(primitive, given, types)
-            use = uses[id(array)] = results[key][graph.output_index(array)]
+                types = [each.type for each in application.specs]
+                results[application] = self._lower(primitive, given, types)
+            use = uses[id(array)] = results[application][core.index]
             self._arrays.setdefault(use.value, array)
         outputs = tuple(self._owned(uses[id(root)]).value for root in roots)
         return Recipe(tuple(self._steps), outputs)

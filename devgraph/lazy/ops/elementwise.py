@@ -124,7 +124,10 @@ _POWERS = {2: UnaryOp.SQUARE, 0.5: UnaryOp.SQRT, -1: UnaryOp.RECIPROCAL}
 
 
 def binary(op: BinaryOp, x1: object, x2: object) -> Array:
-    x1, x2 = (x if python_kind(x) else operand(x, op.value) for x in (x1, x2))
+    if type(x1) is Array and type(x2) is Array:
+        return record(_BINARY[op], x1, x2)
+    x1 = x1 if python_kind(x1) else operand(x1, op.value)
+    x2 = x2 if python_kind(x2) else operand(x2, op.value)
     if op is BinaryOp.POW and isinstance(x1, Array) and type(x2) in (int, float):
         if x1.dtype.kind == "f" and (cheaper := _power(x1, x2)) is not None:
             return cheaper

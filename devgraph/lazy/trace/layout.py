@@ -31,7 +31,7 @@ def as_int(value: Any, what: str) -> int:
 def as_ints(values: Ints, what: str) -> Shape:
     """One int, or a tuple or list of them, as a tuple."""
     items = values if isinstance(values, tuple | list) else (values,)
-    return tuple(as_int(item, what) for item in items)
+    return tuple([as_int(item, what) for item in items])
 
 
 def as_shape(shape: Ints, name: str) -> Shape:
@@ -161,6 +161,8 @@ class Layout(NamedTuple):
     @property
     def in_order(self) -> bool:
         """Whether the elements follow one another in C order."""
+        if self.strides == Layout.dense(self.shape).strides:
+            return True
         runs = self.runs(range(len(self.shape)))
         return 0 in self.shape or not runs or runs == [(self.size, 1)]
 

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
+import itertools
 from collections.abc import Hashable
-from typing import Generic, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from devgraph.backend.locks import ReentrantLock
 
 T = TypeVar("T")
 
 
-class _Entry(NamedTuple, Generic[T]):
+@dataclass(slots=True)
+class _Entry(Generic[T]):
     value: T
     weight: int
+    last_use: int
 
 
 class Cache(Generic[T]):
@@ -22,7 +25,8 @@ class Cache(Generic[T]):
     def __init__(self, max_entries: int, max_weight: int) -> None:
         self._max_entries = max_entries
         self._max_weight = max_weight
-        self._entries: OrderedDict[Hashable, _Entry[T]] = OrderedDict()
+        self._entries: dict[Hashable, _Entry[T]] = {}
+        self._clock = itertools.count()
         self._lock = ReentrantLock()
 
     def get(self, key: Hashable) -> T | None:
@@ -30,17 +34,19 @@ class Cache(Generic[T]):
             entry = self._entries.get(key)
             if entry is None:
                 return None
-            self._entries.move_to_end(key)
+            # Moving the entry to the end would hash the key again, which is slow for a recipe.
+            entry.last_use = next(self._clock)
             return entry.value
 
     def put(self, key: Hashable, value: T, weight: int) -> None:
         """Keeps `value` unless the key is taken or the value alone is too heavy."""
         with self._lock:
-            if key in self._entries or weight > self._max_weight:
+            entries = self._entries
+            if key in entries or weight > self._max_weight:
                 return
             # Added up afresh, because an interrupt could leave a running total wrong for good.
-            total = weight + sum(entry.weight for entry in self._entries.values())
-            while len(self._entries) >= self._max_entries or total > self._max_weight:
-                _, oldest = self._entries.popitem(last=False)
-                total -= oldest.weight
-            self._entries[key] = _Entry(value, weight)
+            total = weight + sum(entry.weight for entry in entries.values())
+            while len(entries) >= self._max_entries or total > self._max_weight:
+                _, oldest = min((entry.last_use, old) for old, entry in entries.items())
+                total -= entries.pop(oldest).weight
+            entries[key] = _Entry(value, weight, next(self._clock))

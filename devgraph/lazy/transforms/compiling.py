@@ -196,8 +196,8 @@ class Compiled:
         feeds: list[Feed] = []
         for arg in args:
             kind = type(arg)
-            if kind is Array and (storage := arg._core.storage) is not None:
-                key.append(arg._core.spec)
+            if kind is Array and (storage := (core := arg._core).storage) is not None:
+                key.append(core.spec)
                 feeds.append(storage.buffer)
             elif kind is float:
                 key.append(float)

@@ -226,10 +226,13 @@ def _attach(array: Array, storage: Storage, device: Device) -> None:
 
 def _viewed(array: Array) -> tuple[Array, Layout] | None:
     """What a pending view shows, and its layout there."""
-    primitive = graph.primitive(array)
+    application = array._core.application
+    if application is None:
+        return None
+    primitive, inputs = application.primitive, application.inputs
     if not isinstance(primitive, ViewPrimitive):
         return None
-    (source,) = graph.inputs(array)
+    (source,) = inputs
     layout = primitive.view(source._core.spec.layout)
     return None if layout is None else (source, layout)
 
