@@ -20,6 +20,8 @@ PRECEDENCE = {
 COMPARISONS = ("==", "!=", "<", ">", "<=", ">=")
 LOGICAL = ("&&", "||")
 SHIFTS = ("<<", ">>")
+# The macro `NAN`. Drivers give it other bits than `0.0f / 0.0f` has, so its payload sets it apart.
+NAN_MACRO: float = struct.unpack(">f", b"\x7f\xff\xff\xff")[0]
 
 _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "|": operator.or_, "^": operator.xor, "&": operator.and_, "==": operator.eq, "!=": operator.ne,
@@ -48,6 +50,10 @@ def fit(value: Number, to: Type) -> Number | None:
     return (value - low) % (1 << to.bits) + low
 
 
+def _divide_reals(left: float, right: float) -> float:
+    return left / right if right else left * math.copysign(math.inf, right)
+
+
 def fold(op: str, left: Number | None, right: Number | None, within: Type) -> Number | None:
     """Applies a binary operator in the scalar type `within`. None stands for unknown."""
     if op in LOGICAL:
@@ -63,10 +69,13 @@ def fold(op: str, left: Number | None, right: Number | None, within: Type) -> Nu
         return int(_OPERATIONS[op](left, right))
     if op in SHIFTS:
         right = int(right) % within.bits
+    if within.is_real:
+        result = _OPERATIONS.get(op, _divide_reals)(left, right)
+        # The sign of a new NaN would depend on the host. Clang makes it positive.
+        is_new = math.isnan(result) and not (math.isnan(left) or math.isnan(right))
+        return fit(math.nan if is_new else result, within)
     if op in _OPERATIONS:
         return fit(_OPERATIONS[op](left, right), within)
-    if within.is_real:
-        return fit(left / right if right else left * math.copysign(math.inf, right), within)
     if right == 0:
         return None
     quotient = abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)

@@ -6,7 +6,7 @@ import math
 from abc import abstractmethod
 
 from devgraph.compiler import ir
-from devgraph.compiler.ir.constants import LOGICAL, PRECEDENCE
+from devgraph.compiler.ir.constants import LOGICAL, NAN_MACRO, PRECEDENCE
 from devgraph.compiler.ir.types import FLOAT, INT, ULONG, Refusal, Type, number, pointer
 from devgraph.compiler.read import builtins, operators
 from devgraph.compiler.read.components import element, member, subscript, vector_literal
@@ -22,7 +22,7 @@ _VALUES = {
     "true": constant(number("bool"), 1),
     "false": constant(number("bool"), 0),
     "__builtin_infinity": constant(FLOAT, math.inf),
-    "__builtin_not_a_number": constant(FLOAT, math.nan),
+    "__builtin_not_a_number": constant(FLOAT, NAN_MACRO),
 }
 
 
