@@ -62,9 +62,10 @@ class Recorder:
         self.folder, self.patch = folder, patch
         # Keys are ids, so that recording keeps nothing alive.
         self.kernels, self.sizes, self.seen = {}, {}, set()
-        self.watch(modules, "compile_module", before=self.compiling, after=self.compiled)
+        self.watch_compiles(modules, "compile_module")
         self.watch(modules, "load_module", after=self.loaded)
         for device in (CpuDevice, OpenCLDevice):
+            self.watch_compiles(device, "compile")
             self.watch(device, "allocate", after=self.allocated)
             self.watch(device, "allocate_pinned", after=self.allocated)
             self.watch(device, "free", before=lambda self_, at: self.sizes.pop((id(self_), at), 0))
@@ -85,17 +86,26 @@ class Recorder:
 
         self.patch.setattr(owner, name, watched)
 
+    def watch_compiles(self, owner, name):
+        """The function's last two arguments are a driver and a source."""
+        self.watch(
+            owner,
+            name,
+            before=lambda *args: self.compiling(args[-1]),
+            after=lambda module, *args: self.compiled(module, *args[-2:]),
+        )
+
     def save(self, key, suffix, value):
         # Other threads and processes may be saving the same.
         partial = self.folder / f"{threading.get_native_id()}.partial"
         partial.write_bytes(pickle.dumps(value))
         partial.replace(self.folder / f"{digest(key)}.{suffix}")
 
-    def compiling(self, family, driver, source):
+    def compiling(self, source):
         if source.language == "opencl":
             self.save(source, "source", source)
 
-    def compiled(self, module, family, driver, source):
+    def compiled(self, module, driver, source):
         self.loaded(module)
         if source.language == "opencl":
             for name, kernel in module.kernels.items():

@@ -1,0 +1,339 @@
+"""Writes the kernel IR as OpenCL C, which `Device.compile` takes on every backend.
+
+Kernels keep their names, and so do their parameters where that hides nothing. Every other name gets
+a trailing `_` and perhaps a number, so it is unique and cannot be a built-in or a driver's macro.
+Parentheses appear only where C's precedence needs them, since compilers limit their depth.
+"""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from devgraph.backend import Source
+from devgraph.compiler import ir
+from devgraph.compiler.ir.builtins import GROUP_COPIES
+from devgraph.compiler.ir.constants import NAN_MACRO, PRECEDENCE
+from devgraph.compiler.ir.types import NAMED, Record, Type
+from devgraph.compiler.read.preprocessor import compiler_options
+
+# How tightly each kind of expression binds, from the loosest. `PRECEDENCE` fills the gap.
+_COMMA, _ASSIGNMENT, _CONDITIONAL, _PREFIX, _POSTFIX = -2, -1, 0, 11, 12
+_SUFFIXES = {"int": "", "uint": "U", "long": "L", "ulong": "UL"}
+_LONG_ATOMICS = "".join(
+    f"#pragma OPENCL EXTENSION cl_khr_int64_{kind}_atomics : enable\n"
+    for kind in ("base", "extended")
+)
+
+
+class _Text(NamedTuple):
+    """Code, and for an expression how tightly it binds."""
+
+    code: str
+    level: int = _POSTFIX
+
+    def at(self, level: int) -> str:
+        """Returns it for a place that needs at least this level."""
+        return self.code if self.level >= level else f"({self.code})"
+
+
+def write_source(unit: ir.Unit, origin: Source) -> Source:
+    """Returns a unit as a source, with those options of its origin that reading did not apply."""
+    options = [word for word in compiler_options(origin) if word != "-cl-single-precision-constant"]
+    return Source(write_opencl(unit), name=origin.name, options=tuple(options))
+
+
+def write_opencl(unit: ir.Unit) -> str:
+    """Returns a program that needs no include and no define."""
+    return _Writer(unit).program()
+
+
+class _Writer:
+    """Writes one unit.
+
+    Attributes:
+        names: For each variable, record, helper's name and label.
+        copiers: The name of the function that stands for a group copy, by the rest of its text.
+    """
+
+    def __init__(self, unit: ir.Unit) -> None:
+        self.unit = unit
+        self.builtins = [n for n in ir.walk(*unit.functions.values()) if isinstance(n, ir.Builtin)]
+        self.names: dict[Hashable, str] = {kernel.name: kernel.name for kernel in unit.kernels}
+        self.copiers: dict[str, str] = {}
+        self.serials: Counter[str] = Counter()
+        self.taken = {kernel.name for kernel in unit.kernels}
+        hidden = {*self.taken, *NAMED, *(call.name for call in self.builtins), "NAN", "INFINITY"}
+        for kernel in unit.kernels:
+            own = set()
+            for param in kernel.params:
+                if param.name.isidentifier() and not (param.name in hidden or param.name in own):
+                    self.names[param] = param.name
+                    own.add(param.name)
+            self.taken |= own
+
+    def name(self, thing: Hashable, hint: str) -> str:
+        while thing not in self.names:
+            stem = hint if hint.isidentifier() else "unnamed"
+            name = f"{stem}_{self.serials[stem] or ''}"
+            self.serials[stem] += 1
+            if name not in self.taken:
+                self.taken.add(name)
+                self.names[thing] = name
+        return self.names[thing]
+
+    def program(self) -> str:
+        unit = self.unit
+        parts = [] if unit.contract else ["#pragma OPENCL FP_CONTRACT OFF\n"]
+        if any(call.name.startswith("atom_") and call.type.size == 8 for call in self.builtins):
+            parts.append(_LONG_ATOMICS)
+        parts += (f"{self.tag(record)};\n" for record in unit.records)
+        parts += (self.record(record) for record in unit.records if record.size)
+        parts += (self.text(constant) for constant in unit.constants)
+        functions = list(self.functions())
+        parts += (f"int {name}{rest}" for rest, name in self.copiers.items())
+        return "".join(parts + functions)
+
+    def tag(self, record: Record) -> str:
+        return f"{record.keyword} {self.name(record, record.tag)}"
+
+    def record(self, record: Record) -> str:
+        members = "".join(
+            f"    {self.spell(field.type, _member(name))}{_layout(field.aligned, field.packed)};\n"
+            for name, field in record.fields.items()
+        )
+        return f"{self.tag(record)} {{\n{members}}}{_layout(record.aligned, record.packed)};\n"
+
+    def spell(self, type: Type, declarator: str = "") -> str:
+        """Returns the declaration of `declarator` with a type, or without one, the type's name."""
+        while type.inner:
+            if type.kind == "array":
+                declarator += f"[{'' if type.length is None else type.length}]"
+            else:
+                declarator = f"*{_qualifiers(type)}{declarator}"
+                if type.inner.kind == "array":
+                    declarator = f"({declarator})"
+            type = type.inner
+        base = self.tag(type.record) if type.record else str(type.plain)
+        return f"{_qualifiers(type)}{base} {declarator}".rstrip()
+
+    def declare(self, variable: ir.Variable) -> str:
+        return self.spell(variable.type, self.name(variable, variable.name))
+
+    def functions(self) -> Iterator[str]:
+        declared = set()
+        for function in self.unit.functions.values():
+            declared.add(function.name)
+            shared = []
+            for node in ir.walk(function):
+                if isinstance(node, ir.Call) and node.name not in declared:
+                    declared.add(node.name)
+                    yield f"{self.head(self.unit.functions[node.name])};\n"
+                elif isinstance(node, ir.Declare) and node.variable.shared:
+                    shared.append(self.declaration(node.variable))
+            # OpenCL C wants `__local` variables at the top of a kernel, where a rewrite may not
+            # have left them.
+            yield f"{self.head(function)} {_braces(*shared, self.text(function.body))}\n"
+
+    def head(self, function: ir.FunctionDef) -> str:
+        params = ", ".join(map(self.declare, function.params)) or "void"
+        text = self.spell(function.result, f"{self.name(function.name, function.name)}({params})")
+        if function.required_block:
+            text = f"__attribute__((reqd_work_group_size{function.required_block})) {text}"
+        return f"__kernel {text}" if function.kernel else text
+
+    def declaration(self, variable: ir.Variable, value: _Text | None = None) -> str:
+        start = f" = {value.at(_ASSIGNMENT)}" if value else ""
+        return f"{self.declare(variable)}{_layout(variable.align)}{start};\n"
+
+    def text(self, statement: ir.Statement) -> str:
+        return ir.bottom_up(statement, self.node).code
+
+    def node(self, node: ir.Node, parts: list[_Text]) -> _Text:
+        if isinstance(node, ir.Expression):
+            return self.expression(node, parts)
+        return _Text(self.statement(node, parts))
+
+    def statement(self, node: ir.Node, parts: list[_Text]) -> str:
+        """Returns whole lines. A `Compound` has no braces of its own, since names are unique."""
+        codes = [part.code for part in parts]
+        match node:
+            case ir.Compound():
+                return "".join(codes)
+            case ir.Declare():
+                return "" if node.variable.shared else self.declaration(node.variable, *parts)
+            case ir.Evaluate():
+                return f"{codes[0]};\n"
+            case ir.If():
+                start = f"if ({codes[0]}) {_braces(codes[1])}"
+                match node.otherwise:
+                    case ir.Compound(body=[ir.If()]):
+                        return f"{start} else {codes[2]}"
+                    case ir.Compound():
+                        return f"{start} else {_braces(codes[2])}\n"
+                return f"{start}\n"
+            case ir.Loop():
+                test, step = codes[0] if node.test else "", codes[-2] if node.step else ""
+                if node.tests_first:
+                    return f"for (; {test}; {step}) {_braces(codes[-1])}\n"
+                return f"do {_braces(codes[-1])} while ({test or 1});\n"
+            case ir.Switch():
+                return f"switch ({codes[0]}) {_braces(codes[1])}\n"
+            case ir.Case():
+                return f"case {codes[0]}:;\n" if codes else "default:;\n"
+            case ir.Label():
+                return f"{self.label(node.name)}:;\n"
+            case ir.Goto():
+                return f"goto {self.label(node.label)};\n"
+            case ir.Break():
+                return "break;\n"
+            case ir.Continue():
+                return "continue;\n"
+            case ir.Return():
+                return f"return {codes[0]};\n" if codes else "return;\n"
+        raise TypeError(f"cannot write {type(node).__name__} as OpenCL C")
+
+    def label(self, name: str) -> str:
+        return self.name((ir.Label, name), name)
+
+    def expression(self, node: ir.Expression, parts: list[_Text]) -> _Text:
+        match node:
+            case ir.Load() | ir.Decay():
+                return parts[0]
+            case ir.Reference():
+                return _Text(self.name(node.variable, node.variable.name))
+            case ir.Constant() if node.type.kind == "pointer":
+                return self.cast(node.type, "0")
+            case ir.Constant():
+                lanes = [_number(lane, node.type.element) for lane in node.lanes]
+                return self.cast(node.type, f"({_list(lanes)})") if lanes[1:] else lanes[0]
+            case ir.Binary():
+                level = PRECEDENCE[node.op]
+                return _Text(f"{parts[0].at(level)} {node.op} {parts[1].at(level + 1)}", level)
+            case ir.Convert():
+                # A list in parentheses after a vector type would be a literal, so a comma
+                # expression gets two pairs.
+                operand = f"({_list(parts)})" if node.type.is_vector else parts[0].at(_PREFIX)
+                return self.cast(node.type, operand)
+            case ir.Element() | ir.Lane():
+                return _Text(f"{parts[0].at(_POSTFIX)}[{parts[1].code}]")
+            case ir.Member():
+                return _Text(f"{parts[0].at(_POSTFIX)}.{_member(node.name)}")
+            case ir.Swizzle():
+                return _Text(parts[0].at(_POSTFIX) + _swizzle(node.picks, node.whole.type.lanes))
+            case ir.Assign():
+                code = f"{parts[0].at(_PREFIX)} {node.op}= {parts[1].at(_ASSIGNMENT)}"
+                return _Text(code, _ASSIGNMENT)
+            case ir.Increment(postfix=True):
+                return _Text(parts[0].at(_POSTFIX) + node.op)
+            case ir.Unary() | ir.Increment():
+                gap = " " if parts[0].code[0] in "+-" else ""
+                return _Text(node.op + gap + parts[0].at(_PREFIX), _PREFIX)
+            case ir.AddressOf():
+                return _Text(f"&{parts[0].at(_PREFIX)}", _PREFIX)
+            case ir.Conditional():
+                test, yes, no = parts
+                code = f"{test.at(_CONDITIONAL + 1)} ? {yes.code} : {no.at(_CONDITIONAL)}"
+                return _Text(code, _CONDITIONAL)
+            case ir.Comma():
+                return _Text(", ".join(part.code for part in parts), _COMMA)
+            case ir.VectorLiteral():
+                return self.cast(node.type, f"({_list(parts)})")
+            case ir.Call():
+                return _Text(f"{self.name(node.name, node.name)}({_list(parts)})")
+            case ir.Builtin():
+                return self.builtin(node, parts)
+            case ir.String():
+                return _Text('"' + "".join(f"\\{char & 255:o}" for char in node.chars[:-1]) + '"')
+            case ir.Aggregate():
+                return _Text(_aggregate(node.type, node.positions, parts))
+            case ir.CompoundLiteral():
+                value = parts[1].at(_ASSIGNMENT)
+                braced = value if isinstance(node.value, ir.Aggregate) else f"{{{value}}}"
+                return self.cast(node.type, braced)
+        raise TypeError(f"cannot write {type(node).__name__} as OpenCL C")
+
+    def cast(self, type: Type, operand: str) -> _Text:
+        return _Text(f"({self.spell(type)}){operand}", _PREFIX)
+
+    def builtin(self, node: ir.Builtin, parts: list[_Text]) -> _Text:
+        """In the IR an event is an int that means nothing, so a group copy waits for itself."""
+        name = node.name
+        if name == "wait_group_events":
+            barrier = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)"
+            return _Text(f"{_list(parts)}, {barrier}", _COMMA)
+        if name in GROUP_COPIES:
+            params = ", ".join(self.spell(arg.type, f"a{at}") for at, arg in enumerate(node.args))
+            args = "".join(f"a{at}, " for at in range(len(node.args) - 1))
+            body = f"event_t copy = {name}({args}0);\nwait_group_events(1, &copy);\nreturn 0;\n"
+            rest = f"({params}) {_braces(body)}\n"
+            name = self.copiers[rest] = self.name(rest, "group_copy")
+        return _Text(f"{name}({_list(parts)})")
+
+
+def _braces(*statements: str) -> str:
+    lines = "".join(statements).splitlines(keepends=True)
+    return "{\n" + "".join(f"    {line}" for line in lines) + "}"
+
+
+def _list(parts: Sequence[_Text]) -> str:
+    return ", ".join(part.at(_ASSIGNMENT) for part in parts)
+
+
+def _qualifiers(type: Type) -> str:
+    space = "" if type.space == "private" else f"__{type.space} "
+    return space + "const " * type.const + "volatile " * type.volatile + "restrict " * type.restrict
+
+
+def _layout(aligned: int, packed: bool = False) -> str:
+    attributes = [f"aligned({aligned})"] * bool(aligned) + ["packed"] * packed
+    return f" __attribute__(({', '.join(attributes)}))" if attributes else ""
+
+
+def _member(name: str) -> str:
+    return f"{name}_" if name.isidentifier() else f"unnamed{name}"
+
+
+def _swizzle(picks: Sequence[int], lanes: int) -> str:
+    if lanes == 3 and 3 in picks:
+        # Only `.hi` and `.odd` can name the padding.
+        half = ".odd" if 1 in picks else ".hi"
+        return half + _swizzle([int(pick == 3) for pick in picks], 2)
+    return ".s" + "".join(f"{pick:x}" for pick in picks)
+
+
+def _aggregate(type: Type, positions: Sequence[int], parts: Sequence[_Text]) -> str:
+    fields = type.record.fields if type.record else {}
+    if not parts:
+        # C has no empty braces, so the first scalar is named, and the rest is zero anyway.
+        first = next(iter(fields.values())).type if fields else type.target
+        inner = first.kind in ("array", "record")
+        zero = f"({first.plain})(0)" if first.is_vector else "0"
+        return f"{{{_aggregate(first, (), ()) if inner else zero}}}"
+    names, items = list(fields), []
+    for before, position, part in zip((-1, *positions), positions, parts, strict=False):
+        designator = f".{_member(names[position])} = " if fields else f"[{position}] = "
+        items.append(designator * (position != before + 1) + part.at(_ASSIGNMENT))
+    return f"{{{', '.join(items)}}}"
+
+
+def _number(value: int | float, type: Type) -> _Text:
+    if type.is_real:
+        sign = "-" * (math.copysign(1, value) < 0)
+        if math.isfinite(value):
+            code = f"{value!r}" if type.name == "double" else f"{float(f'{value:.9g}')!r}f"
+        else:
+            is_macro = struct.pack("d", abs(value)) == struct.pack("d", NAN_MACRO)
+            name = "INFINITY" if math.isinf(value) else "NAN" if is_macro else "(0.0f / 0.0f)"
+            code = "(double)" * (type.name == "double") + sign + name
+    elif type.name not in _SUFFIXES:
+        code = f"({type.name}){int(value)}"
+    elif value == -(1 << type.bits - 1):
+        # C reads the most negative number as the negation of one that does not fit the type.
+        return _Text(f"{value + 1}{_SUFFIXES[type.name]} - 1", PRECEDENCE["-"])
+    else:
+        code = f"{value}{_SUFFIXES[type.name]}"
+    return _Text(code, _PREFIX)
