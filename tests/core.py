@@ -84,7 +84,7 @@ def dev(registry):
 
 @pytest.fixture
 def driver(dev):
-    return dev._queue.driver
+    return dev._core.queue.driver
 
 
 @pytest.fixture

@@ -135,7 +135,7 @@ def test_every_live_value_is_right_whenever_cycles_are_collected(devgraph_device
 
 def test_all_that_the_cycles_held_is_freed_exactly_once(monkeypatch):
     dev, held = dg.device("cpu"), Counter()
-    driver = dev._queue.driver
+    driver = dev._core.queue.driver
     World(dev, 0).run(200)  # Fills the caches, which stay.
     allocate, free = driver.allocate, driver.free
 

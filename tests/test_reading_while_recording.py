@@ -48,7 +48,7 @@ def is_cpu(device):
 
 
 def shares(device):
-    return device._info.dlpack is not None
+    return device._core.info.dlpack is not None
 
 
 def only(where, read):

@@ -93,13 +93,14 @@ def is_zero_sized(node: Node) -> bool:
 
 def patched(node: Node, field: Field, position: int, value: Any) -> Node:
     """Returns `node` with one site changed. The value of "dims" is `(grid, block)`."""
-    if isinstance(node, Kernel):
-        if field == "dims":
-            grid, block = value
-            return node._replace(grid=grid, block=block)
-        if field == "buf":
-            return node._replace(bufs=(*node.bufs[:position], value, *node.bufs[position + 1 :]))
-        return node._replace(vals=(*node.vals[:position], value, *node.vals[position + 1 :]))
-    if field == "val":
-        position += 2 if isinstance(node, Copy) else 1
-    return node._replace(**{node._fields[position]: value})
+    if isinstance(node, (Copy, Memset, Empty)):
+        if field == "val":
+            position += 2 if isinstance(node, Copy) else 1
+        return node._replace(**{node._fields[position]: value})
+    # Every other kind of node keeps its bufs and vals in two tuples, as a kernel does.
+    if field == "dims":
+        grid, block = value
+        return node._replace(grid=grid, block=block)
+    if field == "buf":
+        return node._replace(bufs=(*node.bufs[:position], value, *node.bufs[position + 1 :]))
+    return node._replace(vals=(*node.vals[:position], value, *node.vals[position + 1 :]))

@@ -1,5 +1,6 @@
 """The public graph, its builder and its cache."""
 
+from devgraph.builder import creating  # noqa: F401 - It defines `Graph.create`.
 from devgraph.builder.builder import GraphBuilder
 from devgraph.builder.cache import GraphCache
 from devgraph.builder.expressions import apply

@@ -10,7 +10,7 @@ from typing import Any
 from devgraph.backend import ArgumentError
 from devgraph.backend.locks import ReentrantLock
 from devgraph.builder import keys
-from devgraph.builder.graph import Graph
+from devgraph.builder.graph import Graph, bindings_of
 from devgraph.builder.keys import GraphKey
 from devgraph.runtime.layout import as_int, describe
 
@@ -34,13 +34,10 @@ class GraphCache:
     """
 
     def __init__(self, max_entries: int = 128) -> None:
-        self._max_entries = as_int(max_entries, "max_entries")
-        if self._max_entries < 1:
-            raise ArgumentError(f"max_entries must be at least 1, got {self._max_entries}")
-        self._entries: OrderedDict[Hashable, Any] = OrderedDict()
-        self._lock = ReentrantLock()
-        self._hits = self._misses = self._evictions = 0
-        self._last_miss: str | None = None
+        limit = as_int(max_entries, "max_entries")
+        if limit < 1:
+            raise ArgumentError(f"max_entries must be at least 1, got {limit}")
+        self._core = _Entries(limit)
 
     @staticmethod
     def make_key(record: Callable[..., object], /, *inputs: Any) -> Hashable:
@@ -52,32 +49,52 @@ class GraphCache:
 
     def lookup(self, key: Hashable) -> Graph | None:
         """Returns the graph stored under `key`, or None."""
-        graph: Graph | None = self._find(_checked(key))
+        graph: Graph | None = self._core.find(_checked(key))
         return graph
 
     def cache(self, key: Hashable, graph: Graph) -> Graph:
         """Stores `graph` unless `key` has one already. Returns the one that is stored."""
         if not isinstance(graph, Graph):
             raise ArgumentError(f"expected a graph, got {describe(graph)}")
-        graph._open()
-        stored: Graph = self._insert(_checked(key), graph)
+        bindings_of(graph)
+        stored: Graph = self._core.insert(_checked(key), graph)
         return stored
 
     def clear(self) -> None:
         """Drops every entry. The counters stay."""
-        with self._lock:
-            dropped, self._entries = self._entries, OrderedDict()
-        dropped.clear()
+        self._core.clear()
 
     @property
     def stats(self) -> CacheStats:
-        with self._lock:
-            return CacheStats(self._hits, self._misses, self._evictions, self._last_miss)
+        return self._core.stats()
+
+    def __len__(self) -> int:
+        return len(self._core)
+
+
+class _Entries:
+    """A cache's graphs, and its templates for `Graph.create`, the least recently used first."""
+
+    def __init__(self, max_entries: int) -> None:
+        self._max_entries = max_entries
+        self._entries: OrderedDict[Hashable, object] = OrderedDict()
+        self._lock = ReentrantLock()
+        self._hits = self._misses = self._evictions = 0
+        self._last_miss: str | None = None
 
     def __len__(self) -> int:
         return len(self._entries)
 
-    def _find(self, key: Hashable) -> Any:
+    def stats(self) -> CacheStats:
+        with self._lock:
+            return CacheStats(self._hits, self._misses, self._evictions, self._last_miss)
+
+    def clear(self) -> None:
+        with self._lock:
+            dropped, self._entries = self._entries, OrderedDict()
+        dropped.clear()
+
+    def find(self, key: Hashable) -> Any:
         with self._lock:
             entry = self._live(key)
             if entry is None:
@@ -87,17 +104,17 @@ class GraphCache:
                 self._hits += 1
             return entry
 
-    def _insert(self, key: Hashable, entry: Any) -> Any:
+    def insert(self, key: Hashable, entry: object) -> Any:
         with self._lock:
             if (first := self._live(key)) is not None:
                 return first
             self._entries[key] = entry
-            if len(self._entries) > self._max_entries:
+            while len(self._entries) > self._max_entries:
                 self._entries.popitem(last=False)
                 self._evictions += 1
             return entry
 
-    def _live(self, key: Hashable) -> Any:
+    def _live(self, key: Hashable) -> object:
         entry = self._entries.get(key)
         if isinstance(entry, Graph) and entry.closed:
             del self._entries[key]

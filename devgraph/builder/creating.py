@@ -8,25 +8,32 @@ from typing import Any, NamedTuple
 
 from devgraph.backend import ArgumentError
 from devgraph.builder import keys
-from devgraph.builder.builder import GraphBuilder, run_recorder
+from devgraph.builder.builder import GraphBuilder
 from devgraph.builder.cache import GraphCache
-from devgraph.builder.graph import Graph
-from devgraph.engine.executable import Executable
-from devgraph.engine.plan import Key, check_device
+from devgraph.builder.graph import Graph, bindings_of
+from devgraph.builder.recorder import Recorder, call_recording
+from devgraph.engine.ir.recording import Bound, check_device
+from devgraph.engine.replay.bindings import Bindings
+from devgraph.engine.replay.instance import Instance
 from devgraph.runtime import Buffer, Device, trees
 from devgraph.runtime.layout import describe
 
 
 class _Template(NamedTuple):
-    """A cache entry: the shared executable, and the values of the parameters that `record` made."""
+    """A cache entry: the shared instance, and the values of the parameters that `record` made."""
 
-    executable: Executable
-    defaults: dict[Key, Any]
+    instance: Instance
+    defaults: Bound
 
 
 def create(
-    device: Device, record: Callable[..., object], inputs: tuple[Any, ...], cache: GraphCache | None
+    device: Device, record: Callable[..., object], /, *inputs: Any, cache: GraphCache | None = None
 ) -> Graph:
+    """Returns the graph of `record(builder, *inputs)`, which is called only on a cache miss.
+
+    Buffers among the inputs become parameters, named after `record`'s arguments. Each result has
+    its own bindings and scratch outputs.
+    """
     check_device(device)
     if not isinstance(cache, GraphCache | None):
         raise ArgumentError(f"cache must be a GraphCache, got {describe(cache)}")
@@ -34,30 +41,33 @@ def create(
     if cache is None:
         return _record(device, record, inputs)
     key = keys.GraphKey((*parts, ("device", device)))
-    template = cache._find(key)
+    template = cache._core.find(key)
     if template is None:
         graph = _record(device, record, inputs)
-        bindings = graph._open()
+        bindings = bindings_of(graph)
         named = {name: value for name, value in bindings.values.items() if isinstance(name, str)}
-        mine = _Template(bindings.executable, {n: v for n, v in named.items() if n not in buffers})
-        graph._shared = True
-        template = cache._insert(key, mine)
+        mine = _Template(bindings.instance, {n: v for n, v in named.items() if n not in buffers})
+        bindings.shared = True
+        template = cache._core.insert(key, mine)
         if template is mine:
             return graph
-    return Graph(template.executable, template.defaults | buffers, shared=True)
+    return Graph(Bindings(template.instance, template.defaults | buffers, shared=True))
 
 
-def _record(device: Device, record: Callable[..., object], inputs: tuple[Any, ...]) -> Graph:
+Graph.create = staticmethod(create)
+
+
+def _record(device: Device, record: Callable[..., object], inputs: tuple[object, ...]) -> Graph:
     _check_arity(record, len(inputs))
     builder = GraphBuilder(device)
     try:
         arguments = []
         for name, value in zip(keys.input_names(record, len(inputs)), inputs, strict=True):
-            arguments.append(_parametrise(builder, name, value))
-        run_recorder(record, builder, *arguments)
+            arguments.append(_parametrise(builder._core, name, value))
+        call_recording(record, builder, *arguments)
         return builder.build()
     finally:
-        builder._spend()
+        builder._core.spend()
 
 
 def _check_arity(record: Callable[..., object], count: int) -> None:
@@ -71,15 +81,15 @@ def _check_arity(record: Callable[..., object], count: int) -> None:
         raise ArgumentError(f"record{signature} cannot take a builder and {count} inputs") from None
 
 
-def _parametrise(builder: GraphBuilder, name: str, value: Any) -> Any:
+def _parametrise(recorder: Recorder, name: str, value: object) -> object:
     """Returns an input with parameters in place of its buffers."""
     leaves, structure = keys.split(name, value)
     params = {
-        path: builder._param(path, leaf, resizable=False)
+        path: recorder.param(path, leaf, resizable=False)
         for path, leaf in leaves.items()
         if isinstance(leaf, Buffer)
     }
     if structure is not None:
         names = (path if path in params else None for path in leaves)
-        builder._plan.groups[name] = trees.unflatten(structure, names, list)
+        recorder.recording.groups[name] = trees.unflatten(structure, names, list)
     return trees.unflatten(structure, iter((leaves | params).values()))

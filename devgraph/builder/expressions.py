@@ -12,10 +12,9 @@ import numpy as np
 
 from devgraph.backend import ArgumentError, StateError
 from devgraph.builder import slicing
-from devgraph.engine.bindings import scalar
-from devgraph.engine.cells import Cell, Table
-from devgraph.engine.ops import elements
-from devgraph.engine.views import View
+from devgraph.engine.ir.cells import Cell, Table
+from devgraph.engine.ir.views import View, elements
+from devgraph.engine.replay.bindings import scalar
 from devgraph.runtime import Buffer, Device, Local, layout
 from devgraph.runtime.arguments import ReadOnly
 from devgraph.runtime.layout import DType, Symbolic, describe
@@ -49,13 +48,13 @@ class Scope:
         """Returns an argument with the engine's cells and views in place of expressions."""
         kind = type(value)
         if kind is Expr or kind is BufferExpr:
-            if value._scope is not self:
+            if value.scope is not self:
                 raise ArgumentError(f"{value!r} belongs to another builder")
             if self.withdrawn:
-                cell = value._inner if kind is Expr else value._inner.span
+                cell = value._core if kind is Expr else value._core.span
                 if not self.withdrawn.isdisjoint(self._table.upstream([cell.index])):
                     raise ArgumentError(f"{value!r} uses a parameter of a failed region")
-            return value._inner
+            return value._core
         if kind is ReadOnly:
             return ReadOnly(self.unwrap(value.buffer))
         if kind is Local:
@@ -64,16 +63,16 @@ class Scope:
             return self.table.derive(_gather, *(self.unwrap(plain(item)) for item in value))
         return value
 
-    def wrap(self, item: Any) -> Any:
+    def wrap(self, item: object) -> object:
         return Expr(self, item) if type(item) is Cell else item
 
 
-def _gather(*items: Any) -> tuple[Any, ...]:
+def _gather(*items: object) -> tuple[object, ...]:
     return items
 
 
-def _arithmetic(symbol: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    def evaluate(*operands: Any) -> Any:
+def _arithmetic(symbol: str, function: Callable[..., object]) -> Callable[..., object]:
+    def evaluate(*operands: object) -> object:
         try:
             if type(operands[0]) is not tuple and type(operands[-1]) is not tuple:
                 return function(*operands)
@@ -89,18 +88,18 @@ def _operators(symbol: str, function: Callable[[Any, Any], Any]) -> tuple[Any, A
     """Returns the method for a binary operator, and the reflected one."""
     evaluate = _arithmetic(symbol, function)
 
-    def combine(scope: Scope, *operands: Any) -> Expr:
+    def combine(scope: Scope, *operands: object) -> Expr:
         inputs = [scope.unwrap(x) if type(x) is Expr else plain(x) for x in operands]
         for item in inputs:
             if not isinstance(item, Cell | int | float | complex):
                 raise ArgumentError(f"{symbol} takes numbers and parameters, got {describe(item)}")
-        return Expr(scope, scope.table.derive(evaluate, *inputs))
+        return Expr(scope, scope.table.cell(evaluate, tuple(inputs)))
 
-    def forward(self: Expr, other: Any) -> Expr:
-        return combine(self._scope, self, other)
+    def forward(self: Expr, other: object) -> Expr:
+        return combine(self.scope, self, other)
 
-    def reflected(self: Expr, other: Any) -> Expr:
-        return combine(self._scope, other, self)
+    def reflected(self: Expr, other: object) -> Expr:
+        return combine(self.scope, other, self)
 
     return forward, reflected
 
@@ -111,13 +110,13 @@ _NEGATE = _arithmetic("-", operator.neg)
 class Expr(Symbolic):
     """A scalar parameter, or a value computed from parameters whenever they change."""
 
-    __slots__ = ("_inner", "_name", "_scope")
+    __slots__ = ("_core", "_name", "scope")
     # NumPy scalars then leave `np.float32(2) * n` to the reflected operators.
     __array_ufunc__ = None
 
     def __init__(self, scope: Scope, cell: Cell, name: str | None = None) -> None:
-        self._scope = scope
-        self._inner = cell
+        self.scope = scope
+        self._core = cell
         self._name = name
 
     __add__, __radd__ = _operators("+", operator.add)
@@ -128,7 +127,7 @@ class Expr(Symbolic):
     __mod__, __rmod__ = _operators("%", operator.mod)
 
     def __neg__(self) -> Expr:
-        return Expr(self._scope, self._scope.table.derive(_NEGATE, self._inner))
+        return Expr(self.scope, self.scope.table.cell(_NEGATE, (self._core,)))
 
     def __pos__(self) -> Expr:
         return self
@@ -146,9 +145,9 @@ class Expr(Symbolic):
     __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _refuse
     __hash__ = Symbolic.__hash__
 
-    def _index_into(self, buffer: Buffer, key: Any) -> Any:
-        span = self._scope.table.constant(buffer._span)
-        return BufferExpr(self._scope, View(buffer, span, buffer.dtype, buffer.shape))[key]
+    def index_into(self, buffer: Buffer, key: Any) -> Any:
+        span = self.scope.table.constant(buffer._core.span)
+        return BufferExpr(self.scope, View.whole(buffer, span))[key]
 
     def __repr__(self) -> str:
         return "<expression>" if self._name is None else f"<parameter {self._name!r}>"
@@ -161,23 +160,23 @@ class BufferExpr(Symbolic):
     expressions.
     """
 
-    __slots__ = ("_inner", "_scope")
+    __slots__ = ("_core", "scope")
 
     def __init__(self, scope: Scope, view: View) -> None:
-        self._scope = scope
-        self._inner = view
+        self.scope = scope
+        self._core = view
 
     @property
     def device(self) -> Device:
-        return self._scope.device
+        return self.scope.device
 
     @property
     def dtype(self) -> DType:
-        return self._inner.dtype
+        return self._core.dtype
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return tuple(map(self._scope.wrap, self._inner.shape))
+        return tuple(map(self.scope.wrap, self._core.shape))
 
     @property
     def size(self) -> Any:
@@ -188,15 +187,15 @@ class BufferExpr(Symbolic):
         return self._count(1)
 
     def _count(self, unit: int) -> Any:
-        view = self._inner
-        if slicing.is_fixed(view):
-            return math.prod(view.shape) * view.dtype.itemsize // unit
-        return Expr(self._scope, self._scope.table.derive(elements, unit, view.span))
+        view = self._core
+        if (shape := slicing.fixed_shape(view)) is not None:
+            return math.prod(shape) * view.dtype.itemsize // unit
+        return Expr(self.scope, self.scope.table.cell(elements, (unit, view.span)))
 
     def __len__(self) -> int:
-        if not self._inner.shape or not slicing.is_fixed(self._inner):
+        if type(rows := self._core.rows) is not int:
             raise ArgumentError(f"{self!r} has no fixed length; use its shape[0]")
-        return int(self._inner.shape[0])
+        return rows
 
     def _refuse(self, *others: object) -> NoReturn:
         raise ArgumentError(f"{self!r} is a buffer, so it has no truth value, order or arithmetic")
@@ -209,7 +208,7 @@ class BufferExpr(Symbolic):
         return (self[row] for row in range(len(self)))
 
     def __getitem__(self, key: Any) -> BufferExpr:
-        scope, view = self._scope, self._inner
+        scope, view = self.scope, self._core
         for step in layout.split_key(key, len(view.shape)):
             if isinstance(step, slice):
                 ends = scope.unwrap(step.start), scope.unwrap(step.stop)
@@ -220,22 +219,22 @@ class BufferExpr(Symbolic):
 
     def view(self, dtype: Any) -> BufferExpr:
         """Returns the same bytes as another dtype."""
-        view = slicing.retype(self._scope.table, self._inner, layout.as_dtype(dtype))
-        return BufferExpr(self._scope, view)
+        view = slicing.retype(self.scope.table, self._core, layout.as_dtype(dtype))
+        return BufferExpr(self.scope, view)
 
     def reshape(self, *shape: Any) -> BufferExpr:
         """Returns the same elements in another shape. Only the first axis can vary."""
-        axes = tuple(map(self._scope.unwrap, layout.shape_arguments(shape)))
-        return BufferExpr(self._scope, slicing.reshape(self._scope.table, self._inner, axes))
+        axes = tuple(map(self.scope.unwrap, layout.shape_arguments(shape)))
+        return BufferExpr(self.scope, slicing.reshape(self.scope.table, self._core, axes))
 
     def numpy(self) -> NoReturn:
         raise StateError(f"{self!r} has no contents while recording; copy it out or add_output it")
 
-    def write(self, array: Any) -> NoReturn:
+    def write(self, array: object) -> NoReturn:
         raise StateError(f"{self!r} has no contents while recording; add a copy into it")
 
     def __repr__(self) -> str:
-        return f"<{self._inner!r} of {self.dtype}>"
+        return f"<{self._core!r} of {self.dtype}>"
 
 
 def apply(function: Callable[..., Any], /, *params: Any) -> Any:
@@ -248,14 +247,14 @@ def apply(function: Callable[..., Any], /, *params: Any) -> Any:
     for param in params:
         if isinstance(param, BufferExpr):
             raise ArgumentError(f"apply takes scalars, got {param!r}; pass its size or shape[0]")
-    scope = next((param._scope for param in params if type(param) is Expr), None)
+    scope = next((param.scope for param in params if type(param) is Expr), None)
     if scope is None:
         return function(*params)
     inputs = [_snapshot(scope.unwrap(param)) for param in params]
-    return Expr(scope, scope.table.derive(_call, function, *inputs))
+    return Expr(scope, scope.table.cell(_call, (function, *inputs)))
 
 
-def _snapshot(item: Any) -> Any:
+def _snapshot(item: object) -> object:
     """Copies what the caller could change later."""
     try:
         return copy.deepcopy(item) if isinstance(item, list | dict | set | np.ndarray) else item
@@ -263,5 +262,5 @@ def _snapshot(item: Any) -> Any:
         raise refusal(error, f"apply cannot copy {describe(item)}: {error}") from None
 
 
-def _call(function: Callable[..., Any], *args: Any) -> Any:
+def _call(function: Callable[..., object], *args: object) -> object:
     return scalar(function(*args))

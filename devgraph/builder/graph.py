@@ -4,26 +4,23 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 from devgraph.backend import ArgumentError, RaceError, StateError
 from devgraph.builder import drawing
 from devgraph.builder.profiling import Profile
-from devgraph.engine.bindings import Bindings
-from devgraph.engine.edits import Edits
-from devgraph.engine.executable import Executable
-from devgraph.engine.listing import NodeList
-from devgraph.engine.nodes import Record
-from devgraph.engine.plan import Key, Plan, plan_of_records
-from devgraph.engine.stepping import step_through
-from devgraph.engine.views import Root, View, settle
+from devgraph.engine.ir.blocks import read_records
+from devgraph.engine.ir.ops.base import Record
+from devgraph.engine.ir.recording import Bound, Recording, check_device
+from devgraph.engine.ir.views import Root, View, settle
+from devgraph.engine.replay import edits
+from devgraph.engine.replay.bindings import Bindings
+from devgraph.engine.replay.instance import Instance
+from devgraph.engine.replay.listing import NodeList
+from devgraph.engine.replay.stepping import step_through
 from devgraph.runtime import Buffer, Device
 from devgraph.runtime.layout import as_flag
-
-if TYPE_CHECKING:
-    from devgraph.builder.cache import GraphCache
 
 
 @dataclass(frozen=True)
@@ -61,58 +58,27 @@ class Graph:
 
     __slots__ = (
         "__weakref__",
-        "_bindings",
-        "_edits",
+        "_core",
         "_final",
         "_launches",
         "_listing",
         "_queue",
-        "_shared",
         "debug",
         "device",
     )
+    create: ClassVar[Callable[..., Graph]]
+    """It records with a builder, and builders make graphs. So `creating.py` defines it."""
 
-    def __init__(self, executable: Executable, values: dict[Key, Any], shared: bool) -> None:
-        if not isinstance(executable, Executable):
+    def __init__(self, bindings: Bindings) -> None:
+        if not isinstance(bindings, Bindings):
             raise ArgumentError("graphs come from build, GraphBuilder.build and Graph.create")
-        self.device = executable.plan.device
+        self.device = bindings.instance.recording.device
         self.debug = os.environ.get("DEVGRAPH_DEBUG", "").lower() in ("1", "true", "yes", "on")
-        outputs = {
-            key: self.device.empty(root.shape, root.dtype)
-            for key, (_, root) in executable.plan.params.items()
-            if root and key not in values
-        }
-        self._queue = self.device._queue
-        self._bindings: Bindings | None = Bindings(executable, values | outputs)
-        self._shared = shared
-        self._edits: Edits | None = None
+        self._queue = bindings.queue
+        self._core: Bindings | None = bindings
         self._listing: NodeList | None = None
         self._final: GraphStats | None = None
         self._launches = 0
-
-    @classmethod
-    def _of_plan(cls, plan: Plan, values: dict[Key, Any]) -> Self:
-        graph = cls(Executable(plan), values, shared=False)
-        with graph._queue.lock:
-            graph._open().apply({})
-        return graph
-
-    @staticmethod
-    def create(
-        device: Device,
-        record: Callable[..., object],
-        /,
-        *inputs: Any,
-        cache: GraphCache | None = None,
-    ) -> Graph:
-        """Returns the graph of `record(builder, *inputs)`, which is called only on a cache miss.
-
-        Buffers among the inputs become parameters, named after `record`'s arguments. Each result
-        has its own bindings and scratch outputs.
-        """
-        from devgraph.builder.creating import create
-
-        return create(device, record, inputs, cache)
 
     def replay(self, /, *, wait: bool = False, **values: Any) -> float | None:
         """Patches the named parameters and launches, as one step. The values persist.
@@ -123,23 +89,24 @@ class Graph:
             wait = as_flag(wait, "wait")
         queue = self._queue
         with queue.lock:
-            bindings = self._bindings or self._open()
-            executable = bindings.executable
-            if executable.owner is not bindings.token or bindings.epoch != queue.epoch:
+            bindings = self._core or bindings_of(self)
+            instance = bindings.instance
+            if instance.owner is not bindings.token or bindings.epoch != queue.epoch:
                 self._listing = None
-                if self._edits:
-                    self._edits.commit_all()
+                if bindings.staged:
+                    edits.commit_all(bindings)
                 bindings.apply(values)
             elif values:
                 self._listing = None
-                shortcut = executable.loaded.shortcuts.get(tuple(values))  # type: ignore[union-attr]
-                if shortcut is None or not shortcut(bindings, values):
+                if (updated := instance.patch_fast(bindings.values, values)) is None:
                     bindings.apply_and_learn(values)
+                else:
+                    bindings.node_updates += updated
             if self.debug:
-                total = sum(step_through(executable))
+                total = sum(step_through(instance))
                 seconds = total if wait else None
             else:
-                seconds = executable.loaded.launch(wait)  # type: ignore[union-attr]
+                seconds = instance.loaded.launch(wait)  # type: ignore[union-attr]
             self._launches += 1
         if queue.pending:
             queue.synchronize() if wait else queue.reap()
@@ -152,23 +119,23 @@ class Graph:
     def set_buf(self, node: int, position: int, buffer: Any) -> None:
         """Stages one of a node's bufs. On a copy, 0 is dest and 1 is src."""
         with self._queue.lock:
-            self._editor().set_buf(node, position, buffer)
+            edits.set_buf(bindings_of(self), node, position, buffer)
 
     def set_val(self, node: int, position: int, value: Any) -> None:
         """Stages one of a node's vals. A copy's nbytes and a memset's value are val 0."""
         with self._queue.lock:
-            self._editor().set_val(node, position, value)
+            edits.set_val(bindings_of(self), node, position, value)
 
     def set_launch_dims(self, node: int, grid: Any = None, block: Any = None) -> None:
         """Stages a kernel's `grid` in work-groups, its `block` in work-items, or both."""
         with self._queue.lock:
-            self._editor().set_launch_dims(node, grid, block)
+            edits.set_launch_dims(bindings_of(self), node, grid, block)
 
     def set_params(self, node: int) -> None:
         """Commits what is staged for a node. If that does not fit together, it is dropped."""
         with self._queue.lock:
             self._listing = None
-            self._editor().commit(node)
+            edits.commit(bindings_of(self), node)
 
     @property
     def nodes(self) -> Sequence[Record]:
@@ -179,32 +146,32 @@ class Graph:
     def outputs(self) -> tuple[Buffer, ...]:
         """The buffers given to `add_output`."""
         with self._queue.lock:
-            bindings = self._open()
-            outputs = bindings.executable.plan.outputs
+            bindings = bindings_of(self)
+            outputs = bindings.instance.recording.outputs
             roots = bindings.roots()
             return tuple(self._output(o, roots) if isinstance(o, View) else o for o in outputs)
 
     def _output(self, view: View, roots: dict[Root, Buffer]) -> Buffer:
         base = roots[view.root] if isinstance(view.root, Root) else view.root
         if isinstance(view.root, Root) and view.span is view.root.cell:
-            return settle(view, base, base._span)
-        return settle(view, base, self._settled().executable.values[view.span.index])
+            return settle(view, base, base._core.span)
+        return settle(view, base, self._settled().values[view.span.index])
 
     @property
     def stats(self) -> GraphStats:
         with self._queue.lock:
             if self._final is not None:
                 return self._final
-            bindings = self._open()
-            executable = bindings.executable
+            bindings = bindings_of(self)
+            instance = bindings.instance
             outputs = sum(b.nbytes for key, b in bindings.values.items() if isinstance(key, int))
             return GraphStats(
-                executable.mode,
-                executable.reason,
-                executable.instantiations,
+                instance.mode,
+                instance.reason,
+                instance.instantiations,
                 self._launches,
                 bindings.node_updates,
-                executable.scratch_bytes + outputs,
+                instance.scratch.nbytes + outputs,
             )
 
     def to_dot(self) -> str:
@@ -217,23 +184,22 @@ class Graph:
     def profile(self) -> Profile:
         """Replays once, node by node, and returns each node's time and the critical path."""
         with self._queue.lock:
-            if self._edits:
-                self._edits.commit_all()
+            edits.commit_all(bindings_of(self))
             nodes = self._nodes()
-            seconds = step_through(self._settled().executable)
+            seconds = step_through(self._settled())
             self._launches += 1
         return Profile(self.device.name, nodes, seconds)
 
     @property
     def closed(self) -> bool:
-        return self._bindings is None
+        return self._core is None
 
     def close(self) -> None:
         """Lets go of all that the graph holds. Launches in flight still finish."""
         with self._queue.lock:
-            if self._bindings is not None:
+            if self._core is not None:
                 self._final = self.stats
-                self._bindings = self._edits = self._listing = None
+                self._core = self._listing = None
         self._queue.reap()
 
     def __enter__(self) -> Self:
@@ -242,78 +208,52 @@ class Graph:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _open(self) -> Bindings:
-        if self._bindings is None:
-            raise StateError("the graph is closed")
-        return self._bindings
-
-    def _settled(self) -> Bindings:
+    def _settled(self) -> Instance:
         """Puts this graph's committed values in place, and leaves staged edits staged."""
-        bindings = self._open()
-        if bindings.executable.owner is not bindings.token or bindings.epoch != self._queue.epoch:
+        bindings = bindings_of(self)
+        if not bindings.in_place:
             self._listing = None
             bindings.apply({})
-            if self._edits and self._edits.staged:
-                bindings.executable.owner = None
-        return bindings
+        return bindings.instance
 
     def _nodes(self) -> NodeList:
         with self._queue.lock:
-            bindings = self._open()
+            bindings = bindings_of(self)
             try:
                 self._settled()
             except RaceError:
-                # An edit's race is for the launch to report; the nodes help to find it.
-                if self._edits is None or not bindings.executable.schedule.deps:
+                # An edit's race is for the launch to report. The nodes help to find it.
+                if bindings.shared or not bindings.instance.schedule.deps:
                     raise
             if self._listing is None:
                 self._listing = NodeList(bindings)
             return self._listing
 
-    def _editor(self) -> Edits:
-        if self._edits is None:
-            bindings = self._open()
-            if self._shared:
-                # Edits change the plan itself, which other results of the cache must not see.
-                with suppress(StateError, RaceError):
-                    self._settled()
-                bindings.executable = bindings.executable.fork()
-                bindings.epoch, self._shared = -1, False
-            self._edits = Edits(bindings)
-        return self._edits
-
-    def _snapshot(self) -> tuple[Plan, dict[Key, Any]]:
-        with self._queue.lock:
-            if self._edits:
-                self._edits.commit_all()
-            bindings = self._open()
-            return bindings.executable.plan.clone(), dict(bindings.values)
-
-    def _fixed_buffers(self) -> list[Buffer]:
-        """Returns the buffers that the nodes use other than through a parameter."""
-        with self._queue.lock:
-            return self._open().executable.fixed_buffers()
-
-    def _let_go(self, twins: dict[Key, Buffer]) -> None:
-        """Swaps the parameters' buffers for closed twins. Every later replay must pass them all.
-
-        `twins` starts empty, and keeps the twins for the next time.
-        """
-        with self._queue.lock:
-            values = self._open().values
-            if not twins:
-                twins |= {k: v._closed_twin() for k, v in values.items() if isinstance(v, Buffer)}
-            values |= twins
-
     def __reduce__(self) -> NoReturn:
         raise ArgumentError("a graph cannot be pickled or copied; record it again")
 
     def __repr__(self) -> str:
-        bindings = self._bindings
-        size = "closed" if bindings is None else f"{len(bindings.executable.plan.ops)} nodes"
+        core = self._core
+        size = "closed" if core is None else f"{len(core.instance.recording.block)} nodes"
         return f"<Graph on {self.device.name}, {size}>"
+
+
+def bindings_of(graph: Graph) -> Bindings:
+    if graph._core is None:
+        raise StateError("the graph is closed")
+    return graph._core
+
+
+def graph_of(recording: Recording, values: Bound) -> Graph:
+    """Checks and instantiates a recording."""
+    bindings = Bindings(Instance(recording), values, shared=False)
+    with bindings.queue.lock:
+        bindings.apply({})
+    return Graph(bindings)
 
 
 def build(device: Device, nodes: Iterable[Record], *, check_races: bool = True) -> Graph:
     """Returns the graph of a list of `Kernel`, `Copy`, `Memset` and `Empty` nodes."""
-    return Graph._of_plan(plan_of_records(device, nodes, as_flag(check_races, "check_races")), {})
+    recording = Recording(check_device(device), check_races=as_flag(check_races, "check_races"))
+    recording.block = read_records(nodes, recording.table, device)
+    return graph_of(recording, {})

@@ -37,7 +37,7 @@ class GraphKey(tuple[Part, ...]):
 
 class _Input(NamedTuple):
     device: str
-    dtype: Any
+    dtype: object
     shape: tuple[int, ...]
     pinned: bool
 
@@ -61,7 +61,7 @@ class _Nesting(NamedTuple):
         return f"{kind.__name__}({', '.join(repr(_Nesting(child)) for child in children)})"
 
 
-def _show(part: Any) -> str:
+def _show(part: object) -> str:
     if isinstance(part, _Input):
         place = "pinned for" if part.pinned else "on"
         return f"{part.dtype} of shape {part.shape} {place} {part.device}"
@@ -81,7 +81,7 @@ def _global_names(code: CodeType) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _function_parts(record: Any, prefix: str = "") -> Iterator[Part]:
+def _function_parts(record: object, prefix: str = "") -> Iterator[Part]:
     if hasattr(type(record), "__graph_key__"):
         yield f"{prefix}record", key_of(record)
     elif isinstance(record, partial):
@@ -137,14 +137,14 @@ def input_names(record: Callable[..., object], count: int) -> list[str]:
     return names
 
 
-def _holds_buffers(value: Any) -> bool:
+def _holds_buffers(value: object) -> bool:
     for item in value if isinstance(value, _SEQUENCES) else ():
         if isinstance(item, Buffer) or _holds_buffers(item):
             return True
     return False
 
 
-def split(name: str, value: Any) -> tuple[dict[str, Any], trees.Structure]:
+def split(name: str, value: object) -> tuple[dict[str, Any], trees.Structure]:
     """Returns an input's leaves by name. Only lists and tuples with buffers in them are opened."""
     leaves, structure = trees.flatten(value, _holds_buffers)
     return dict(zip(trees.paths(structure, name), leaves, strict=True)), structure
@@ -176,20 +176,22 @@ def make_key(
     return parts, buffers
 
 
-def _leaf_part(name: str, value: Any, buffers: dict[str, Buffer]) -> Part:
+def _leaf_part(name: str, value: object, buffers: dict[str, Buffer]) -> Part:
     """Returns one leaf's part. A buffer is also added to `buffers`."""
     if not isinstance(value, Buffer):
         return f"input {name}", key_of(value, contents=True)
-    memory = check_buffer(value, None)._memory
+    core = check_buffer(value, None)._core
+    memory = core.memory
     buffers[name] = value
-    return f"input {name}", _Input(memory.queue.name, value._dtype, value._shape, memory.pinned)
+    return f"input {name}", _Input(memory.queue.name, core.dtype, core.shape, memory.pinned)
 
 
 def _overlaps(buffers: dict[str, Buffer]) -> tuple[_Overlap, ...]:
     """Returns each buffer that overlaps an earlier one, with the first of them and the distance."""
     found = []
     first, start, end = "", 0, 0
-    for address, nbytes, name in sorted([(*b._span[:2], name) for name, b in buffers.items()]):
+    places = [(buffer._core.span[:2], name) for name, buffer in buffers.items()]
+    for (address, nbytes), name in sorted(places):
         if nbytes and address < end:
             found.append(_Overlap(name, first, address - start))
         elif nbytes:

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from devgraph.backend import ArgumentError
-from devgraph.builder.drawing import printable, summary
-from devgraph.engine.listing import NodeList
+from devgraph.builder.drawing import printable
+from devgraph.engine.ir.ops.base import kind_of_record
+from devgraph.engine.replay.listing import NodeList
 from devgraph.runtime.layout import describe
 from devgraph.runtime.messages import using_file
 
@@ -56,7 +57,9 @@ class Profile:
         self.critical_seconds = max(ends, default=0.0)
         self.total_seconds = sum(seconds)
         self.nodes = tuple(
-            NodeTime(index, node.name, *summary(node), starts[index], seconds[index])
+            NodeTime(
+                index, node.name, *kind_of_record(node).summary(node), starts[index], seconds[index]
+            )
             for index, node in enumerate(nodes[:count])
         )
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from devgraph.cli import options, portable
 from devgraph.cli.workloads import SHAPES, WIDTH, Workload
-from devgraph.engine.plan import MAX_NODES
+from devgraph.engine.ir.blocks import MAX_NODES
 from devgraph.runtime import Device
 
 ROUNDS = 5

@@ -22,7 +22,7 @@ def open_device(name: str | None, command: str) -> Device:
 def fit_block(kernel: Function, *wanted: int) -> tuple[int, ...]:
     """Halves the sides of a block, which are powers of two, until kernel and device take it."""
     block, room = [], kernel.max_block
-    for side, limit in zip(wanted, kernel.device._info.max_block, strict=False):
+    for side, limit in zip(wanted, kernel.device._core.info.max_block, strict=False):
         while side > min(limit, room):
             side //= 2
         block.append(side)

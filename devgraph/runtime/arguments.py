@@ -63,12 +63,12 @@ def unknown(what: str, name: object, valid: Iterable[str]) -> str:
     return f"unknown {what} {describe(name)}{hint}; valid names: {listed or 'none'}"
 
 
-def check_buffer(value: Any, queue: Queue | None) -> Buffer:
+def check_buffer(value: object, queue: Queue | None) -> Buffer:
     """Returns `value` if it is an open buffer of this queue's device; with None, of any device."""
     if not isinstance(value, Buffer):
         hint = "; upload it with device.asarray" if isinstance(value, np.ndarray) else ""
         raise ArgumentError(f"expected a buffer, got {describe(value)}{hint}")
-    memory = value._memory
+    memory = value._core.memory
     if queue is not None and memory.queue is not queue:
         raise ArgumentError(f"expected a buffer on {queue.name}, got {value!r}")
     if memory.lease is None:
@@ -76,9 +76,8 @@ def check_buffer(value: Any, queue: Queue | None) -> Buffer:
     return value
 
 
-def check_device_memory(pinned: bool) -> None:
-    if pinned:
-        raise ArgumentError("expected device memory, got pinned memory, which is for copies only")
+def pinned_error() -> ArgumentError:
+    return ArgumentError("expected device memory, got pinned memory, which is for copies only")
 
 
 def accepted_dtypes(param: Param) -> tuple[DType, ...] | None:
@@ -116,12 +115,13 @@ def check_dtype(accepted: tuple[DType, ...] | None, dtype: DType) -> None:
 
 
 def aligned_address(align: int, span: Span) -> int:
-    if span[0] % align:
+    address, _, _, _ = span
+    if address % align:
         raise ArgumentError(
             f"the view is misaligned: the pointer needs an alignment of {align} bytes, "
-            f"and the view starts {span[0] % align} bytes past one"
+            f"and the view starts {address % align} bytes past one"
         )
-    return span[0]
+    return address
 
 
 def local_size(value: Any) -> Any:
@@ -130,7 +130,7 @@ def local_size(value: Any) -> Any:
     return value.nbytes
 
 
-def local_bytes(nbytes: Any) -> int:
+def local_bytes(nbytes: object) -> int:
     return as_count(nbytes, "Local's size in bytes")
 
 
@@ -141,14 +141,16 @@ def check_copy_dtypes(dest: DType, src: DType) -> None:
 
 def copied_bytes(itemsize: int, dest: Span, src: Span) -> int:
     """Returns the bytes that a whole copy moves: none for a copy onto itself."""
-    if dest[1] != src[1]:
+    to, nbytes, _, _ = dest
+    source, src_bytes, _, _ = src
+    if nbytes != src_bytes:
         raise ArgumentError(
-            f"a copy needs equal sizes: dest has {dest[1] // itemsize} elements "
-            f"and src has {src[1] // itemsize}"
+            f"a copy needs equal sizes: dest has {nbytes // itemsize} elements "
+            f"and src has {src_bytes // itemsize}"
         )
-    distance = abs(dest[0] - src[0])
-    if 0 < distance < dest[1]:
+    distance = abs(to - source)
+    if 0 < distance < nbytes:
         raise ArgumentError(
-            f"a copy's dest and src overlap in part: {dest[1]} bytes, {distance} bytes apart"
+            f"a copy's dest and src overlap in part: {nbytes} bytes, {distance} bytes apart"
         )
-    return dest[1] if distance else 0
+    return nbytes if distance else 0

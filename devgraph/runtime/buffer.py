@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from devgraph.backend import ArgumentError, StateError
+from devgraph.backend import ArgumentError, Error
 from devgraph.runtime import dlpack, layout
-from devgraph.runtime.claims import ClaimedError, check_unclaimed
-from devgraph.runtime.layout import DType, IndexingError, Shape, Span, Symbolic
-from devgraph.runtime.memory import Memory
-from devgraph.runtime.messages import warn
-
-if TYPE_CHECKING:
-    from devgraph.runtime.frontend import Device
+from devgraph.runtime.buffer_core import BufferCore, PublicDevice
+from devgraph.runtime.claims import ClaimedError
+from devgraph.runtime.layout import DType, HostArray, IndexingError, Shape, Span, Symbolic
+from devgraph.runtime.memory import Memory, allocate
+from devgraph.runtime.messages import refusal, warn
 
 
 class Buffer:
@@ -26,63 +23,53 @@ class Buffer:
     Its memory is freed when no buffer, view, graph or queued work uses it any more.
     """
 
-    __slots__ = (
-        "__weakref__",
-        "_device",
-        "_dtype",
-        "_is_view",
-        "_memory",
-        "_shape",
-        "_span",
-        "_tail",
-    )
+    __slots__ = ("__weakref__", "_core")
 
     def __init__(
         self,
-        device: Device,
+        device: PublicDevice,
         memory: Memory,
         span: Span,
         shape: Shape,
         dtype: DType,
         is_view: bool = True,
     ) -> None:
-        self._device = device
-        self._memory = memory
-        self._span = span
-        self._shape = shape
-        self._tail = shape[1:] if shape else None
-        self._dtype = dtype
-        self._is_view = is_view
+        core = self._core = BufferCore()
+        core.device, core.memory, core.span = device, memory, span
+        core.shape, core.dtype, core.is_view = shape, dtype, is_view
+        core.tail = shape[1:] if shape else None
 
     @property
-    def device(self) -> Device:
-        return self._device
+    def device(self) -> PublicDevice:
+        return self._core.device
 
     @property
     def shape(self) -> Shape:
-        return self._shape
+        return self._core.shape
 
     @property
     def dtype(self) -> DType:
-        return self._dtype
+        return self._core.dtype
 
     @property
     def size(self) -> int:
         """The number of elements."""
-        return self._span[1] // self._dtype.itemsize
+        _, nbytes, _, _ = self._core.span
+        return nbytes // self._core.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
-        return self._span[1]
+        _, nbytes, _, _ = self._core.span
+        return nbytes
 
     @property
     def closed(self) -> bool:
-        return self._memory.lease is None
+        return self._core.memory.lease is None
 
     def __len__(self) -> int:
-        if not self._shape:
+        if not self._core.shape:
             raise ArgumentError("a buffer with no axes has no length")
-        return self._shape[0]
+        return self._core.shape[0]
 
     def __bool__(self) -> bool:
         return True
@@ -92,52 +79,33 @@ class Buffer:
 
     def __getitem__(self, key: Any) -> Buffer:
         """Returns a view of one row or a run of rows. Plain bounds clip, as in Python."""
-        self._check_open()
-        view = self._derive(self._span, self._shape, self._dtype)
-        steps = layout.split_key(key, len(self._shape))
+        self._core.check_open()
+        view, steps = self, layout.split_key(key, len(self._core.shape))
         for place, step in enumerate(steps):
             for part in (step.start, step.stop) if isinstance(step, slice) else (step,):
                 if isinstance(part, Symbolic):
-                    moving: Buffer = part._index_into(view if place else self, steps[place:])
+                    moving: Buffer = part.index_into(view, steps[place:])
                     return moving
-            view = view._step(step)
-        return view
-
-    def _step(self, step: Any) -> Buffer:
-        rows, tail = self._shape[0], self._shape[1:]
-        row_bytes = math.prod(tail) * self._dtype.itemsize
-        if isinstance(step, slice):
-            ends = (step.start, step.stop)
-            bounds = [None if end is None else layout.as_int(end, "a slice bound") for end in ends]
-            start, stop, _ = slice(*bounds).indices(rows)
-            span = layout.rows_of(self._span, row_bytes, start, stop)
-            return self._derive(span, (span[3], *tail), self._dtype)
-        index = layout.as_int(step, "an index")
-        if not -rows <= index < rows:
-            raise IndexingError(f"index {index} is outside a buffer of length {rows}")
-        span = layout.rows_of(self._span, row_bytes, index % rows, index % rows + 1)
-        return self._derive(span, tail, self._dtype)
+            view = _pick(view, step)
+        return view if steps else self.view(self.dtype)
 
     def view(self, dtype: Any) -> Buffer:
         """Returns the same bytes as another dtype."""
-        self._check_open()
+        self._core.check_open()
         new = layout.as_dtype(dtype)
-        return self._derive(self._span, layout.viewed_shape(self._shape, self._dtype, new), new)
+        return view_of(
+            self, self._core.span, layout.viewed_shape(self._core.shape, self._core.dtype, new), new
+        )
 
     def reshape(self, *shape: Any) -> Buffer:
         """Returns the same elements in another shape; one axis may be -1."""
-        self._check_open()
+        self._core.check_open()
         new = layout.reshaped(self.size, layout.shape_arguments(shape))
-        return self._derive(self._span, new, self._dtype)
+        return view_of(self, self._core.span, new, self._core.dtype)
 
-    def _derive(self, span: Span, shape: Shape, dtype: DType) -> Buffer:
-        return Buffer(self._device, self._memory, layout.with_shape(span, shape), shape, dtype)
-
-    def numpy(self) -> np.ndarray[Any, Any]:
+    def numpy(self) -> HostArray:
         """Returns a copy of the contents after all earlier work."""
-        array = np.empty(self._shape, self._dtype)
-        self._transfer(array, write=False)
-        return array
+        return self._core.numpy()
 
     def write(self, array: Any) -> None:
         """Replaces the contents after all earlier work, and returns when that is done.
@@ -145,57 +113,40 @@ class Buffer:
         An array must have this dtype, and this shape unless one of the two is flat. Python
         numbers are converted.
         """
-        host = layout.as_host_array(array)
+        host = as_host_array(array)
         if not hasattr(array, "dtype") and np.can_cast(host.dtype, self._kind(), "same_kind"):
-            host = layout.as_host_array(array, self._dtype)
-        flat = min(host.ndim, len(self._shape)) <= 1 and host.size == self.size
-        if (host.size and host.dtype != self._dtype) or not (flat or host.shape == self._shape):
+            host = as_host_array(array, self._core.dtype)
+        flat = min(host.ndim, len(self._core.shape)) <= 1 and host.size == self.size
+        if (host.size and host.dtype != self._core.dtype) or not (
+            flat or host.shape == self._core.shape
+        ):
             raise ArgumentError(f"cannot write {layout.describe(host)} to {self!r}")
-        self._transfer(host, write=True)
+        self._core.transfer(host, write=True)
 
     def _kind(self) -> DType:
         """The dtype that Python numbers must cast to: Python's ints have no sign in their type."""
-        return np.dtype(np.int64) if self._dtype.kind == "u" else self._dtype
+        return np.dtype(np.int64) if self._core.dtype.kind == "u" else self._core.dtype
 
-    def _transfer(self, host: np.ndarray[Any, Any], write: bool) -> None:
-        memory = self._memory
-        queue = memory.queue
-        address, nbytes, _, _ = self._span
-        self._check_open()
-        if queue.claims:
-            self._check_unclaimed(write)
-        # Waiting here, not in the backend's copy, frees the lock and lets Ctrl-C through.
-        if not queue.synchronous:
-            queue.synchronize()
-        with queue.lock:
-            queue.check()
-            self._check_open()
-            if not nbytes:
-                return
-            if memory.pinned:
-                ends = (address, host.ctypes.data) if write else (host.ctypes.data, address)
-                ctypes.memmove(*ends, nbytes)
-            elif write:
-                queue.driver.upload(address, host)
-            else:
-                queue.driver.download(host, address)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        self._check_open()
-        if not self._memory.pinned:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        self._core.check_open()
+        if not self._core.memory.pinned:
             raise ArgumentError(f"{self!r} is not host memory; call its numpy() for a copy")
         try:
-            self._check_unclaimed(write=False)
+            self._core.check_unclaimed(write=False)
         except ClaimedError:
-            if copy or (dtype is not None and np.dtype(dtype) != self._dtype):
+            if copy or (dtype is not None and np.dtype(dtype) != self._core.dtype):
                 raise
             warn(
                 f"recorded work has yet to write {self!r}, so this live view shows its old bytes "
                 "until the graph is replayed; take the view before recording or after build"
             )
-        address, nbytes, _, _ = self._span
-        raw = _HostBytes(address, nbytes, self._memory.lease) if nbytes else np.empty(0, np.uint8)
-        array = np.asarray(raw).view(self._dtype).reshape(self._shape)
+        address, nbytes, _, _ = self._core.span
+        raw = (
+            _HostBytes(address, nbytes, self._core.memory.lease)
+            if nbytes
+            else np.empty(0, np.uint8)
+        )
+        array = np.asarray(raw).view(self._core.dtype).reshape(self._core.shape)
         return np.array(array, dtype) if copy else np.asarray(array, dtype)
 
     def __dlpack__(
@@ -206,30 +157,30 @@ class Buffer:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        self._check_open()
-        self._check_unclaimed(write=False)
-        return dlpack.export(self, stream, max_version, dl_device, copy)
+        self._core.check_open()
+        self._core.check_unclaimed(write=False)
+        return dlpack.export(self._core, self._duplicate, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.device_of(self._memory)
+        return dlpack.device_of(self._core.memory)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        return dlpack.cuda_array_interface(self)
+        return dlpack.cuda_array_interface(self._core)
 
     def close(self) -> None:
         """Frees the memory once queued work is done with it, and closes every view of it.
 
         Closing a view closes that view alone. Arrays that share the memory keep it alive.
         """
-        memory = self._memory
+        memory = self._core.memory
         queue = memory.queue
         with queue.lock:
             # The epochs move first, so that no interrupt can hide the closing from a graph.
             queue.epoch += memory.bound
             queue.fixed_epoch += memory.fixed
-            if self._is_view:
-                self._memory = Memory(queue, None, pinned=memory.pinned)
+            if self._core.is_view:
+                self._core.memory = Memory(queue, None, pinned=memory.pinned)
             else:
                 memory.lease = None
             del memory
@@ -241,26 +192,74 @@ class Buffer:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _check_open(self) -> None:
-        if self._memory.lease is None:
-            raise StateError(f"{self!r} is closed")
-
-    def _check_unclaimed(self, write: bool) -> None:
-        """Raises if using the contents now would overtake work that is still being recorded."""
-        address, nbytes, _, _ = self._span
-        check_unclaimed(self._memory.queue.claims, address, address + nbytes, write)
-
-    def _closed_twin(self) -> Buffer:
-        """Returns a closed buffer that looks like this one, and keeps no memory alive."""
-        memory = Memory(self._memory.queue, None, pinned=self._memory.pinned)
-        return Buffer(self._device, memory, self._span, self._shape, self._dtype)
-
     def __reduce__(self) -> NoReturn:
         raise ArgumentError(f"{self!r} cannot be pickled or copied; use its numpy()")
 
     def __repr__(self) -> str:
-        place = "pinned for" if self._memory.pinned else "on"
-        return f"<Buffer {self._dtype}{list(self._shape)} {place} {self._device.name}>"
+        return repr(self._core)
+
+    def _duplicate(self) -> BufferCore:
+        twin = new_buffer(self.device, self.shape, self.dtype, self._core.memory.pinned)
+        self.device.copy(twin, self)
+        return twin._core
+
+
+def new_buffer(device: PublicDevice, shape: Shape, dtype: DType, pinned: bool) -> Buffer:
+    memory, address = allocate(device._core.queue, math.prod(shape) * dtype.itemsize, pinned)
+    return wrap(device, memory, address, shape, dtype)
+
+
+def wrap(device: PublicDevice, memory: Memory, address: int, shape: Shape, dtype: DType) -> Buffer:
+    """Returns the buffer that owns `memory`."""
+    span = (address, math.prod(shape) * dtype.itemsize, memory.serial, shape[0] if shape else 1)
+    return Buffer(device._core.device, memory, span, shape, dtype, False)
+
+
+def view_of(base: Buffer, span: Span, shape: Shape, dtype: DType) -> Buffer:
+    """Returns the part of `base` that lies at `span`."""
+    core = base._core
+    address, nbytes, serial, _ = span
+    rows = shape[0] if shape else 1
+    return Buffer(core.device, core.memory, (address, nbytes, serial, rows), shape, dtype)
+
+
+def closed_twin(buffer: Buffer) -> Buffer:
+    """Returns a closed buffer that looks like this one, and keeps no memory alive."""
+    core = buffer._core
+    memory = Memory(core.memory.queue, None, pinned=core.memory.pinned)
+    return Buffer(core.device, memory, core.span, core.shape, core.dtype)
+
+
+def _pick(buffer: Buffer, step: object) -> Buffer:
+    """Returns `buffer[step]`, for one int or slice."""
+    core = buffer._core
+    rows, tail = core.shape[0], core.shape[1:]
+    row_bytes = math.prod(tail) * core.dtype.itemsize
+    if isinstance(step, slice):
+        ends = (step.start, step.stop)
+        bounds = [None if end is None else layout.as_int(end, "a slice bound") for end in ends]
+        start, stop, _ = slice(*bounds).indices(rows)
+        _, _, _, taken = span = layout.rows_of(core.span, row_bytes, start, stop)
+        return view_of(buffer, span, (taken, *tail), core.dtype)
+    index = layout.as_int(step, "an index")
+    if not -rows <= index < rows:
+        raise IndexingError(f"index {index} is outside a buffer of length {rows}")
+    span = layout.rows_of(core.span, row_bytes, index % rows, index % rows + 1)
+    return view_of(buffer, span, tail, core.dtype)
+
+
+def as_host_array(data: object, dtype: object = None) -> HostArray:
+    """Returns `data` as a C-contiguous array in the host's byte order."""
+    wanted = None if dtype is None else layout.as_dtype(dtype)
+    if isinstance(data, Buffer):
+        data._core.check_unclaimed(write=False)  # NumPy would take a pinned buffer as a live view.
+    try:
+        array = np.asarray(data, wanted)
+    except Error:
+        raise
+    except (TypeError, ValueError, OverflowError, RuntimeError, MemoryError) as error:
+        raise refusal(error, f"cannot make an array of {layout.describe(data)}: {error}") from None
+    return np.asarray(array, layout.as_dtype(array.dtype), order="C")
 
 
 class _HostBytes:

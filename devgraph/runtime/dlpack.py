@@ -8,21 +8,19 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from devgraph.backend import ArgumentError, Error, UnsupportedError
+from devgraph.runtime.buffer_core import BufferCore
 from devgraph.runtime.layout import DType, Shape, as_int, describe
 from devgraph.runtime.memory import Lease, Memory
 from devgraph.runtime.messages import bad_input, refusal
 from devgraph.runtime.queue import Queue
-
-if TYPE_CHECKING:
-    from devgraph.runtime.buffer import Buffer
 
 _CPU, _CUDA, _ROCM = 1, 2, 10
 _DEFAULT_STREAMS = {_CUDA: 1, _ROCM: 0}
@@ -81,7 +79,7 @@ class Imported(NamedTuple):
     dtype: DType
 
 
-def _open(capsule: object) -> tuple[_Tensor, int]:
+def open_capsule(capsule: object) -> tuple[_Tensor, int]:
     """Returns a capsule's tensor and flags."""
     if type(capsule).__name__ != "PyCapsule":
         raise ArgumentError(f"from_dlpack: the producer gave {describe(capsule)}, not a capsule")
@@ -132,31 +130,33 @@ def device_of(memory: Memory) -> tuple[int, int]:
 class _Exported:
     """The base of the NumPy array behind a capsule."""
 
-    def __init__(self, buffer: Buffer) -> None:
-        self._lease = buffer._memory.lease
+    def __init__(self, buffer: BufferCore) -> None:
+        self._lease = buffer.memory.lease
         # NumPy allocates for a null pointer, which only an empty buffer has.
-        self.__array_interface__ = _interface(buffer, buffer._span[0] or id(self))
+        self.__array_interface__ = _interface(buffer, if_null=id(self))
 
 
-def _interface(buffer: Buffer, address: int) -> dict[str, Any]:
+def _interface(buffer: BufferCore, if_null: int = 0) -> dict[str, Any]:
+    address, _, _, _ = buffer.span
     return {
         "version": 3,
         "shape": buffer.shape,
         "typestr": buffer.dtype.str,
-        "data": (address, False),
+        "data": (address or if_null, False),
         "strides": None,
     }
 
 
 def export(
-    buffer: Buffer,
+    buffer: BufferCore,
+    duplicate: Callable[[], BufferCore],
     stream: int | None,
     max_version: tuple[int, int] | None,
     dl_device: tuple[int, int] | None,
     copy: bool | None,
 ) -> object:
     """Returns a capsule whose consumer's stream, or the host, follows the work so far."""
-    place = device_of(buffer._memory)
+    place = device_of(buffer.memory)
     if stream is not None and as_int(stream, "a stream's handle") != _NO_SYNC:
         stream = stream_handle(stream)
     if max_version is not None:
@@ -168,9 +168,8 @@ def export(
             raise _ExportError(f"cannot export {buffer!r} to DLPack device {describe(wanted)}")
         return _flag(_capsule(buffer.numpy(), max_version), _COPIED)
     if copy:
-        original, buffer = buffer, buffer.device._like(buffer)
-        buffer.device.copy(buffer, original)
-    queue = buffer._memory.queue
+        buffer = duplicate()
+    queue = buffer.memory.queue
     if stream != _NO_SYNC:
         consumer = _DEFAULT_STREAMS.get(place[0]) if stream is None else stream
         with queue.lock:
@@ -179,9 +178,9 @@ def export(
         if not ordered:
             queue.synchronize()
     capsule = _capsule(np.asarray(_Exported(buffer)), max_version)
-    tensor, _ = _open(capsule)
+    tensor, _ = open_capsule(capsule)
     tensor.device_type, tensor.device_id = place
-    tensor.data = buffer._span[0]
+    tensor.data, _, _, _ = buffer.span
     return _flag(capsule, _COPIED) if copy else capsule
 
 
@@ -194,16 +193,16 @@ def _capsule(array: Any, max_version: tuple[int, int] | None) -> object:
         raise _ExportError(f"DLPack has no type for dtype {array.dtype}") from None
 
 
-def cuda_array_interface(buffer: Buffer) -> dict[str, Any]:
-    memory = buffer._memory
+def cuda_array_interface(buffer: BufferCore) -> dict[str, Any]:
+    memory = buffer.memory
     place = memory.queue.driver.info.dlpack
     if memory.pinned or place is None or place[0] != _CUDA:
         raise _NoInterface(f"{buffer!r} is not CUDA device memory")
-    buffer._check_open()
-    buffer._check_unclaimed(write=False)
+    buffer.check_open()
+    buffer.check_unclaimed(write=False)
     # Some consumers, PyTorch among them, ignore the interface's stream.
     memory.queue.synchronize()
-    return _interface(buffer, buffer._span[0]) | {"descr": buffer.dtype.descr, "stream": None}
+    return _interface(buffer) | {"descr": buffer.dtype.descr, "stream": None}
 
 
 def borrow(queue: Queue, producer: Any, read_only_too: bool = False) -> Imported:
@@ -213,7 +212,7 @@ def borrow(queue: Queue, producer: Any, read_only_too: bool = False) -> Imported
         raise UnsupportedError(f"{queue.name} cannot share memory through DLPack")
     if not hasattr(producer, "__dlpack__") or not hasattr(producer, "__dlpack_device__"):
         raise ArgumentError(f"from_dlpack: {describe(producer)} does not support DLPack")
-    with _blaming_the_producer():
+    with blaming_the_producer():
         found = tuple(int(part) for part in producer.__dlpack_device__())
     if found != place:
         raise ArgumentError(
@@ -222,13 +221,13 @@ def borrow(queue: Queue, producer: Any, read_only_too: bool = False) -> Imported
     with queue.lock:
         queue.check()
         taking_over = queue.driver.take_over()
-    with taking_over as given, _blaming_the_producer():
+    with taking_over as given, blaming_the_producer():
         stream = _DEFAULT_STREAMS.get(place[0]) if given == 0 else given
         try:
             capsule = producer.__dlpack__(stream=stream, max_version=_VERSION)
         except TypeError:
             capsule = producer.__dlpack__(stream=stream)
-    tensor, flags = _open(capsule)
+    tensor, flags = open_capsule(capsule)
     if flags & _READ_ONLY and not (read_only_too or hasattr(producer, "_lends_buffer")):
         raise bad_input(BufferError, "from_dlpack: the tensor is read-only; copy it with asarray")
     shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
@@ -241,7 +240,7 @@ def borrow(queue: Queue, producer: Any, read_only_too: bool = False) -> Imported
 
 
 @contextmanager
-def _blaming_the_producer() -> Iterator[None]:
+def blaming_the_producer() -> Iterator[None]:
     """Libraries refuse to export with errors of many classes, which callers can still catch."""
     try:
         yield

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,15 +15,30 @@ from devgraph import backend
 from devgraph.backend import ArgumentError, Error, UnsupportedError
 from devgraph.runtime import dlpack, eager, layout, modules, transfer
 from devgraph.runtime.arguments import check_buffer, within
-from devgraph.runtime.buffer import Buffer
+from devgraph.runtime.buffer import Buffer, as_host_array, new_buffer, wrap
 from devgraph.runtime.events import Event
+from devgraph.runtime.function import Function, check_function
 from devgraph.runtime.launch import launch_options
-from devgraph.runtime.layout import DType, Shape
-from devgraph.runtime.memory import Memory, allocate
+from devgraph.runtime.layout import HostArray
 from devgraph.runtime.messages import using_file
-from devgraph.runtime.program import Function, Program, check_function
+from devgraph.runtime.program import Program
 from devgraph.runtime.queue import Queue
 from devgraph.runtime.sources import make_source
+
+
+@dataclass(slots=True, eq=False)
+class DeviceCore:
+    """What the other layers of devgraph see of a device. A recording context shares it.
+
+    Attributes:
+        device: The real device, which buffers and programs belong to.
+        family: Its backend's name.
+    """
+
+    device: Device
+    family: str
+    info: backend.DeviceInfo
+    queue: Queue
 
 
 class Device:
@@ -45,13 +60,11 @@ class Device:
         self.languages = driver.info.languages
         self.max_local_bytes = driver.info.max_local_bytes
         self.max_param_bytes = driver.info.max_param_bytes
-        self._backend = family
-        self._info = driver.info
-        self._queue = Queue(self.name, driver)
+        self._core = DeviceCore(self, family, driver.info, Queue(self.name, driver))
 
     def empty(self, shape: int | Iterable[int], dtype: Any = np.float32) -> Buffer:
         """Returns a buffer with undefined contents."""
-        return self._allocate(layout.as_shape(shape), layout.as_dtype(dtype), pinned=False)
+        return new_buffer(self, layout.as_shape(shape), layout.as_dtype(dtype), pinned=False)
 
     def zeros(self, shape: int | Iterable[int], dtype: Any = np.float32) -> Buffer:
         """Returns a buffer of zeros."""
@@ -61,29 +74,29 @@ class Device:
 
     def pinned(self, shape: int | Iterable[int], dtype: Any = np.float32) -> Buffer:
         """Returns zeroed host memory for copies. `np.asarray` of it is a live view."""
-        buffer = self._allocate(layout.as_shape(shape), layout.as_dtype(dtype), pinned=True)
+        buffer = new_buffer(self, layout.as_shape(shape), layout.as_dtype(dtype), pinned=True)
         np.asarray(buffer).reshape(-1).view(np.uint8).fill(0)
         return buffer
 
     def asarray(self, array: Any, dtype: Any = None) -> Buffer:
         """Returns a copy of `array` on the device. A buffer that is already there is returned."""
         if isinstance(array, Buffer):
-            array._check_open()
+            array._core.check_open()
             if dtype is not None and layout.as_dtype(dtype) != array.dtype:
                 raise ArgumentError(f"asarray cannot convert {array!r} to {np.dtype(dtype)}")
-            if array._memory.queue is self._queue and not array._memory.pinned:
+            if array._core.memory.queue is self._core.queue and not array._core.memory.pinned:
                 return array
             buffer = self.empty(array.shape, array.dtype)
             self.copy(buffer, array)
             return buffer
-        host = layout.as_host_array(array, dtype)
+        host = as_host_array(array, dtype)
         buffer = self.empty(host.shape, host.dtype)
         self._initialize(buffer, host)
         return buffer
 
     def from_dlpack(self, tensor: Any) -> Buffer:
         """Returns a buffer that shares a contiguous tensor's memory and keeps the tensor alive."""
-        return self._wrap(*dlpack.borrow(self._queue, tensor))
+        return wrap(self, *dlpack.borrow(self._core.queue, tensor))
 
     def compile(
         self,
@@ -99,12 +112,12 @@ class Device:
         The language is OpenCL C unless it is named, the file ends in ".cu", or the device has
         only languages of its own.
         """
-        self._queue.check()
+        self._core.queue.check()
         text = make_source(
             self.name, self.languages, source, language, defines, include_dirs, options
         )
-        module = modules.compile_module(self._backend, self._queue.driver, text)
-        return Program(self._real(), module)
+        module = modules.compile_module(self._core.family, self._core.queue.driver, text)
+        return Program(self._core.device, module)
 
     def load(
         self, binary: bytes | str | os.PathLike[str], *, signatures: Mapping[str, Any] | None = None
@@ -114,12 +127,12 @@ class Device:
         A signature is a C parameter list: `{"scale": "float *y, float a, int n"}`.
         A binary is machine code, so load only what you trust.
         """
-        self._queue.check()
+        self._core.queue.check()
         if isinstance(binary, os.PathLike):
             with using_file("read", os.fsdecode(binary)):
                 binary = Path(os.fsdecode(binary)).read_bytes()
-        module = modules.load_module(self._backend, self._queue.driver, binary, signatures)
-        return Program(self._real(), module)
+        module = modules.load_module(self._core.family, self._core.queue.driver, binary, signatures)
+        return Program(self._core.device, module)
 
     def launch(
         self,
@@ -135,14 +148,14 @@ class Device:
     ) -> None:
         """Queues a kernel: `grid` counts work-groups and `block` work-items per group."""
         check_function(kernel, self)
-        queue = self._queue
+        queue = self._core.queue
         try:
-            options = launch_options(self.name, self._info, shared_bytes, cluster, attributes)
+            options = launch_options(self.name, self._core.info, shared_bytes, cluster, attributes)
             with queue.lock:
                 queue.check()
-                record = eager.kernel_record(kernel, args, grid, block, options)
+                record = eager.kernel_record(kernel._core, args, grid, block, options)
                 if constants is not None:
-                    for variable, data in kernel._constants(constants):
+                    for variable, data in kernel._core.constants(constants):
                         variable.write(data)
                 if 0 not in record.grid:
                     queue.driver.launch(record)
@@ -157,60 +170,45 @@ class Device:
                 check_buffer(buffer, None)
             except Error as error:
                 raise within(f"copy: {role}", error) from None
-        transfer.copy(self._queue, dest, src)
+        transfer.copy(self._core.queue, dest, src)
 
     def memset(self, dest: Buffer, value: Any) -> None:
         """Queues setting every element of `dest` to `value`."""
         try:
-            eager.fill(self._queue, dest, value)
+            eager.fill(self._core.queue, dest, value)
         except Error as error:
             within("memset", error)
             raise
 
     def event(self) -> Event:
         """Marks the work so far."""
-        return Event(self._queue)
+        return Event(self._core.queue)
 
     def wait(self, event: Event) -> None:
         """Makes this device's later work follow an event of any device."""
         if not isinstance(event, Event):
             raise ArgumentError(f"wait takes an event, got {layout.describe(event)}")
-        event._precede(self._queue)
+        event._core.precede(self._core.queue)
 
     def synchronize(self) -> None:
         """Returns when all work so far has finished."""
-        self._queue.synchronize()
+        self._core.queue.synchronize()
 
     def on_stream(self, stream: Any) -> AbstractContextManager[None]:
         """Within `with`, puts this thread's work on a foreign stream, in order with the rest.
 
         `stream` is the vendor's handle as an int, or an object with `__cuda_stream__`.
         """
-        self._queue.check()
+        self._core.queue.check()
         if hasattr(stream, "__cuda_stream__"):
             stream = stream.__cuda_stream__()[1]
         try:
-            return self._queue.driver.on_stream(dlpack.stream_handle(stream))
+            return self._core.queue.driver.on_stream(dlpack.stream_handle(stream))
         except UnsupportedError as error:
             raise within(f"on_stream: {self.name}", error) from None
 
-    def _real(self) -> Device:
-        """The device that buffers and programs belong to."""
-        return self
-
-    def _initialize(self, buffer: Buffer, host: np.ndarray[Any, Any]) -> None:
-        buffer._transfer(host, write=True)
-
-    def _allocate(self, shape: Shape, dtype: DType, pinned: bool) -> Buffer:
-        memory, address = allocate(self._queue, math.prod(shape) * dtype.itemsize, pinned)
-        return self._wrap(memory, address, shape, dtype)
-
-    def _like(self, buffer: Buffer) -> Buffer:
-        return self._allocate(buffer.shape, buffer.dtype, buffer._memory.pinned)
-
-    def _wrap(self, memory: Memory, address: int, shape: Shape, dtype: DType) -> Buffer:
-        span = (address, math.prod(shape) * dtype.itemsize, memory.serial, shape[0] if shape else 1)
-        return Buffer(self._real(), memory, span, shape, dtype, False)
+    def _initialize(self, buffer: Buffer, host: HostArray) -> None:
+        buffer._core.transfer(host, write=True)
 
     def __reduce__(self) -> NoReturn:
         raise ArgumentError(f"a device cannot be pickled or copied; pass its name, {self.name!r}")

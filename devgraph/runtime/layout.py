@@ -8,14 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from devgraph.backend import ArgumentError, Error
-from devgraph.runtime.messages import bad_input, refusal
+from devgraph.backend import ArgumentError
+from devgraph.runtime.messages import bad_input
 
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
+HostArray = np.ndarray[Any, Any]
 
 Span = tuple[int, int, int, int]
-"""Where a view lies: address, bytes, its allocation's serial, and the length of its first axis."""
+"""Where a view lies, as `(address, nbytes, serial, rows)`.
+
+`serial` numbers its allocation, and `rows` is the length of its first axis. Patches make many
+spans, and a plain tuple is much quicker to make than a named one, so unpack it by name.
+"""
 
 _MAX_AXES = 32
 _MAX_EMPTY_ELEMENTS = 2**48
@@ -32,7 +37,7 @@ class Symbolic:
 
     __slots__ = ()
 
-    def _index_into(self, buffer: Any, key: Any) -> Any:
+    def index_into(self, buffer: Any, key: Any) -> Any:
         """Returns `buffer[key]`, where this value is part of `key`."""
         raise ArgumentError(f"an index must be an int or a scalar expression, got {self!r}")
 
@@ -116,20 +121,6 @@ def as_dtype(dtype: Any) -> DType:
     return found if found.isnative else found.newbyteorder("=")
 
 
-def as_host_array(data: Any, dtype: Any = None) -> np.ndarray[Any, Any]:
-    """Returns `data` as a C-contiguous array in the host's byte order."""
-    wanted = None if dtype is None else as_dtype(dtype)
-    if hasattr(type(data), "_check_unclaimed"):
-        data._check_unclaimed(write=False)  # NumPy would take a pinned buffer as a live view.
-    try:
-        array = np.asarray(data, wanted)
-    except Error:
-        raise
-    except (TypeError, ValueError, OverflowError, RuntimeError, MemoryError) as error:
-        raise refusal(error, f"cannot make an array of {describe(data)}: {error}") from None
-    return np.asarray(array, as_dtype(array.dtype), order="C")
-
-
 def split_key(key: Any, ndim: int) -> tuple[Any, ...]:
     """Returns the steps of an index that keeps a view contiguous: ints, then at most one slice."""
     steps = list(key) if isinstance(key, tuple) else [key]
@@ -154,13 +145,10 @@ def _is_whole(step: Any) -> bool:
 
 def rows_of(span: Span, row_bytes: int, start: int, stop: int) -> Span:
     """Returns the rows `start:stop`, which lie inside `span`. An empty view has address 0."""
+    address, _, serial, _ = span
     rows = max(stop - start, 0)
     nbytes = rows * row_bytes
-    return (span[0] + start * row_bytes if nbytes else 0, nbytes, span[2], rows)
-
-
-def with_shape(span: Span, shape: Shape) -> Span:
-    return (span[0], span[1], span[2], shape[0] if shape else 1)
+    return (address + start * row_bytes if nbytes else 0, nbytes, serial, rows)
 
 
 def viewed_shape(shape: Shape, old: DType, new: DType) -> Shape:

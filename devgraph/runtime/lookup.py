@@ -29,7 +29,7 @@ def backends() -> dict[str, BackendStatus]:
 
 def devices(backend: str | None = None) -> DeviceGroup:
     """Returns all usable devices, or one backend's: none if that backend is unavailable."""
-    entries = _registry.entries().values() if backend is None else [_entry(backend)]
+    entries = _registry.entries().values() if backend is None else [entry_of(backend)]
     return DeviceGroup(found for entry in entries for found in _registry.open(entry))
 
 
@@ -45,7 +45,7 @@ def device(name: str | Device | None = None) -> Device:
     if not isinstance(name, str):
         raise ArgumentError(f"a device's name is a str such as 'cuda:0', got {describe(name)}")
     family, colon, index = name.partition(":")
-    entry = _entry(family)
+    entry = entry_of(family)
     found = _registry.open(entry)
     if not found:
         raise UnavailableError(f"the {family} backend is unavailable: {entry.reason}")
@@ -56,7 +56,7 @@ def device(name: str | Device | None = None) -> Device:
     return found[int(index)]
 
 
-def _entry(name: str) -> Entry:
+def entry_of(name: str) -> Entry:
     entries = _registry.entries()
     if not isinstance(name, str) or name not in entries:
         raise UnavailableError(unknown("backend", name, entries))
@@ -77,4 +77,4 @@ def _default() -> Device:
     if not usable:
         reasons = "".join(f"\n  {name}: {status.reason}" for name, status in backends().items())
         raise UnavailableError(f"no device is available{reasons}")
-    return next((found for found in usable if found._backend == "cpu"), usable[0])
+    return next((found for found in usable if found._core.family == "cpu"), usable[0])

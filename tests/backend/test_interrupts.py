@@ -16,7 +16,7 @@ def cases(actions):
 
 @pytest.fixture
 def bench(devgraph_device):
-    bench = Bench(devgraph_device._queue.driver)
+    bench = Bench(devgraph_device._core.queue.driver)
     yield bench
     bench.close()
 

@@ -1,4 +1,4 @@
-"""The engine's own costs: growth with size, memory a node, cache hits and start-up."""
+"""The engine's own costs: growth with size, memory a node, cache hits, patches and start-up."""
 
 import gc
 import os
@@ -138,6 +138,46 @@ def cache_hits(recorder):
     )
 
 
+def one_of_many(dev, few=100, many=10_000):
+    """Times a patch of one buffer parameter, without the launch, whose nodes grow with them."""
+
+    def patcher(count, views, rotate):
+        whole = dev.zeros(2 * count, np.float32)
+        buffers = [whole[i : i + 1] if views else dev.zeros(1) for i in range(2 * count)]
+        b = dg.GraphBuilder(dev)
+        for i in range(count):
+            b.add_memset(b.param(f"p{i}", buffers[i]), i + 1)
+        graph = b.build()
+        chosen = range(few) if rotate else [0] * few
+        patches = [{f"p{i}": buffers[i + side]} for side in (0, count) for i in chosen]
+        patches = patches if rotate else patches[::few] * few
+        loaded = graph._core.instance.loaded
+        launch, loaded.launch = loaded.launch, lambda wait: None
+
+        def patch():
+            for each in patches:
+                graph.replay(**each)
+
+        def is_right():
+            launch(True)
+            return graph.stats.instantiations == 1 and buffers[count].numpy()[0] == 1
+
+        return patch, is_right
+
+    print(f"Patching one buffer parameter among {many:,} against {few} (target: 3 times)")
+    for views in (False, True):
+        for rotate in (False, True):
+            sides = [patcher(count, views, rotate) for count in (few, many)]
+            rounds = [[seconds(patch)[0] / (2 * few) for patch, _ in sides] for _ in range(15)]
+            small, large = map(statistics.median, zip(*rounds, strict=True))
+            assert all(is_right() for _, is_right in sides)
+            print(
+                f"  {'views of one buffer' if views else 'separate buffers':<21}"
+                f"{'100 in turn' if rotate else 'the same one':<14}"
+                f"{large / small:.2f}x ({large * 1e6:.1f} us)"
+            )
+
+
 def start_up():
     def run(code):
         timed = f"import time; t = time.perf_counter(); {code}; print(time.perf_counter() - t)"
@@ -160,4 +200,5 @@ if __name__ == "__main__":
     print(recorder.dev)
     start_up()
     cache_hits(recorder)
+    one_of_many(recorder.dev)
     growth(recorder)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import devgraph as dg
-from devgraph.engine import plan
+from devgraph.engine.ir import blocks
 from tests.core import ancestors
 
 
@@ -138,7 +138,7 @@ def test_a_child_of_fixed_shape_takes_a_parameter_of_that_length(dev, floats):
 
 
 def test_every_way_of_adding_nodes_stops_at_the_limit(dev, monkeypatch):
-    monkeypatch.setattr(plan, "MAX_NODES", 4)
+    monkeypatch.setattr(blocks, "MAX_NODES", 4)
     child, b = dg.build(dev, [dg.Empty()] * 3), dg.GraphBuilder(dev)
     b.add_graph(child)
     endless = iter(dg.Empty, None)

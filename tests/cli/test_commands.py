@@ -81,7 +81,7 @@ def test_a_slow_path_is_named(command, cause, monkeypatch, capsys):
     elif cause == "C extension":
         monkeypatch.setattr(portable, "address_of", _calls_ctypes.address_of)
     else:
-        monkeypatch.setattr(dg.device("cpu")._queue.driver, "graphs", None)
+        monkeypatch.setattr(dg.device("cpu")._core.queue.driver, "graphs", None)
         cause = "not one native graph"
     assert main([command, "cpu", *QUICKLY[command]]) == 0
     out = capsys.readouterr().out

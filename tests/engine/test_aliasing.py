@@ -1,15 +1,18 @@
+import random
+
 import numpy as np
 import pytest
 
 import devgraph as dg
-from devgraph.engine import executable
+from devgraph.engine.passes import aliasing
+from devgraph.engine.replay import schedules
 from tests.core import ancestors
 
 
 @pytest.fixture
 def analyses(monkeypatch):
-    made, analyse = [], executable.analyse
-    monkeypatch.setattr(executable, "analyse", lambda *args: made.append(1) or analyse(*args))
+    made, analyse = [], schedules.analyse
+    monkeypatch.setattr(schedules, "analyse", lambda *args: made.append(1) or analyse(*args))
     return made
 
 
@@ -117,3 +120,51 @@ def test_many_copies_from_one_parameter_are_checked_where_they_can_overlap(dev, 
         assert rows.numpy()[:, 0].tolist() == [9, 9, 9, 0]
         graph.replay(src=floats(value))
         assert rows.numpy()[:, 0].tolist() == [value] * 3 + [0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_moving_a_few_of_many_parameters_keeps_every_conflict_ordered(dev, floats, seed):
+    """Such patches look only at the neighbours of what has moved."""
+    rng, whole, count = random.Random(seed), floats(0, 4000), 40
+    b, places, ops = dg.GraphBuilder(dev), {}, []
+
+    def somewhere():
+        start = rng.randrange(rng.choice([40, 3900]))
+        return start, start + rng.choice([4, 4, 9, 70])
+
+    for name in (f"p{i}" for i in range(count)):
+        places[name] = (100 + 8 * len(places), 104 + 8 * len(places))
+        param, written, cut = b.param(name, whole[slice(*places[name])]), rng.random() < 0.5, 2
+        if rng.random() < 0.7:
+            cut = None
+        part = param[:cut]
+        b.add_memset(part, 1) if written else b.add_copy(b.scratch(1), param[:1])
+        ops.append((name, written, cut if written else 1))
+    b.add_memset(whole[10:20], 2)
+    places["fixed"] = (10, 20)
+    ops.append(("fixed", True, None))
+    graph = b.build()
+    for _ in range(60):
+        moved = {f"p{rng.randrange(8)}": somewhere() for _ in range(rng.choice([1, 2]))}
+        places |= moved
+        graph.replay(**{name: whole[slice(*place)] for name, place in moved.items()})
+        touched = [(set(range(*places[name])[:cut]), written) for name, written, cut in ops]
+        for second, (later, later_written) in enumerate(touched):
+            needed = {
+                first
+                for first, (earlier, written) in enumerate(touched[:second])
+                if earlier & later and (written or later_written)
+            }
+            assert not needed or needed <= ancestors(graph, second)
+
+
+def test_a_patch_looks_at_no_parameter_that_is_far_from_it(dev, floats, monkeypatch):
+    whole, b = floats(0, 2000), dg.GraphBuilder(dev)
+    for i in range(1000):
+        b.add_memset(b.param(f"p{i}", whole[i : i + 1]), 1)
+    graph, seen, make = b.build(), [], aliasing._Mover
+    graph.replay(p0=whole[1000:1001])
+    monkeypatch.setattr(aliasing, "_Mover", lambda *fields: seen.append(1) or make(*fields))
+    for i in range(1, 6):
+        graph.replay(**{f"p{i}": whole[1000 + i : 1001 + i]})
+    assert len(seen) == 5

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import devgraph as dg
-from devgraph.engine import races
+from devgraph.engine.passes import races
 from tests.core import ancestors
 
 

@@ -86,7 +86,7 @@ def test_editing_a_copy_opposite_a_view_goes_in_place_and_adds_no_cells(dev, flo
         graph.set_buf(1, 0, dest)
         graph.replay(v=value)
         assert dest.numpy().tolist() == [value] * 8
-        sizes.add(len(graph._bindings.executable.values))
+        sizes.add(len(graph._core.instance.values))
     assert (len(sizes), graph.stats.instantiations) == (1, 2)
     if source == "parameter":
         graph.replay(src=dest, v=7)

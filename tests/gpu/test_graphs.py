@@ -72,7 +72,7 @@ def test_the_driver_gets_the_true_edges(cuda, kernels, host):
         seen.append((cu.cuGraphGetNodes(graph, 0)[-1], edges))
         return real(graph, flags)
 
-    driver = cuda._queue.driver.driver
+    driver = cuda._core.queue.driver.driver
     b = dg.GraphBuilder(cuda)
     top = b.add_memset(a, 1)
     sides = [

@@ -18,7 +18,7 @@ class BareTensor:
     def __dlpack__(self, **options):
         capsule = self.array.__dlpack__(**options)
         if self.bfloat16:
-            dlpack._open(capsule)[0].code = 4
+            dlpack.open_capsule(capsule)[0].code = 4
         return capsule
 
     def __dlpack_device__(self):

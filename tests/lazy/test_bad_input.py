@@ -144,7 +144,7 @@ def test_every_callable_works_or_raises_a_devgraph_error(dev, monkeypatch):
     bad, rng, escaped, refused = bad_values(), random.Random(0), [], 0
     for name, function in functions.items():
         call, names = calls(name, function)
-        if not name.startswith("Array.__dlpack") or dev._info.dlpack:
+        if not name.startswith("Array.__dlpack") or dev._core.info.dlpack:
             call()
         cases = [{key: text} for key in names for text in bad]
         if len(names) > 1:

@@ -46,7 +46,8 @@ def test_an_array_can_be_formatted_searched_and_placed(dev):
 
 
 @pytest.mark.devgraph_only(
-    where=lambda device: device._info.dlpack == (1, 0), needs="a device that shares host memory"
+    where=lambda device: device._core.info.dlpack == (1, 0),
+    needs="a device that shares host memory",
 )
 def test_a_dlpack_tensor_can_be_shared_unless_it_is_bfloat16(dev):
     host = np.zeros(4, np.uint16)

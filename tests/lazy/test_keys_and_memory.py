@@ -144,7 +144,7 @@ def test_cached_graphs_keep_no_input_and_no_exposed_result_alive(cpu):
             whole = cpu.asarray(np.full((100, 5), start, np.float32))
             result = lazy.asarray(whole)[start] * 1.5
             assert result.numpy().tolist() == [1.5 * start] * 5
-            leases = [weakref.ref(each._memory.lease) for each in (whole, result.buffer)]
+            leases = [weakref.ref(each._core.memory.lease) for each in (whole, result.buffer)]
             del whole, result
             assert [lease() for lease in leases] == [None, None]
     finally:
@@ -153,5 +153,5 @@ def test_cached_graphs_keep_no_input_and_no_exposed_result_alive(cpu):
 
 def test_a_dropped_result_lends_its_memory_to_the_next(cpu):
     x = lazy.asarray(np.arange(4), device=cpu)
-    allocations = {triple(x)._core.storage.buffer._span[2] for _ in range(10)}
+    allocations = {triple(x)._core.storage.buffer._core.span[2] for _ in range(10)}
     assert len(allocations) == 1

@@ -37,7 +37,7 @@ def dev(devgraph_device, monkeypatch):
         assert not DOUBLE.search(source), source
         return original(self, source)
 
-    monkeypatch.setattr(device, "_info", dataclasses.replace(device._info, float64=False))
+    monkeypatch.setattr(device._core, "info", dataclasses.replace(device._core.info, float64=False))
     monkeypatch.setattr(dg.Device, "compile", without_double)
     monkeypatch.setattr(evaluation, "_graphs", Cache(max_entries=16, max_weight=1 << 20))
     monkeypatch.setenv("DEVGRAPH_DEVICE", device.name)

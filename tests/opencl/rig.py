@@ -40,7 +40,7 @@ def index_of(device):
 
 def binding_of(device):
     """Returns pyopencl's object for one of devgraph's devices."""
-    return device._queue.driver._device
+    return device._core.queue.driver._device
 
 
 def has_timer(device):

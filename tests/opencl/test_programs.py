@@ -205,7 +205,7 @@ def test_group_ids_can_be_read_in_a_loop(dev):
 @pytest.mark.parametrize("way", ["eager", "loop", "command_buffer"])
 def test_a_kernel_that_the_driver_cannot_link_never_fails_in_silence(dev, way, monkeypatch):
     monkeypatch.setattr("devgraph_opencl.compile.compiler.work_around", lambda *_: "")
-    monkeypatch.setattr(dev._queue.driver.graphs, "_replay", way)
+    monkeypatch.setattr(dev._core.queue.driver.graphs, "_replay", way)
     # PoCL would fall back on a loaded kernel of the same name.
     digits = dev.compile(AXES, defines={"digits": "broken"})["broken"]
     y = dev.zeros(2, np.int32)

@@ -27,7 +27,7 @@ NUMBERS = np.arange(8, dtype=np.int32)
 def live(devgraph_device, monkeypatch):
     """1 for each address allocated since the test began, less how often it was freed since."""
     devgraph_device.synchronize()
-    driver, counts = devgraph_device._queue.driver, Counter()
+    driver, counts = devgraph_device._core.queue.driver, Counter()
 
     def take(allocate, nbytes):
         counts[address := allocate(nbytes)] = 1
@@ -151,7 +151,7 @@ def test_what_a_signal_raises_during_a_release_reaches_the_program(raised):
         leases.clear()
         pytest.fail("the interrupt was lost")
 
-    queue, released = dg.device("cpu")._queue, []
+    queue, released = dg.device("cpu")._core.queue, []
     releases = [partial(released.append, 1), partial(signal.raise_signal, signal.SIGINT)]
     leases = [Lease(queue, release) for release in (*releases, releases[0])]
     previous = signal.signal(signal.SIGINT, handler)
@@ -168,7 +168,7 @@ def test_what_a_signal_raises_during_a_release_reaches_the_program(raised):
 def test_no_finaliser_runs_python_code_in_the_main_thread(devgraph_device):
     dev, calls = devgraph_device, []
     things = [dev.empty(8), dev.event(), dev.compile(ADD)]
-    with dev._queue.lock:  # Keeps the deferred work short.
+    with dev._core.queue.lock:  # Keeps the deferred work short.
         sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))
         things.clear()
         sys.setprofile(None)

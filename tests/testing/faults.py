@@ -73,7 +73,7 @@ class RestoresConstArguments(NumpyDevice):
 
 class PatchesLaunchesInFlight(LateExec):
     def run(self, node):
-        self.device._queue(self._run_now, self.nodes, self.nodes.index(node))
+        self.device._core.queue(self._run_now, self.nodes, self.nodes.index(node))
 
     def _run_now(self, nodes, index):
         node, device = nodes[index], super(LateDevice, self.device)

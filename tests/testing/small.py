@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from devgraph.runtime import Function
+from devgraph.runtime.function import FunctionCore
 
 
 def limit_blocks(monkeypatch, dev, items, axes=(1024, 1024, 1024)):
     """Kernels compiled from now on take `items` work-items in a group, and `axes` along each."""
-    create = Function.__init__
+    create = FunctionCore.__init__
 
-    def limited(self, program, name, info):
-        create(self, program, name, replace(info, max_block=min(items, info.max_block)))
+    def limited(self, device, name, info, *rest):
+        create(self, device, name, replace(info, max_block=min(items, info.max_block)), *rest)
 
-    monkeypatch.setattr(Function, "__init__", limited)
-    monkeypatch.setattr(dev, "_info", replace(dev._info, max_block=axes))
+    monkeypatch.setattr(FunctionCore, "__init__", limited)
+    monkeypatch.setattr(dev._core, "info", replace(dev._core.info, max_block=axes))

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import Phase, given, settings
 
 import devgraph as dg
-from devgraph.engine import aliasing, ranges, scratch
+from devgraph.engine.passes import aliasing, ranges, scratch
 from devgraph.testing.conformance import support
 from devgraph.testing.conformance.law import checks, plans
 from tests.testing.variants import SOUND, Variants
@@ -57,7 +57,7 @@ def test_a_dropped_kind_of_edge_is_noticed(dev, monkeypatch, kind):
 
 
 def test_edges_that_ignore_aliasing_are_noticed(dev, monkeypatch):
-    monkeypatch.setattr(aliasing.AliasTable, "pattern", lambda table, values: ())
+    monkeypatch.setattr(aliasing.Overlaps, "pattern", lambda overlaps, values, moved: ())
     assert_finds_wrong_bytes(dev)
 
 

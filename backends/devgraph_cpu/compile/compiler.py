@@ -23,6 +23,9 @@ from devgraph_cpu.compile import division
 _PACKAGE = Path(__file__).parents[1]
 _CURE = "install g++ or clang++ (Debian: `apt install g++`), or name one in $CXX"
 
+LOCAL_BYTES = 256 << 10
+"""The local memory of one work-group, which compiled code and the runtime must agree on."""
+
 _FLAGS = (
     "-std=c++17", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-rtti",
     "-pipe", "-w",
@@ -57,13 +60,13 @@ class Compiler:
             if path := shutil.which(name):
                 command = (os.path.abspath(path), *chosen[1:])
                 if chosen:
-                    cls(command)._check()
+                    cls(command).check()
                 return cls(command, _words("CXXFLAGS"))
         if chosen:
             raise UnavailableError(f"the C++ compiler in $CXX, {chosen[0]}, is missing: {_CURE}")
         raise UnavailableError(f"no C++ compiler was found: {_CURE}")
 
-    def _check(self) -> None:
+    def check(self) -> None:
         """Raises unless the command preprocesses C++. The disk cache remembers that it does."""
         cache, key = DiskCache(), f"cpu compiler works\n{self.id}"
         if cache.get(key) is not None:

@@ -12,12 +12,11 @@ from devgraph.compiler.params import PARAM_TRAIT
 from devgraph.compiler.read.preprocessor import preprocess
 from devgraph.compiler.read.scanner.declarations import Declaration, declaration_around
 from devgraph.compiler.read.tokens import Token, untokenize
-from devgraph_cpu.compile.compiler import header
+from devgraph_cpu.compile.compiler import LOCAL_BYTES, header
 from devgraph_cpu.compile.cuda_habits import add_final_return, with_ordered_components
 from devgraph_cpu.compile.cuda_indexing import lift_guard, with_global_ids
 from devgraph_cpu.compile.cuda_outline import CudaOutline
 from devgraph_cpu.compile.program import Entry, Program
-from devgraph_cpu.run.library import LOCAL_BYTES
 
 _HEADERS = ("include/abi.hpp", "include/kernel.hpp", "include/math.hpp", "include/cuda.hpp")
 _PREDEFINED = {"__CUDACC__": "1", "__CUDACC_RTC__": "1", "__cplusplus": "201703L"}

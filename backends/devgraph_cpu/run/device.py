@@ -22,9 +22,9 @@ from devgraph.backend import (
     address_of,
 )
 from devgraph_cpu import machine
-from devgraph_cpu.compile.compiler import Compiler, code_digest
+from devgraph_cpu.compile.compiler import LOCAL_BYTES, Compiler, code_digest
 from devgraph_cpu.run.graphs import CpuGraphs
-from devgraph_cpu.run.library import LOCAL_BYTES, CpuRuntime, load_runtime
+from devgraph_cpu.run.library import CpuRuntime, load_runtime
 from devgraph_cpu.run.records import HEAD, pack
 
 if TYPE_CHECKING:

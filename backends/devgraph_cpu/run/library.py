@@ -11,9 +11,7 @@ from typing import NoReturn
 from devgraph.backend import DiskCache, OutOfMemoryError, StateError, Tape, address_of
 from devgraph.backend.locks import ReentrantLock
 from devgraph_cpu import machine
-from devgraph_cpu.compile.compiler import Compiler, address_in, header, open_library
-
-LOCAL_BYTES = 256 << 10
+from devgraph_cpu.compile.compiler import LOCAL_BYTES, Compiler, address_in, header, open_library
 
 Runner = Callable[[], tuple[int, int] | None]
 

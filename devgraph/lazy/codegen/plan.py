@@ -36,7 +36,9 @@ class Target(NamedTuple):
         arguments = max(8, min(64, device.max_param_bytes // 16) - 4)
         # Mesa's llvmpipe silently ends a work-item's loops after 65,535 rounds in all.
         loops = device.kind == "cpu" and "llvmpipe" not in device.description
-        return Target(loops, group, arguments, device._info.float64, device.languages, device.name)
+        return Target(
+            loops, group, arguments, device._core.info.float64, device.languages, device.name
+        )
 
 
 class Launch(NamedTuple):

@@ -119,10 +119,10 @@ def asarray(
 
 def _wrapped(buffer: Buffer) -> Array:
     """An array over `buffer` itself, or over a copy of it if it is pinned host memory."""
-    if not buffer._memory.pinned:
-        buffer._check_open()
+    if not buffer._core.memory.pinned:
+        buffer._core.check_open()
         return from_buffer(buffer, exposed=True)
-    buffer._check_unclaimed(write=False)
+    buffer._core.check_unclaimed(write=False)
     return from_buffer(buffer.device.asarray(buffer))
 
 

@@ -190,7 +190,7 @@ def _worth_keeping(
     # A wrapped Buffer is read again at each evaluation, so nothing that it feeds may be kept.
     if any(array._core.storage and array._core.storage.may_change for array in inputs):
         return []
-    if not device._info.float64:
+    if not device._core.info.float64:
         parts = [(array, size) for array, size in parts if array.dtype != np.float64]
     again = [array for array, _ in parts if array._core.partly_read]
     likely = [

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from devgraph.builder import Graph, GraphBuilder, apply
+from devgraph.builder.graph import bindings_of
 from devgraph.lazy import codegen
 from devgraph.lazy.codegen import KernelPlan, Launch, Target
 from devgraph.lazy.codegen.recipe import (
@@ -117,7 +118,7 @@ class RecipeGraph:
             self._twin = _Recorder(device, plan, feeds, variable).record(program, outputs)
         self._last: Buffer | None = None
         self._stand_ins: dict[Any, Buffer] = {}
-        self._claims = device._queue.claims
+        self._claims = device._core.queue.claims
 
     def run(self, feeds: Sequence[Feed]) -> list[Storage]:
         """Replay without waiting. Returns the storage of each of the recipe's outputs."""
@@ -144,13 +145,16 @@ class RecipeGraph:
     def let_go(self) -> None:
         """Lets go of the last run's buffers. A small view may hold a large allocation."""
         self._last = None
-        self.graph._let_go(self._stand_ins)
+        with self.device._core.queue.lock:
+            bindings_of(self.graph).let_go(self._stand_ins)
 
     def _check_unclaimed(self, inputs: Iterable[Feed]) -> None:
         """Raises if the graph would read bytes that a recording context has yet to write."""
-        for value in (*inputs, *self.graph._fixed_buffers()):
+        with self.device._core.queue.lock:
+            fixed = bindings_of(self.graph).instance.fixed_buffers()
+        for value in (*inputs, *fixed):
             if isinstance(value, Buffer):
-                value._check_unclaimed(write=False)
+                value._core.check_unclaimed(write=False)
 
 
 class _Recorder:

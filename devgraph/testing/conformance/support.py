@@ -33,7 +33,7 @@ def backend_name(dev):
 def compile_kernels(dev):
     if "opencl" in dev.languages:
         return dev.compile(Path(__file__).with_name("kernels.cl").read_text())
-    source = lookup._entry(backend_name(dev)).backend.conformance_kernels
+    source = lookup.entry_of(backend_name(dev)).backend.conformance_kernels
     if source is None:
         pytest.fail(f"{dev.name} has no OpenCL C, so its backend must set conformance_kernels")
     return dev.compile(source)
@@ -54,7 +54,7 @@ def optional_kernel(program, name, subject):
     if "opencl" in dev.languages:
         source = Path(__file__).with_name(f"{name}.cl").read_text()
         with skip_if_refused(capability):
-            program = dev.compile(source, defines={"FLOAT64": dev._info.float64})
+            program = dev.compile(source, defines={"FLOAT64": dev._core.info.float64})
     if name not in program:
         skip_without(capability)
     return program[name]

@@ -62,7 +62,7 @@ def mirrored(array):
 def solid_block(kernel):
     """A block with more than one work-item along each axis, as far as the limits allow."""
     wanted = (2, 3, 2) if kernel.max_block >= 12 else (2, 2, 2)
-    return tuple(map(min, wanted, kernel.device._info.max_block))
+    return tuple(map(min, wanted, kernel.device._core.info.max_block))
 
 
 def located(grid, block):
@@ -123,7 +123,7 @@ def test_scalars_of_mixed_widths_arrive_exactly(echo):
 
 @pytest.mark.quick
 def test_a_double_keeps_its_range_and_all_its_digits(dev, program):
-    if not dev._info.float64:
+    if not dev._core.info.float64:
         skip_without("double precision")
     echo = Echo(optional_kernel(program, "echo", "double arguments"))
     if echo.layout["d"] != np.float64:

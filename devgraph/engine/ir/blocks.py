@@ -1,0 +1,99 @@
+"""Blocks: adding to one, reading one from records, and numbering the ops of nested ones.
+
+An op's *number* is its place in `walk`. A block's own ops come first, so at the top level the
+number is the node's index. All of the first block that they own follows, then all of the second,
+and so on. Lowered nodes are numbered in the same way, so one int names any node in a `Site`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from devgraph.backend import ArgumentError, Error, LimitError
+from devgraph.engine.ir.cells import Table
+from devgraph.engine.ir.ops.base import AnyOp, Block, Origin, Record, kind_of_record
+from devgraph.runtime import Device
+from devgraph.runtime.arguments import within
+from devgraph.runtime.layout import as_flag, as_int, describe
+
+MAX_NODES = 1_000_000
+
+
+def inner_blocks(block: Block) -> list[Block]:
+    """Returns the blocks that this block's ops own, in order."""
+    return [inner for op in block for inner in op.blocks]
+
+
+def walk(block: Block) -> Block:
+    """Returns the ops of a block and of all blocks inside it, by number."""
+    inner = inner_blocks(block)
+    return block + [op for each in inner for op in walk(each)] if inner else block
+
+
+def label(block: Block, number: int) -> str:
+    """Names an op in a message, after the ops that it lies inside."""
+    start = len(block)
+    for index, op in enumerate(block if number >= start else ()):
+        for inner in op.blocks:
+            stop = start + len(walk(inner))
+            if number < stop:
+                return f"{op.label(index)}: {label(inner, number - start)}"
+            start = stop
+    return block[number].label(number)
+
+
+def append(
+    block: Block, op: AnyOp, deps: tuple[int, ...], infer_before: int, checked: object
+) -> None:
+    check_node_count(len(block) + 1)
+    if not isinstance(op.name, str | None):
+        raise ArgumentError(f"a node's name is a str, got {describe(op.name)}")
+    op.checked = checked is True or as_flag(checked, "check_races")
+    op.deps, op.infer_before = deps, infer_before
+    block.append(op)
+
+
+def check_node_count(count: int) -> None:
+    if count > MAX_NODES:
+        raise LimitError(f"a graph can have at most {MAX_NODES:,} nodes")
+
+
+def before_op(index: int, origin: Origin) -> str:
+    """Names a node that has no op yet."""
+    file, line = origin
+    return f"node {index} at {file}:{line}"
+
+
+def read_records(records: Iterable[Record], table: Table, device: Device) -> Block:
+    if not isinstance(records, Iterable):
+        raise ArgumentError(f"build takes a list of nodes, got {describe(records)}")
+    if isinstance(records, Sequence):
+        check_node_count(len(records))
+    block: Block = []
+    for index, record in enumerate(records):
+        try:
+            op = kind_of_record(record).blank(record, device)
+        except Error as error:
+            known = isinstance(record, Record)
+            raise within(
+                before_op(index, record._core) if known else f"node {index}", error
+            ) from None
+        try:
+            op.read(record, table, device)
+            for body in op.bodies(record):
+                op.blocks += (read_records(body, table, device),)
+            deps = () if record.deps is None else _earlier(record.deps, index)
+            append(block, op, deps, index if record.deps is None else 0, record.check_races)
+        except Error as error:
+            raise within(op.label(index), error) from None
+    return block
+
+
+def _earlier(deps: object, index: int) -> tuple[int, ...]:
+    if not isinstance(deps, Iterable):
+        raise ArgumentError(f"deps must be a list of indices, got {describe(deps)}")
+    found = tuple(dict.fromkeys([as_int(dep, "a dependency") for dep in deps]))
+    for dep in found:
+        if not 0 <= dep < index:
+            raise ArgumentError(f"deps must be indices of earlier nodes, got {dep}")
+    return found

@@ -1,0 +1,1 @@
+"""One file for each kind of node, with its public record and its `Op`."""

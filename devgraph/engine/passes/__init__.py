@@ -1,0 +1,1 @@
+"""What is worked out from a recording: edges, overlaps, scratch memory and lowered nodes."""

@@ -1,0 +1,94 @@
+"""Turning a block into the nodes that a backend gets, with a map from recorded sites to theirs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from devgraph import backend
+from devgraph.backend import Site
+from devgraph.engine.ir.cells import Values
+from devgraph.engine.ir.ops.base import Block
+from devgraph.engine.passes.edges import Schedule
+
+
+@dataclass(slots=True)
+class SiteMap:
+    """Where the sites of recorded ops are among the lowered nodes. Both go by their numbers.
+
+    Attributes:
+        places: The number of each op's lowered node.
+        dropped: The ops that became `Empty` nodes, and so have no sites.
+    """
+
+    places: Sequence[int]
+    dropped: set[int]
+
+    def lowered(self, sites: list[Site]) -> list[Site]:
+        if type(self.places) is range and not self.dropped:
+            return sites
+        return [
+            Site(self.places[node], field, position)
+            for node, field, position in sites
+            if node not in self.dropped
+        ]
+
+
+def lower(
+    block: Block, schedule: Schedule, values: Values, keep_zero_sized: bool
+) -> tuple[list[backend.Node], SiteMap]:
+    """Returns a block's nodes, the joins among them, with each one after its deps."""
+    places, count = schedule.places(), len(block)
+    site_map = SiteMap(places, set())
+    bodies = _lower_inner(block, schedule, values, keep_zero_sized, site_map)
+    nodes = []
+    for index in schedule.order:
+        deps = schedule.deps[index]
+        if len(schedule.deps) > count:
+            deps = tuple([places[dep] for dep in deps])
+        if index < count:
+            nodes.append(block[index].lower(values, deps, bodies.get(index, ())))
+        else:
+            nodes.append(backend.Empty(deps))
+    if not keep_zero_sized:
+        _drop_zero_sized(nodes, schedule, site_map)
+    return nodes, site_map
+
+
+def _lower_inner(
+    block: Block, schedule: Schedule, values: Values, keep_zero_sized: bool, site_map: SiteMap
+) -> dict[int, list[list[backend.Node]]]:
+    """Returns the lowered blocks of each op that owns some, and adds their ops to `site_map`."""
+    bodies: dict[int, list[list[backend.Node]]] = {}
+    if not schedule.inner:
+        return bodies
+    site_map.places = places = list(site_map.places[: len(block)])
+    owned = [(index, inner) for index, op in enumerate(block) for inner in op.blocks]
+    start = len(schedule.deps)
+    for (index, inner), edges in zip(owned, schedule.inner, strict=True):
+        nodes, inner_map = lower(inner, edges, values, keep_zero_sized)
+        bodies.setdefault(index, []).append(nodes)
+        site_map.dropped |= {len(places) + number for number in inner_map.dropped}
+        own = inner_map.places if edges.inner else inner_map.places[: len(inner)]
+        places += [start + place for place in own]
+        start += len(all_nodes(nodes))
+    return bodies
+
+
+def _drop_zero_sized(nodes: list[backend.Node], schedule: Schedule, site_map: SiteMap) -> None:
+    """Puts an `Empty` with the same edges in place of each node that has nothing to do."""
+    for place, node in enumerate(nodes):
+        if backend.is_zero_sized(node):
+            nodes[place] = backend.Empty(node.deps)
+            site_map.dropped.add(schedule.order[place])
+
+
+def bodies_of(node: backend.Node) -> Sequence[list[backend.Node]]:
+    return getattr(node, "bodies", ())
+
+
+def all_nodes(nodes: list[backend.Node]) -> list[backend.Node]:
+    """Returns lowered nodes and all those inside them, by number."""
+    if not any(hasattr(kind, "bodies") for kind in set(map(type, nodes))):
+        return nodes
+    return nodes + [each for node in nodes for body in bodies_of(node) for each in all_nodes(body)]

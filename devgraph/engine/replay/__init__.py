@@ -1,0 +1,1 @@
+"""A recording on a backend: loading it, patching it and running it."""

@@ -1,0 +1,323 @@
+"""A recording loaded on a backend, and the one owner of the state that keeps the two in step."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
+
+from devgraph.backend import Error, Site, StateError, UpdateRefused
+from devgraph.engine.ir.blocks import label, walk
+from devgraph.engine.ir.cells import Cell, Step, Values
+from devgraph.engine.ir.ops.base import AnyOp
+from devgraph.engine.ir.recording import Bound, Recording
+from devgraph.engine.ir.views import fixed_buffer, span_of
+from devgraph.engine.passes.aliasing import Overlaps, Pattern
+from devgraph.engine.passes.edges import Schedule
+from devgraph.engine.passes.scratch import NO_SCRATCH, place_scratch
+from devgraph.engine.replay.fast_path import FastPath, make_fast_path
+from devgraph.engine.replay.loaded import Change, Loaded
+from devgraph.engine.replay.schedules import Schedules
+from devgraph.engine.replay.slots import Slots, Update
+from devgraph.runtime import Buffer
+from devgraph.runtime.arguments import within
+
+_MAX_FAST_PATHS = 64
+_NO_SCHEDULE = Schedule([], (), [])
+_STALE = object()
+
+
+class Instance:
+    """What several graphs may share. No other class writes its attributes.
+
+    Its whole state follows from the recording and one graph's bound values. So each method that
+    changes it marks it stale first, and lifts the mark last. After an interrupt or a driver's error
+    in between, the next patch works it all out again. The caller holds the device's lock.
+
+    Attributes:
+        owner: The token of the bindings that it is ready to launch with. It is None if there are
+            none, and `_STALE` while the other attributes may disagree with each other.
+        loaded: The backend's graph. None until the first patch, and after a change that the
+            backend could not make in place.
+    """
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.values = recording.table.values
+        self.owner: object = None
+        self.loaded: Loaded | None = None
+        self.schedule, self.scratch = _NO_SCHEDULE, NO_SCRATCH
+        self.instantiations = 0
+        self.mode = "native"
+        self.reason: str | None = None
+        self._fast_paths: dict[tuple[str, ...], FastPath | None] = {}
+        self._edited: set[tuple[int, int]] = set()
+        self._overlaps: Overlaps | None = None
+        self._pattern: Pattern | None = None  # None until the edges are checked against overlaps.
+        self._schedules = Schedules()
+        self._fixed: list[Buffer] | None = None
+        self._open_at: int | None = None
+
+    @cached_property
+    def _slots(self) -> Slots:
+        return Slots(self.recording)
+
+    def fork(self) -> Instance:
+        """Returns a copy that can be edited. It is loaded, with new scratch, when first patched."""
+        twin = Instance(self.recording.clone())
+        twin.mode, twin.reason, twin.scratch = self.mode, self.reason, self.scratch
+        twin.instantiations = self.instantiations
+        twin.owner = _STALE if self.owner is _STALE else None
+        return twin
+
+    def recover(self, bound: Bound) -> None:
+        """If it is stale, drops the backend's graph and computes every cell afresh."""
+        if self.owner is not _STALE:
+            return
+        self.loaded = self._overlaps = self._pattern = None
+        sources = self._differences(bound)
+        for op in self.recording.block:
+            sources |= op.sources()
+        self._evaluate(self.values, sources | self.scratch.spans(), self._slots.all_steps())
+        self.owner = None
+
+    def patch(self, token: object, bound: Bound, changed: Bound) -> int:
+        """Gets ready to launch with `bound | changed`, and then puts `changed` into `bound`.
+
+        Returns the number of nodes updated in place.
+        """
+        if self.owner is token:
+            sources = self._differences(changed)
+        else:
+            wanted = bound | changed
+            self.recover(wanted)
+            sources = self._differences(wanted)
+        key = tuple(sources)
+        count = self._patch(sources, self._slots.updates.get(key) or self._slots.update(key))
+        bound |= changed
+        self.owner = token
+        return count
+
+    def patch_fast(self, bound: Bound, given: dict[str, object]) -> int | None:
+        """Does `patch` for the present owner with unchecked values, or returns None."""
+        fast_path = self._fast_paths.get(tuple(given))
+        if fast_path is None:
+            return None
+        owner = self.owner
+        self.owner = _STALE
+        try:
+            count = fast_path(self, bound, given)
+        except UpdateRefused:
+            return None
+        self.owner = owner
+        return count
+
+    def learn(self, names: tuple[str, ...]) -> None:
+        """Makes a fast path for patching these parameters, if there can be one."""
+        known = self._fast_paths
+        if self.loaded and names not in known and len(known) < _MAX_FAST_PATHS:
+            known[names] = make_fast_path(self.recording, self._slots, self.loaded, names)
+
+    def _differences(self, wanted: Bound) -> dict[int, object]:
+        """Returns the source cells that do not hold what is wanted, with their new values."""
+        params, values = self.recording.params, self.values
+        sources = {}
+        for key, value in wanted.items():
+            cell, root = params[key]
+            if root is None:
+                if value is not values[cell.index]:
+                    sources[cell.index] = value
+            elif value._core.span != values[cell.index]:
+                sources[cell.index] = value._core.span
+        return sources
+
+    def _patch(self, sources: dict[int, object], update: Update) -> int:
+        """Leaves the instance marked stale, unless it raises with the old values put back."""
+        values, owner = self.values, self.owner
+        before = update.snapshot(values)
+        self.owner = _STALE
+        try:
+            self._evaluate(values, sources, update.steps)
+        except Exception:
+            self._roll_back(update, before, owner)
+            raise
+        for cell, place in update.clearances:
+            if values[cell] != before[place]:
+                self._roll_back(update, before, owner)
+                return self._patch(sources, self._slots.full_update(sources))
+        changes = []
+        for cell, place, always in update.slots:
+            if always or values[cell] != before[place]:
+                changes.append((cell, before[place]))
+        try:
+            return self._write(changes, update.moved)
+        except Error:
+            self._overlaps = self._pattern = None
+            self._roll_back(update, before, None)
+            raise
+
+    def _roll_back(self, update: Update, before: Iterable[object], owner: object) -> None:
+        for cell, value in zip(update.cells, before, strict=False):
+            self.values[cell] = value
+        self.owner = owner
+
+    def _evaluate(self, values: Values, sources: dict[int, object], steps: list[Step]) -> None:
+        for cell, value in sources.items():
+            values[cell] = value
+        for cell, function, fetch in steps:
+            try:
+                values[cell] = function(*fetch(values))
+            except Error as error:
+                raise within(self._slots.blame(cell), error) from error.__cause__
+            except Exception as error:
+                error.add_note(f"in a function given to apply, for {self._slots.blame(cell)}")
+                raise
+
+    def _write(self, changes: list[Change], moved: Collection[int]) -> int:
+        """Brings the backend's graph up to date with the values, in place if it can."""
+        schedule, loaded = self.schedule, self.loaded
+        if moved or self._pattern is None:
+            pattern = self._follow_overlaps(moved)
+            if pattern is not self._pattern and pattern != self._pattern:
+                schedule = self._schedules.choose(self.recording, pattern, schedule)
+                self._pattern = pattern
+        if loaded is not None and schedule is self.schedule:
+            if not changes:
+                return 0
+            # After any exception from a write, the contract allows only closing the graph.
+            self.loaded = None
+            try:
+                loaded.write(changes, self.values)
+            except UpdateRefused:
+                pass
+            else:
+                self.loaded = loaded
+                return self._slots.count_nodes(next(zip(*changes, strict=True)))
+        self._load(schedule)
+        return 0
+
+    def _follow_overlaps(self, moved: Collection[int]) -> Pattern:
+        if self._overlaps is None:
+            self._overlaps = Overlaps(self.recording, self._edited)
+        overlaps = self._overlaps
+        return overlaps.pattern(
+            self.values, overlaps.parameters if self._pattern is None else moved
+        )
+
+    def edges_hold(self, moved: Collection[int]) -> bool:
+        """Tells the fast path whether the edges are known to do, now that these cells have moved.
+
+        If not, it puts the old values back.
+        """
+        pattern = self._follow_overlaps(moved)
+        if pattern is self._pattern or self._schedules.suffices(pattern, self.schedule):
+            self._pattern = pattern
+            return True
+        self._overlaps = self._pattern = None
+        return False
+
+    def _load(self, schedule: Schedule) -> None:
+        slots, values, scratch = self._slots, self.values, self.scratch
+        if schedule is not self.schedule:
+            scratch = place_scratch(self.recording, schedule)
+            if spans := scratch.spans():
+                values = values[:]
+                self._evaluate(values, spans, slots.steps(slots.downstream(spans)))
+        loaded = Loaded(self.recording, slots, schedule, values)
+        # Scratch shares memory where these edges allow it, so the two must change as one.
+        self.schedule, self.scratch = schedule, scratch
+        self.values[:] = values
+        self.loaded, self._fast_paths = loaded, {}
+        self.mode, self.reason = loaded.mode, loaded.reason
+        self.instantiations += 1
+
+    def replace(self, index: int, op: AnyOp, in_place: bool) -> int:
+        """Swaps an op for an edited clone, or raises and keeps it. Races are left to `patch`.
+
+        It must not be stale. Returns the number of nodes updated in place.
+        """
+        block, table = self.recording.block, self.recording.table
+        old = block[index]
+        own = op.refit(table)
+        rebound = op.bufs != old.bufs
+        moved = _moved(old, op) if rebound else []
+        sites = _changed_sites(index, old, op, moved, own)
+        new_cells = [value for _, value in sites if type(value) is Cell]
+        if type(op.check) is Cell and op.check is not old.check:
+            new_cells.append(op.check)
+        if new_cells:
+            table.evaluate(new_cells)  # A cell misses patches while no op uses it.
+        loaded, count = self.loaded, 0
+        self.owner, self.loaded = _STALE, None
+        for cell, value in own.items():
+            self.values[cell] = value
+        if loaded is not None and in_place and not new_cells:
+            try:
+                if sites:
+                    loaded.replace(index, op, sites, self.values)
+                    count = 1
+                self.loaded = loaded
+            except UpdateRefused:
+                pass
+        # What `recover` keeps is dropped before the op changes, so an interrupt cannot outdate it.
+        if new_cells:
+            vars(self).pop("_slots", None)
+        if rebound:
+            self._fixed = None
+        positions = {(index, position) for position in (*moved, *op.resized(old))}
+        if op.writes != old.writes or not positions <= self._edited:
+            self._schedules, self._overlaps, self._pattern = Schedules(), None, None
+            self._edited |= positions
+        elif positions:
+            self._pattern = None
+        block[index] = op
+        self.owner = None
+        return count
+
+    def check_open(self) -> None:
+        """Raises if a buffer that is not a parameter has been closed."""
+        epoch = self.recording.device._core.queue.fixed_epoch
+        if epoch == self._open_at:
+            return
+        if any(buffer._core.memory.lease is None for buffer in self.fixed_buffers()):
+            number, op, position, buffer = next(use for use in self._uses() if use[-1].closed)
+            where = f"{label(self.recording.block, number)}: {op.argument('buf', position)}"
+            raise StateError(f"{where}: {buffer!r} is closed")
+        self._open_at = epoch
+
+    def fixed_buffers(self) -> list[Buffer]:
+        """Returns the buffers that the ops use other than through a parameter."""
+        if self._fixed is None:
+            self._fixed = list({id(buffer): buffer for _, _, _, buffer in self._uses()}.values())
+        return self._fixed
+
+    def _uses(self) -> Iterator[tuple[int, AnyOp, int, Buffer]]:
+        for number, op in enumerate(walk(self.recording.block)):
+            for position, operand in enumerate(op.bufs):
+                if (buffer := fixed_buffer(operand)) is not None:
+                    yield number, op, position, buffer
+
+
+def _moved(old: AnyOp, new: AnyOp) -> list[int]:
+    """Returns the positions whose buffers lie elsewhere, or in another allocation."""
+    return [
+        position
+        for position, (was, now) in enumerate(zip(old.bufs, new.bufs, strict=True))
+        if was is not now and (was is None or now is None or span_of(was) != span_of(now))
+    ]
+
+
+def _changed_sites(
+    index: int, old: AnyOp, new: AnyOp, moved: list[int], own: dict[int, object]
+) -> list[tuple[Site, object]]:
+    """Returns each site that an edit changes, with its new value or its new cell."""
+    sites: list[tuple[Site, object]] = [
+        (Site(index, "buf", position), new.addresses[position]) for position in moved
+    ]
+    for position, packed in enumerate(new.packed):
+        if packed != old.packed[position]:
+            sites.append((Site(index, "val", position), packed))
+        elif moved and type(packed) is Cell and packed.index in own:
+            sites.append((Site(index, "val", position), own[packed.index]))
+    if new.dims != old.dims:
+        sites.append((Site(index, "dims", 0), new.dims))
+    return sites

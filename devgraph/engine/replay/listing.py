@@ -1,0 +1,77 @@
+"""`graph.nodes`: records made on demand from a snapshot."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, overload
+
+from devgraph.engine.ir.blocks import inner_blocks
+from devgraph.engine.ir.cells import Cell
+from devgraph.engine.ir.ops.base import Block, Common, Record
+from devgraph.engine.ir.ops.empty import Empty
+from devgraph.engine.ir.views import Root, View, settle
+from devgraph.engine.passes.edges import Schedule
+from devgraph.engine.replay.bindings import Bindings
+from devgraph.runtime import Local
+from devgraph.runtime.arguments import ReadOnly
+from devgraph.runtime.layout import as_position
+
+
+class NodeList(Sequence[Record]):
+    """A graph's nodes with the values that they had when the list was taken.
+
+    The engine's own joins come last, so a node's `deps` can name a later index.
+    """
+
+    def __init__(self, bindings: Bindings) -> None:
+        instance = bindings.instance
+        self._block = instance.recording.block[:]
+        self._values = instance.values[:]
+        self._roots = bindings.roots() | instance.scratch.buffers
+        self.schedule = instance.schedule
+
+    def __len__(self) -> int:
+        return len(self.schedule.deps)
+
+    @overload
+    def __getitem__(self, index: int) -> Record: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Record]: ...
+    def __getitem__(self, index: int | slice) -> Record | list[Record]:
+        chosen = as_position(index, len(self), "node")
+        if isinstance(chosen, range):
+            return [self._record(self._block, self.schedule, each) for each in chosen]
+        return self._record(self._block, self.schedule, chosen)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, NodeList | list | tuple) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(self[:20]).removesuffix("]") + (", ...]" if len(self) > 20 else "]")
+
+    def _record(self, block: Block, schedule: Schedule, index: int) -> Record:
+        deps = schedule.deps[index]
+        if index >= len(block):
+            return Empty(deps=deps)
+        op = block[index]
+        first = len(inner_blocks(block[:index])) if op.blocks else 0
+        bodies = [
+            [self._record(body, edges, each) for each in range(len(edges.deps))]
+            for body, edges in zip(op.blocks, schedule.inner[first:], strict=False)
+        ]
+        common = Common(deps=deps, name=op.name, check_races=op.checked, _core=op.origin)
+        record: Record = op.to_record(self._present, bodies, common)
+        return record
+
+    def _present(self, item: Any) -> Any:
+        """Returns an argument with the snapshot's values in place of cells and views."""
+        if type(item) is Cell:
+            return self._values[item.index]
+        if type(item) is Local:
+            return Local(self._present(item.nbytes))
+        if type(item) is ReadOnly:
+            return ReadOnly(self._present(item.buffer))
+        if type(item) is View:
+            base = self._roots[item.root] if isinstance(item.root, Root) else item.root
+            return settle(item, base, self._values[item.span.index])
+        return item

@@ -1,0 +1,98 @@
+"""The backend's graph for a recording, and writing changed values into it."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from devgraph import backend
+from devgraph.backend import Exec, Setter, Site, UpdateRefused
+from devgraph.engine.ir.blocks import walk
+from devgraph.engine.ir.cells import Values
+from devgraph.engine.ir.ops.base import AnyOp
+from devgraph.engine.ir.recording import Recording
+from devgraph.engine.passes.edges import Schedule
+from devgraph.engine.passes.lowering import lower
+from devgraph.engine.replay.fallbacks import instantiate, stage
+from devgraph.engine.replay.slots import Slots
+from devgraph.runtime.memory import Lease
+
+Change = tuple[int, object]
+"""The cell of a slot that must be written, and the value that it had before."""
+
+
+def crosses_zero(old: Any, new: Any) -> bool:
+    """Whether a count, or a `(grid, block)`, changes between some work and none."""
+    if type(old) is tuple:
+        (old_grid, _), (new_grid, _) = old, new
+        return (0 in old_grid) != (0 in new_grid)
+    return (not old) != (not new)
+
+
+class Loaded:
+    """One instantiation. Whoever gets an exception from a change must drop it.
+
+    Attributes:
+        switches: The slots for which `crosses_zero` needs a new instantiation.
+        setters: For each slot that the backend can write at one go, the function that does it.
+    """
+
+    def __init__(
+        self, recording: Recording, slots: Slots, schedule: Schedule, values: Values
+    ) -> None:
+        queue = recording.device._core.queue
+        graphs = queue.driver.graphs
+        self._slots = slots.slots
+        self._takes_zero = graphs is None or graphs.supports_zero_size
+        self.switches = set() if self._takes_zero else slots.sizes
+        nodes, self._site_map = lower(recording.block, schedule, values, self._takes_zero)
+        needed = {op.needs_open() for op in walk(recording.block)}
+        self._exec, self.mode, self.reason = instantiate(queue.driver, graphs, nodes)
+        self._lease = Lease(queue, partial(_close, self._exec, needed))
+        self.launch, self.commit = self._exec.launch, self._exec.commit
+        self.setters: dict[int, Setter] = {}
+        for cell in slots.moving:
+            if (sites := self.sites(cell)) and (setter := self._exec.bind(sites)):
+                self.setters[cell] = setter
+
+    def sites(self, cell: int) -> list[Site]:
+        """Returns the sites that take a cell's value, among the backend's nodes."""
+        return self._site_map.lowered(self._slots[cell]) if cell in self._slots else []
+
+    def write(self, changes: list[Change], values: Values) -> None:
+        """Writes and commits the slots that have changed."""
+        for cell, old in changes if self.switches else ():
+            if cell in self.switches and crosses_zero(old, values[cell]):
+                raise UpdateRefused("a size changed to or from zero")
+        looped: dict[int, None] = {}
+        for cell, _ in changes:
+            if (setter := self.setters.get(cell)) is not None:
+                setter(values[cell])
+                continue
+            for site in self.sites(cell):
+                stage(self._exec, site, values[cell])
+                looped[site.node] = None
+        for node in looped:
+            self._exec.set_params(node)
+        if self.setters:
+            self._exec.commit()
+
+    def replace(
+        self, index: int, op: AnyOp, sites: list[tuple[Site, object]], values: Values
+    ) -> None:
+        """Writes and commits the changed sites of one node, which is now `op`."""
+        if not self._takes_zero:
+            zero = backend.is_zero_sized(op.lower(values, ()))
+            if zero != (index in self._site_map.dropped):
+                raise UpdateRefused("a size changed to or from zero")
+            if zero:
+                return
+        place = self._site_map.places[index]
+        for site, value in sites:
+            stage(self._exec, Site(place, site.field, site.position), value)
+        self._exec.set_params(place)
+
+
+def _close(graph: Exec, needed: object) -> None:
+    """`needed` is an argument only so that it stays alive until the graph has closed."""
+    graph.close()

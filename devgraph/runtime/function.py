@@ -1,0 +1,177 @@
+"""A program's kernels, and how to bind their arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from devgraph import backend
+from devgraph.backend import ArgumentError, LaunchOptions, Param, UnsupportedError
+from devgraph.runtime.arguments import accepted_dtypes, item_bytes, odd_item_bytes, unknown
+from devgraph.runtime.buffer import Buffer, as_host_array
+from devgraph.runtime.buffer_core import PublicDevice
+from devgraph.runtime.launch import DimLimits
+from devgraph.runtime.layout import DType, HostArray, describe
+from devgraph.runtime.memory import Lease
+from devgraph.runtime.messages import warn
+from devgraph.runtime.queue import Queue
+from devgraph.runtime.scalars import LAYOUT_ADVICE, Packer, param_packer
+
+
+class Pointer(NamedTuple):
+    """How to bind one of a kernel's bufs. `item_bytes` is 0 if the dtypes say all that matters."""
+
+    argument: int
+    dtypes: tuple[DType, ...] | None
+    align: int
+    const: bool
+    item_bytes: int
+
+
+class Value(NamedTuple):
+    """How to bind one of a kernel's vals. A local pointer has no packer."""
+
+    argument: int
+    pack: Packer | None
+
+
+class Variable(NamedTuple):
+    """A program's global variable, which each of its kernels is taken to use."""
+
+    name: str
+    buffer: Buffer
+    written: bool
+
+
+class FunctionCore:
+    """What the other layers of devgraph see of a kernel.
+
+    Attributes:
+        lease: Keeps the program loaded.
+        writes: Has a bit set for each of `pointers` that is not const.
+        may_exceed_local: Whether each launch's local memory must be added up and checked.
+    """
+
+    def __init__(
+        self,
+        device: PublicDevice,
+        name: str,
+        info: backend.KernelInfo,
+        lease: Lease,
+        variables: tuple[Variable, ...],
+    ) -> None:
+        self.device, self.name, self.info = device, name, info
+        self.lease, self.variables = lease, variables
+        self.queue: Queue = device._core.queue
+        self.max_local_bytes: int = device.max_local_bytes
+        self.pointers = tuple(
+            Pointer(
+                place, accepted_dtypes(param), max(param.align, 1), param.const, item_bytes(param)
+            )
+            for place, param in enumerate(info.params)
+            if param.kind == "buffer"
+        )
+        self.writes = sum((not p.const) << place for place, p in enumerate(self.pointers))
+        self.values = tuple(
+            Value(place, param_packer(param) if param.kind == "value" else None)
+            for place, param in enumerate(info.params)
+            if param.kind != "buffer"
+        )
+        self.local_aligns = tuple(max(p.align, 1) for p in info.params if p.kind == "local")
+        limits = device._core.info
+        self.may_exceed_local = bool(self.local_aligns) or info.local_bytes > limits.max_local_bytes
+        self._limits = DimLimits(
+            info.max_block,
+            info.required_block,
+            limits.max_block,
+            limits.max_grid,
+            limits.max_groups,
+            limits.max_items,
+        )
+
+    def dim_limits(self, options: LaunchOptions) -> DimLimits:
+        return self._limits._replace(cluster=options.cluster) if options.cluster else self._limits
+
+    def check_count(self, given: int) -> None:
+        if given != len(self.info.params):
+            declared = ", ".join(_declaration(param) for param in self.info.params)
+            missing = f"; missing {self.argument(given)}" if given < len(self.info.params) else ""
+            raise ArgumentError(
+                f"expected {len(self.info.params)} arguments ({declared}), got {given}{missing}"
+            )
+
+    def argument(self, place: int) -> str:
+        return f"argument {place} ({_declaration(self.info.params[place])})"
+
+    def check_items(self, place: int, dtype: DType, shape: tuple[Any, ...]) -> None:
+        """Warns if a buffer's items do not line up with what its pointer steps over."""
+        size = self.info.params[place].size
+        if found := odd_item_bytes(size, dtype, shape):
+            warn(
+                f"kernel {self.name}: {self.argument(place)} steps {size} bytes from item to "
+                f"item, but the buffer's items have {found}. {LAYOUT_ADVICE}. If the layout is "
+                "meant, pass a flat view of plain numbers, as from reshape(-1) or view('u1')"
+            )
+
+    def constants(self, constants: object) -> list[tuple[Buffer, HostArray]]:
+        """Returns each named variable's leading bytes with the bytes to put there."""
+        if not isinstance(constants, Mapping):
+            raise ArgumentError(f"constants maps names to arrays, got {describe(constants)}")
+        variables = {name: buffer for name, buffer, _ in self.variables}
+        pairs = []
+        for symbol, array in constants.items():
+            if not variables:
+                raise UnsupportedError(
+                    f"cannot set constant {describe(symbol)}: on {self.device.name} this program "
+                    "has no variables that can be set; that takes CUDA C++ with __constant__ data"
+                )
+            if symbol not in variables:
+                raise ArgumentError(unknown("constant", symbol, variables))
+            if not hasattr(array, "dtype"):
+                raise ArgumentError(f"constant {symbol!r} takes an array, got {describe(array)}")
+            data = as_host_array(array).reshape(-1).view(np.uint8)
+            variable = variables[symbol]
+            if data.size > variable.size:
+                raise ArgumentError(
+                    f"constant {symbol!r} holds {variable.size} bytes, got {data.size}"
+                )
+            pairs.append((variable[: data.size], data))
+        return pairs
+
+
+class Function:
+    """A kernel of a program.
+
+    Attributes:
+        name: As written in the source.
+        device: Where it runs.
+        params: A `Param` for each parameter, with its `type`, `const` and `name`.
+        max_block: The most work-items in one group.
+    """
+
+    def __init__(self, core: FunctionCore) -> None:
+        self.name = core.name
+        self.device = core.device
+        self.params = core.info.params
+        self.max_block = core.info.max_block
+        self._core = core
+
+    def __repr__(self) -> str:
+        declared = ", ".join(map(_declaration, self.params))
+        return f"<Function {self.name}({declared}) on {self.device.name}>"
+
+
+def _declaration(param: Param) -> str:
+    return f"{param.type} {param.name}" if param.name else param.type
+
+
+def check_function(value: object, device: PublicDevice) -> Function:
+    if not isinstance(value, Function):
+        raise ArgumentError(f"expected a kernel, as in program['name'], got {describe(value)}")
+    if value.device is not device:
+        raise ArgumentError(
+            f"kernel {value.name} was compiled for {value.device.name}, not for {device.name}"
+        )
+    return value
