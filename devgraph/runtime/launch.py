@@ -28,7 +28,7 @@ class DimLimits(NamedTuple):
 
 def three(value: Any, what: str) -> tuple[Any, ...]:
     """Pads a size to three entries."""
-    if not isinstance(value, tuple | list):
+    if not isinstance(value, (tuple, list)):
         return (value, 1, 1)
     if not 1 <= len(value) <= 3:
         raise ArgumentError(f"{what} is an int or up to three, got {describe(value)}")

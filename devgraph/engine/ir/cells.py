@@ -59,10 +59,11 @@ class Table:
 
     def constant(self, value: object) -> Cell:
         """Returns the cell that always holds `value`."""
-        key = (type(value), _identity(value))
-        if key not in self.known:
-            self.known[key] = self.source(value)
-        return self.known[key]
+        key = value if type(value) is int else (type(value), _identity(value))
+        cell = self.known.get(key)
+        if cell is None:
+            cell = self.known[key] = self.source(value)
+        return cell
 
     def derive(self, function: Callable[..., _T], *inputs: object) -> _T | Cell:
         """Returns the cell for `function(*inputs)`, or just the result if no input is a cell.
@@ -76,7 +77,10 @@ class Table:
 
     def cell(self, function: Callable[..., object], inputs: tuple[object, ...]) -> Cell:
         """Returns the cell for `function(*inputs)`."""
-        indices = tuple([(x if type(x) is Cell else self.constant(x)).index for x in inputs])
+        found = []
+        for item in inputs:
+            found.append(item.index if type(item) is Cell else self.constant(item).index)
+        indices = tuple(found)
         key = (id(function), indices)
         cell = self.known.get(key)
         if cell is None:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Collection, Iterable
-from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -53,8 +52,10 @@ class _FixedRanges:
 
     def __init__(self, ranges: Collection[tuple[int, int, bool]]) -> None:
         self._ends = sorted({end for low, high, _ in ranges for end in (low, high)})
-        self._touched = self._coverage([(low, high) for low, high, _ in ranges])
-        self._written = self._coverage([(low, high) for low, high, written in ranges if written])
+        self._touched = self._written = [0, 0]
+        if ranges:
+            self._touched = self._coverage([(low, high) for low, high, _ in ranges])
+            self._written = self._coverage([(low, high) for low, high, write in ranges if write])
 
     def _coverage(self, ranges: list[tuple[int, int]]) -> list[int]:
         """Returns, for each gap, how many of the gaps before it these ranges cover."""
@@ -118,16 +119,13 @@ class Overlaps:
     """Follows the movers from patch to patch. Every move must be shown to `pattern`.
 
     `edited` holds the index and position of each argument that `set_buf` has changed.
-
-    Attributes:
-        parameters: The cells of the buffer parameters that ops use, with the `written` and `cut` of
-            their movers.
     """
 
     def __init__(self, recording: Recording, edited: Collection[tuple[int, int]]) -> None:
         self._block = recording.block
         self._edited = sorted(edited)
-        self.parameters: dict[int, tuple[bool, bool]] = {}
+        # The cells of the buffer parameters in use, with the `written` and `cut` of their movers.
+        self._parameters: dict[int, tuple[bool, bool]] = {}
         self._fixed_serials: set[int] = set()
         bound = {param.root for param in recording.params.values() if param.root}
         fixed: set[tuple[int, int, bool]] = set()
@@ -139,34 +137,34 @@ class Overlaps:
                         fixed.add((*fixed_range(operand, limit), written))
                         self._fixed_serials.add(root._core.memory.serial)
                 elif root in bound and type(operand) is View:
-                    was_written, was_cut = self.parameters.get(root.cell.index, (False, False))
+                    was_written, was_cut = self._parameters.get(root.cell.index, (False, False))
                     cut = (operand.low, operand.high) != (0, None)
-                    self.parameters[root.cell.index] = (was_written or written, was_cut or cut)
-        self._ranges = fixed
+                    self._parameters[root.cell.index] = (was_written or written, was_cut or cut)
+        self._fixed = _FixedRanges(fixed)
         # Allocations of our own never overlap each other. Borrowed ones, with serials below 0, can.
         self._by_serial = not edited and min(self._fixed_serials, default=1) > 0
         # While each parameter is alone in its allocation: its serial, and the set of them all.
         self._apart = False
-        self._serials = dict.fromkeys(self.parameters, 0)
+        self._serials = dict.fromkeys(self._parameters, 0)
         self._taken: set[int] = set()
         self._index: _Index | None = None
         self._pattern: Pattern = ()
 
-    @cached_property
-    def _fixed(self) -> _FixedRanges:
-        return _FixedRanges(self._ranges)
+    def pattern(self, values: Values, moved: Collection[int] | None) -> Pattern:
+        """Returns a pattern for the present conflicts.
 
-    def pattern(self, values: Values, moved: Collection[int]) -> Pattern:
-        """Returns a pattern for the present conflicts, after the cells in `moved` have changed."""
-        cells, serials, taken = moved, self._serials, self._taken
-        if self._apart:
-            for cell in cells:
+        `moved` are the cells that have changed since the last call. None stands for anything.
+        """
+        serials, taken = self._serials, self._taken
+        cells: Collection[int] = serials
+        if self._apart and moved is not None:
+            cells = moved
+            for cell in moved:
                 if cell in serials:
                     taken.remove(serials[cell])
-        elif self._index and len(moved) * _FEW < len(serials):
+        elif self._index and moved is not None and len(moved) * _FEW < len(serials):
             return self._follow(self._index, values, moved)
         else:
-            cells, self._index = serials, None
             taken.clear()
         if self._by_serial:
             for cell in cells:
@@ -179,14 +177,18 @@ class Overlaps:
             else:
                 self._apart = True
                 return ()
-        movers = self._parameter_movers(values, serials) + self._edited_movers()
-        self._apart = False
-        self._index = _Index(movers) if len(moved) * _FEW < len(serials) else None
+        movers = self._parameter_movers(values, serials)
+        if self._edited:
+            movers += self._edited_movers()
+        few = moved is not None and len(moved) * _FEW < len(serials)
+        self._apart, self._index = False, _Index(movers) if few else None
         return self._describe(movers)
 
     def _follow(self, index: _Index, values: Values, moved: Collection[int]) -> Pattern:
         """Like `pattern`, in time that does not grow with the movers that have no conflict."""
-        movers = self._parameter_movers(values, [cell for cell in moved if cell in self.parameters])
+        movers = self._parameter_movers(
+            values, [cell for cell in moved if cell in self._parameters]
+        )
         before = [self._conflicts(index, index.movers[mover.key]) for mover in movers]
         for mover in movers:
             index.move(mover)
@@ -218,7 +220,7 @@ class Overlaps:
     def _parameter_movers(self, values: Values, cells: Iterable[int]) -> list[_Mover]:
         movers = []
         for cell in cells:
-            (address, nbytes, _, _), (written, cut) = values[cell], self.parameters[cell]
+            (address, nbytes, _, _), (written, cut) = values[cell], self._parameters[cell]
             movers.append(_Mover(address, address + nbytes, cell, written, cut))
         return movers
 
@@ -235,11 +237,15 @@ class Overlaps:
         clusters: list[list[_Mover]] = []
         end = 0
         for mover in sorted(movers):
-            if mover.low < mover.high:
-                if mover.low >= end:
-                    clusters.append([])
+            low, high, _, _, _ = mover
+            if low >= high:
+                continue
+            if low >= end:
+                clusters.append([mover])
+            else:
                 clusters[-1].append(mover)
-                end = max(end, mover.high)
+            if high > end:
+                end = high
         self._pattern = tuple(sorted(filter(None, map(self._describe_cluster, clusters))))
         return self._pattern
 

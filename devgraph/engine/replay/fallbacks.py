@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from devgraph import backend
-from devgraph.backend import Dims, Empty, Error, Exec, Graphs, Node, Setter, Site
+from devgraph.backend import Dims, Empty, Error, Exec, Field, Graphs, Node, Setter, Site
 from devgraph.engine.ir.ops.base import kind_of_node
 from devgraph.engine.passes.lowering import all_nodes, bodies_of
 
@@ -121,21 +121,20 @@ class Batches(Exec):
         inside.clear()
 
     def set_buf(self, node: int, position: int, address: int) -> None:
-        self._stage(Site(node, "buf", position), address)
+        self._stage(node, "buf", position, address)
 
     def set_val(self, node: int, position: int, value: bytes | int) -> None:
-        self._stage(Site(node, "val", position), value)
+        self._stage(node, "val", position, value)
 
     def set_launch_dims(self, node: int, grid: Dims, block: Dims) -> None:
-        self._stage(Site(node, "dims", 0), (grid, block))
+        self._stage(node, "dims", 0, (grid, block))
 
-    def _stage(self, site: Site, value: object) -> None:
-        node, field, position = site
+    def _stage(self, node: int, field: Field, position: int, value: object) -> None:
         if step := self._eager.get(node):
             step.node = backend.patched(step.node, field, position, value)
         else:
             part, place = self._homes[node]
-            stage(part, Site(place, field, position), value)
+            stage(part, place, field, position, value)
 
     def set_params(self, node: int) -> None:
         if node in self._homes:
@@ -147,7 +146,7 @@ class Batches(Exec):
         setters: list[Setter] = []
         for site in sites:
             if site.node in self._eager:
-                setters.append(partial(self._stage, site))
+                setters.append(partial(self._stage, *site))
             else:
                 part, place = self._homes[site.node]
                 groups.setdefault(part, []).append(site._replace(node=place))
@@ -182,11 +181,11 @@ class Batches(Exec):
             self._steps.pop().close()
 
 
-def stage(target: Exec, site: Site, value: Any) -> None:
+def stage(target: Exec, node: int, field: Field, position: int, value: Any) -> None:
     """Stages one site through the `set_*` method for its field."""
-    if site.field == "buf":
-        target.set_buf(site.node, site.position, value)
-    elif site.field == "val":
-        target.set_val(site.node, site.position, value)
+    if field == "buf":
+        target.set_buf(node, position, value)
+    elif field == "val":
+        target.set_val(node, position, value)
     else:
-        target.set_launch_dims(site.node, *value)
+        target.set_launch_dims(node, *value)

@@ -38,9 +38,10 @@ FastPath = Callable[[_Instance, Bound, dict[str, object]], int | None]
 
 _FRAME = """\
 def fast_path(instance, bound, given):
-    {take}
+    {compare}
     if not ({any_changed}):
         return 0
+    {take}
     try:
         {evaluate}
     except Exception:
@@ -59,17 +60,16 @@ def fast_path(instance, bound, given):
     return node_counts[reached]
 """
 
+_COMPARE = "p{0} = given[name{0}]; m{0} = p{0} is not bound[name{0}]"
+
 _TAKE_SCALAR = """\
-    c{0} = p{0} = given[name{0}]
-    m{0} = p{0} is not bound[name{0}]
+    c{0} = p{0}
     if type(p{0}) is not float and type(p{0}) is not int:
         return None
 """
 
 _TAKE_BUFFER = """\
-    p{0}, old = given[name{0}], bound[name{0}]
-    m{0} = p{0} is not old
-    c{0} = take_buffer(p{0}, old, {1}, instance.scratch) if m{0} else values[{0}]
+    c{0} = take_buffer(p{0}, bound[name{0}], {1}, instance.scratch) if m{0} else values[{0}]
     if c{0} is None:
         return None
 """
@@ -150,6 +150,7 @@ def make_fast_path(
         write.append(f"if {differs}: set{cell}(c{cell}); reached |= {1 << bit}")
 
     source = _FRAME.format(
+        compare="\n    ".join(map(_COMPARE.format, roots)),
         take="\n    ".join(take),
         any_changed=_any("m{}", roots),
         evaluate="\n        ".join(evaluate),

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
-from functools import cached_property
 
-from devgraph.backend import Error, Site, StateError, UpdateRefused
+from devgraph.backend import Error, StateError, UpdateRefused
 from devgraph.engine.ir.blocks import label, walk
 from devgraph.engine.ir.cells import Cell, Step, Values
 from devgraph.engine.ir.ops.base import AnyOp
@@ -15,9 +14,9 @@ from devgraph.engine.passes.aliasing import Overlaps, Pattern
 from devgraph.engine.passes.edges import Schedule
 from devgraph.engine.passes.scratch import NO_SCRATCH, place_scratch
 from devgraph.engine.replay.fast_path import FastPath, make_fast_path
-from devgraph.engine.replay.loaded import Change, Loaded
+from devgraph.engine.replay.loaded import Change, Edit, Loaded
 from devgraph.engine.replay.schedules import Schedules
-from devgraph.engine.replay.slots import Slots, Update
+from devgraph.engine.replay.slots import NOTHING, Slots, Update
 from devgraph.runtime import Buffer
 from devgraph.runtime.arguments import within
 
@@ -50,6 +49,7 @@ class Instance:
         self.mode = "native"
         self.reason: str | None = None
         self._fast_paths: dict[tuple[str, ...], FastPath | None] = {}
+        self._slots: Slots | None = None
         self._edited: set[tuple[int, int]] = set()
         self._overlaps: Overlaps | None = None
         self._pattern: Pattern | None = None  # None until the edges are checked against overlaps.
@@ -57,9 +57,10 @@ class Instance:
         self._fixed: list[Buffer] | None = None
         self._open_at: int | None = None
 
-    @cached_property
-    def _slots(self) -> Slots:
-        return Slots(self.recording)
+    def _get_slots(self) -> Slots:
+        if self._slots is None:
+            self._slots = Slots(self.recording)
+        return self._slots
 
     def fork(self) -> Instance:
         """Returns a copy that can be edited. It is loaded, with new scratch, when first patched."""
@@ -77,7 +78,7 @@ class Instance:
         sources = self._differences(bound)
         for op in self.recording.block:
             sources |= op.sources()
-        self._evaluate(self.values, sources | self.scratch.spans(), self._slots.all_steps())
+        self._evaluate(self.values, sources | self.scratch.spans(), self._get_slots().all_steps())
         self.owner = None
 
     def patch(self, token: object, bound: Bound, changed: Bound) -> int:
@@ -91,8 +92,12 @@ class Instance:
             wanted = bound | changed
             self.recover(wanted)
             sources = self._differences(wanted)
-        key = tuple(sources)
-        count = self._patch(sources, self._slots.updates.get(key) or self._slots.update(key))
+        count = 0
+        if sources:
+            key, slots = tuple(sources), self._slots or self._get_slots()
+            count = self._patch(sources, slots.updates.get(key) or slots.update(key))
+        elif self.loaded is None or self._pattern is None:
+            self._patch(sources, NOTHING)
         bound |= changed
         self.owner = token
         return count
@@ -115,7 +120,7 @@ class Instance:
         """Makes a fast path for patching these parameters, if there can be one."""
         known = self._fast_paths
         if self.loaded and names not in known and len(known) < _MAX_FAST_PATHS:
-            known[names] = make_fast_path(self.recording, self._slots, self.loaded, names)
+            known[names] = make_fast_path(self.recording, self._get_slots(), self.loaded, names)
 
     def _differences(self, wanted: Bound) -> dict[int, object]:
         """Returns the source cells that do not hold what is wanted, with their new values."""
@@ -143,7 +148,7 @@ class Instance:
         for cell, place in update.clearances:
             if values[cell] != before[place]:
                 self._roll_back(update, before, owner)
-                return self._patch(sources, self._slots.full_update(sources))
+                return self._patch(sources, self._get_slots().full_update(sources))
         changes = []
         for cell, place, always in update.slots:
             if always or values[cell] != before[place]:
@@ -167,16 +172,18 @@ class Instance:
             try:
                 values[cell] = function(*fetch(values))
             except Error as error:
-                raise within(self._slots.blame(cell), error) from error.__cause__
+                raise within(self._get_slots().blame(cell), error) from error.__cause__
             except Exception as error:
-                error.add_note(f"in a function given to apply, for {self._slots.blame(cell)}")
+                error.add_note(f"in a function given to apply, for {self._get_slots().blame(cell)}")
                 raise
 
     def _write(self, changes: list[Change], moved: Collection[int]) -> int:
         """Brings the backend's graph up to date with the values, in place if it can."""
         schedule, loaded = self.schedule, self.loaded
         if moved or self._pattern is None:
-            pattern = self._follow_overlaps(moved)
+            if self._overlaps is None:
+                self._overlaps = Overlaps(self.recording, self._edited)
+            pattern = self._overlaps.pattern(self.values, None if self._pattern is None else moved)
             if pattern is not self._pattern and pattern != self._pattern:
                 schedule = self._schedules.choose(self.recording, pattern, schedule)
                 self._pattern = pattern
@@ -191,24 +198,18 @@ class Instance:
                 pass
             else:
                 self.loaded = loaded
-                return self._slots.count_nodes(next(zip(*changes, strict=True)))
+                return self._get_slots().count_nodes(next(zip(*changes, strict=True)))
         self._load(schedule)
         return 0
-
-    def _follow_overlaps(self, moved: Collection[int]) -> Pattern:
-        if self._overlaps is None:
-            self._overlaps = Overlaps(self.recording, self._edited)
-        overlaps = self._overlaps
-        return overlaps.pattern(
-            self.values, overlaps.parameters if self._pattern is None else moved
-        )
 
     def edges_hold(self, moved: Collection[int]) -> bool:
         """Tells the fast path whether the edges are known to do, now that these cells have moved.
 
         If not, it puts the old values back.
         """
-        pattern = self._follow_overlaps(moved)
+        if self._overlaps is None:
+            return False
+        pattern = self._overlaps.pattern(self.values, moved)
         if pattern is self._pattern or self._schedules.suffices(pattern, self.schedule):
             self._pattern = pattern
             return True
@@ -216,7 +217,7 @@ class Instance:
         return False
 
     def _load(self, schedule: Schedule) -> None:
-        slots, values, scratch = self._slots, self.values, self.scratch
+        slots, values, scratch = self._get_slots(), self.values, self.scratch
         if schedule is not self.schedule:
             scratch = place_scratch(self.recording, schedule)
             if spans := scratch.spans():
@@ -240,8 +241,11 @@ class Instance:
         own = op.refit(table)
         rebound = op.bufs != old.bufs
         moved = _moved(old, op) if rebound else []
-        sites = _changed_sites(index, old, op, moved, own)
-        new_cells = [value for _, value in sites if type(value) is Cell]
+        sites = _changed_sites(old, op, moved, own)
+        new_cells = []
+        for _, _, value in sites:
+            if type(value) is Cell:
+                new_cells.append(value)
         if type(op.check) is Cell and op.check is not old.check:
             new_cells.append(op.check)
         if new_cells:
@@ -260,15 +264,15 @@ class Instance:
                 pass
         # What `recover` keeps is dropped before the op changes, so an interrupt cannot outdate it.
         if new_cells:
-            vars(self).pop("_slots", None)
+            self._slots = None
         if rebound:
             self._fixed = None
-        positions = {(index, position) for position in (*moved, *op.resized(old))}
-        if op.writes != old.writes or not positions <= self._edited:
-            self._schedules, self._overlaps, self._pattern = Schedules(), None, None
-            self._edited |= positions
-        elif positions:
-            self._pattern = None
+        moved += op.resized(old)
+        if moved or op.writes != old.writes:
+            self._pattern, positions = None, {(index, position) for position in moved}
+            if op.writes != old.writes or not positions <= self._edited:
+                self._schedules, self._overlaps = Schedules(), None
+                self._edited |= positions
         block[index] = op
         self.owner = None
         return count
@@ -306,18 +310,16 @@ def _moved(old: AnyOp, new: AnyOp) -> list[int]:
     ]
 
 
-def _changed_sites(
-    index: int, old: AnyOp, new: AnyOp, moved: list[int], own: dict[int, object]
-) -> list[tuple[Site, object]]:
+def _changed_sites(old: AnyOp, new: AnyOp, moved: list[int], own: dict[int, object]) -> list[Edit]:
     """Returns each site that an edit changes, with its new value or its new cell."""
-    sites: list[tuple[Site, object]] = [
-        (Site(index, "buf", position), new.addresses[position]) for position in moved
-    ]
+    sites: list[Edit] = []
+    for position in moved:
+        sites.append(("buf", position, new.addresses[position]))
     for position, packed in enumerate(new.packed):
         if packed != old.packed[position]:
-            sites.append((Site(index, "val", position), packed))
+            sites.append(("val", position, packed))
         elif moved and type(packed) is Cell and packed.index in own:
-            sites.append((Site(index, "val", position), own[packed.index]))
+            sites.append(("val", position, own[packed.index]))
     if new.dims != old.dims:
-        sites.append((Site(index, "dims", 0), new.dims))
+        sites.append(("dims", 0, new.dims))
     return sites

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from devgraph import backend
-from devgraph.backend import Exec, Setter, Site, UpdateRefused
+from devgraph.backend import Exec, Field, Setter, Site, UpdateRefused
 from devgraph.engine.ir.blocks import walk
 from devgraph.engine.ir.cells import Values
 from devgraph.engine.ir.ops.base import AnyOp
@@ -19,6 +19,9 @@ from devgraph.runtime.memory import Lease
 
 Change = tuple[int, object]
 """The cell of a slot that must be written, and the value that it had before."""
+
+Edit = tuple[Field, int, object]
+"""The field and position of one of a node's sites, and its new value."""
 
 
 def crosses_zero(old: Any, new: Any) -> bool:
@@ -69,17 +72,15 @@ class Loaded:
             if (setter := self.setters.get(cell)) is not None:
                 setter(values[cell])
                 continue
-            for site in self.sites(cell):
-                stage(self._exec, site, values[cell])
-                looped[site.node] = None
+            for node, field, position in self.sites(cell):
+                stage(self._exec, node, field, position, values[cell])
+                looped[node] = None
         for node in looped:
             self._exec.set_params(node)
         if self.setters:
             self._exec.commit()
 
-    def replace(
-        self, index: int, op: AnyOp, sites: list[tuple[Site, object]], values: Values
-    ) -> None:
+    def replace(self, index: int, op: AnyOp, sites: list[Edit], values: Values) -> None:
         """Writes and commits the changed sites of one node, which is now `op`."""
         if not self._takes_zero:
             zero = backend.is_zero_sized(op.lower(values, ()))
@@ -88,8 +89,8 @@ class Loaded:
             if zero:
                 return
         place = self._site_map.places[index]
-        for site, value in sites:
-            stage(self._exec, Site(place, site.field, site.position), value)
+        for field, position, value in sites:
+            stage(self._exec, place, field, position, value)
         self._exec.set_params(place)
 
 

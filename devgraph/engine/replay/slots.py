@@ -35,7 +35,7 @@ class Update(NamedTuple):
     moved: set[int]
 
 
-_NOTHING = Update([], itemgetter(slice(0)), [], [], [], set())
+NOTHING = Update([], itemgetter(slice(0)), [], [], [], set())
 
 
 class Slots:
@@ -54,7 +54,7 @@ class Slots:
         self.sizes: set[int] = set()
         self.moving: list[int] = []
         self.clearances: dict[int, set[int]] = {}
-        self.updates: dict[tuple[int, ...], Update] = {(): _NOTHING}
+        self.updates: dict[tuple[int, ...], Update] = {}
         self._counts: dict[tuple[int, ...], int] = {}
         self._buffers = {param.cell.index for param in recording.params.values() if param.root}
         # The cells that use each cell. The second leaves out those that clearances stand for.
@@ -101,7 +101,7 @@ class Slots:
     def update(self, sources: tuple[int, ...]) -> Update:
         """Works out what follows from these sources while no clearance changes, for `updates`."""
         if len(self.updates) >= _MAX_REMEMBERED:
-            self.updates = {(): _NOTHING}
+            self.updates.clear()
         update = self.updates[sources] = self._update(sources, self._near_users)
         return update
 
