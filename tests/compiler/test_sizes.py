@@ -34,6 +34,8 @@ LONG = {
     "copies as an index": kernel(f"{COPIES} d[a{N}] = 1;"),
     "copies in a guard": kernel(f"{COPIES} if (a{N} < 4) d[i] = 1;"),
     "sum": kernel(f"d[i] = {' + '.join('i' * N)};"),
+    "else if": kernel("".join(f"if (i == {j}) d[i] = {j}; else " for j in range(140)) + ";"),
+    "returns": kernel("".join(f"if (i > d[0] + {j}) return; d[i]++;" for j in range(300))),
     "calls": kernel(f"f{N}(i);", callers(N)),
     "name": kernel(f"int {'a' * 100_000} = 1;"),
     "real": kernel(f"d[i] = {'9' * 5000}.0 > 1e{'9' * 5000};"),

@@ -33,6 +33,7 @@ def footprints(body, params="global int *y, global const int *x"):
         ("y[i] = x[0] + x[2];", (OWN, (0, 12, False))),
         ("y[i++] = after(x);", (OWN, (0, 8, False))),
         ("*(y + i) = vload2(i, x).y;", (OWN, (8, 0, False))),
+        ("uint k = i; y[2 * k] = y[2 * k + 1];", ((8, 0, True), UNUSED)),
         ("y[2L * i] = y[2L * i + 1];", ((8, 0, True), UNUSED)),
         ("{ int j = i; unused: y[j] = 1; }", (OWN, UNUSED)),
         ("constant int *tables[] = {odd, even}; y[i] = tables[n][1];", (OWN, UNUSED)),
@@ -65,6 +66,8 @@ def test_a_vector_counts_with_its_padding():
         "int j = j; y[i] = x[j];",
         "i = n - i; y[i] = 1;",
         "y[++i] = 1;",
+        "y[2 * i] = 1;",
+        "uint j = i; y[2 * j] = y[2 * j + 2];",
         "{ int i = n; y[i] = 1; }",
         "x += n; y[i] = x[i];",
         "y[i] = after(&x[i]);",
@@ -101,6 +104,7 @@ KERNEL(widen, uint, ushort, x[i])
 KERNEL(narrow, ushort, uint, x[i])
 KERNEL(spread, uint, uint, x[1])
 KERNEL(mirror, uint, uint, x[n - 1 - i])
+KERNEL(halves, uint, uint, vload2(i, (global const ushort *)x).y)
 """
 # The dtypes of y and x, and what a work-item reads of x.
 KERNELS = {
@@ -109,6 +113,7 @@ KERNELS = {
     "narrow": (np.uint16, np.uint32, lambda x: x),
     "spread": (np.uint32, np.uint32, lambda x: x[1]),
     "mirror": (np.uint32, np.uint32, lambda x: x[::-1]),
+    "halves": (np.uint32, np.uint32, lambda x: x >> 16),
 }
 
 

@@ -32,7 +32,9 @@ _GROUP_BUILTINS = BARRIERS | GROUP_COPIES | {"get_local_id", "get_group_id"}
 
 def generate(source: Source) -> Program:
     tokens = expand(source)
-    unit = with_global_ids(parse(source, tokens))
+    unit = parse(source, tokens)
+    if any(token.text == "get_group_id" for token in tokens):
+        unit = with_global_ids(unit)
     cxx = CxxWriter(unit, Target.CPU)
     entries, entry_points = [], []
     for index, kernel in enumerate(unit.kernels):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from devgraph.compiler import ir
 from devgraph.compiler.analyses.footprints import find_footprints, touches
 from devgraph.compiler.analyses.footprints.forms import GLOBAL_ID, Interval
@@ -20,11 +22,13 @@ def tile_footprints(unit: ir.Unit, kernel: ir.FunctionDef) -> tuple[Footprint, .
 
 
 def _simplified(footprint: touches.Footprint) -> Footprint | None:
-    if (sure := footprint.under(_ANY_LAUNCH)) is None:
+    if footprint.touches is None:
         return None
     strides, end = set(), 0
-    for touch in sure:
-        parts = touch.offset.linear(GLOBAL_ID[0])
+    for touch in footprint.touches:
+        # Guards only narrow what is touched, and many of them take long to check.
+        sure = replace(touch, facts=()).under(_ANY_LAUNCH)
+        parts = sure.offset.linear(GLOBAL_ID[0]) if sure else None
         stride, start = (parts[0].constant, parts[1].constant) if parts else (None, None)
         if stride is None or start is None or start < 0:
             return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from devgraph.compiler import ir
 from devgraph.compiler.analyses.calls import CallGraph
@@ -37,6 +37,8 @@ class CxxWriter(Spelling):
         super().__init__(target, unit.functions.keys())
         self.unit = unit
         self._after_goto = self._in_switch = False
+        # The cpu backend writes most expressions twice: for one work-item, and for a group.
+        self._code = cache(partial(write_expression, self))
 
     @cached_property
     def calls(self) -> CallGraph:
@@ -76,11 +78,11 @@ class CxxWriter(Spelling):
         return f"{line_marker(function.at)}{kind} {result} {name}({', '.join(params)})"
 
     def expression(self, expression: ir.Expression | None) -> str:
-        return write_expression(self, expression).text if expression else ""
+        return self._code(expression).text if expression else ""
 
     def test(self, expression: ir.Expression | None) -> str:
         """Returns a condition. Compilers warn of an assignment there without parentheses."""
-        return write_expression(self, expression).within(ASSIGNMENT + 1) if expression else ""
+        return self._code(expression).within(ASSIGNMENT + 1) if expression else ""
 
     def statement(self, statement: ir.Statement) -> str:
         match statement:
@@ -137,7 +139,7 @@ class CxxWriter(Spelling):
         declared = f"{prefix}{self.type(of)} {name}"
         if value is None:
             return f"{declared};\n"
-        code = write_expression(self, value)
+        code = self._code(value)
         if not (self._after_goto or self._in_switch):
             return f"{declared} = {code.text};\n"
         # C++ lets no jump pass an initialiser.
