@@ -4,12 +4,16 @@ Each access is spelled with a macro. For the analysis, the macros are plain acce
 they write the address to a log and touch nothing, so any address at all is harmless.
 """
 
+import re
+from collections import defaultdict
+from itertools import count
+
 import numpy as np
 
 from devgraph import backend
 
 # A run ends after this many passes and jumps in all, or this many accesses.
-MAX_PASSES, MAX_ACCESSES = 12, 63
+MAX_PASSES, MAX_ACCESSES = 12, 31
 PARAMS = "global int *x, global int *y, int n, uint m"
 PLAIN = f"""
 #define KERNEL(name) kernel void name({PARAMS}) {{
@@ -25,10 +29,7 @@ PLAIN = f"""
 """
 # The lowest bit of an address says which argument it came from.
 LOGGING = f"""
-#define KERNEL(name) kernel void name(global long *trace, ulong zero, int n, uint m) {{ \\
-    global int *x = (global int *)zero, *y = (global int *)(zero + 1); \\
-    trace += (get_global_id(1) * get_global_size(0) + get_global_id(0)) * {3 * MAX_ACCESSES + 3}; \\
-    int passes = 0;
+#define KERNEL(name) void name(LOG {PARAMS}) {{ int passes = 0;
 #define LOG global long *trace,
 #define log trace,
 #define PASS if (++passes > {MAX_PASSES}) return;
@@ -45,93 +46,137 @@ int note(LOG global void *address, int size, int writes) {{
 """
 HELPERS = """
 typedef struct { int first; short rest[6]; } Record;
-typedef struct { global int *at; } Holder;
 int wrapped(int at, int size) { if (at < 0) return at + size; return at >= size ? 0 : at; }
 global int *skipped(global int *at, int count) { at += count; return at + 1; }
 int fetched(LOG global int *at, uint index) { return INDEX(at, index); }
 void bump(int *value) { *value += 3; }
 void redirect(global int **at, global int *to) { *at = to; }
 """
-START = """int i = get_global_id(0), j = get_global_id(1), a = i, e = 1; uint u = get_local_id(0);
-long l = get_group_id(0); uchar c = 253 + i; global int *p = x, *q = y + i, *r = x;"""
+VARIABLES = {
+    "i": "int i = get_global_id(0)",
+    "j": "int j = get_global_id(1)",
+    "a": "int a = get_global_id(0)",
+    "u": "uint u = get_local_id(0)",
+    "l": "long l = get_group_id(0)",
+    "c": "uchar c = 253 + get_global_id(0)",
+    "p": "global int *p = y + 1",
+}
 
-# In a form, # is a number, @ a pointer, ? a test, $ statements, V a variable and K a new name.
+# In a form, # is a number, @ a pointer, ? a test and $ statements. K is a new name, and V is the
+# one variable that a kernel plays with. C's own question mark is spelled as a backtick.
 LEAVES = {
-    "#": [*"iijjaaulcnme", "0", "1", "2", "3", "-1", "5u", "2L", "get_local_size(0)"],
-    "@": [*"xxyypqr"],
-    "?": ["i < n", "a >= 2", "u != 1", "j", "m > i", "i == 2"],
-    "$": ["WRITE(@ + #);", "(void)INDEX(@, #);"],
-    "V": [*"aaaulcn"],
+    "#": [*"VVVViijunm", "1", "2", "3", "-1", "5u", "2L", "(i - 2)", "(u - 1)", "(3 - V)"],
+    "@": [*"xyyypp"],
+    "?": ["i < n", "V >= 2", "u != 1", "j", "m > i", "V & 1", "u - 1 < 2", "c > 3"],
+    "$": ["WRITE(y + V);", "V++;", "V += 2;", "V = #;", "(void)INDEX(@, #);", "p++;", ";"],
 }
 FORMS = {
     "#": [
-        *(f"(# {op} #)" for op in "+++--**"),
-        *("(# / 3)", "(# % 4)", "(# / (m % 3 + 1))", "(# >> 1)", "(# << 2)", "(# & 7)", "(# ^ #)"),
+        *(f"(# {op} #)" for op in "+-*^"),
+        *("(# / 3)", "(# % 4)", "(# / (m % 3 + 1))", "(# >> 1)", "(# << 2)", "(# & 7)"),
+        *("((i - #) / 2)", "((i - #) % 3)", "(int)((u - 1) >> 1)", "(# / (i - 9))"),
         *("(- #)", "(~#)", "(# * 0x40000000)", "(# + 0x7ffffffe)", "(# + 0xffffffffu)", "(?)"),
         *(f"({name})#" for name in ("char", "uchar", "short", "int", "uint", "long", "ulong")),
-        *("min((int)#, (int)#)", "max((uint)#, (uint)#)", "clamp((int)#, 0, 5)", "((?) \0 # : #)"),
-        *("wrapped(#, 4)", "READ(@)", "mad24((int)# & 7, 3, (int)#)", "get_global_size(0)"),
+        *("min((int)#, (int)#)", "max((uint)#, (uint)#)", "clamp((int)#, 0, 5)", "((?) ` # : #)"),
+        *("wrapped(#, 4)", "READ(x)", "mad24((int)# & 7, 3, (int)#)", "get_global_size(0)"),
     ],
-    "@": ["(@ + #)", "(@ - #)", "(&@[#])", "skipped(@, #)", "((?) \0 @ : @)"],
+    "@": ["(@ + #)", "(@ - #)", "(&@[#])", "skipped(@, #)", "((?) ` @ : @)"],
     "?": [
-        *(f"# {op} #" for op in ("<", "<", "<=", ">", ">=", "==", "!=")),
+        *(f"# {op} #" for op in ("<", "<=", ">", ">=", "==", "!=")),
         *("(?) && (?)", "(?) || (?)", "!(?)", "(char)#", "(?) && (V += 2)", "V++ < 3"),
     ],
     "$": [
-        *("$ $", "$ $", "$ $", "$ $ $", "V = #;", "V += #;", "V *= #;", "V--;", "V >>= 1;"),
-        *("p = @;", "q += #;", "p++;", "(void)READ(q++);", "(void)INDEX(@, V++);"),
-        *("VLOAD(#, @);", "VSTORE(#, @);", "ATOMIC(@);", "fetched(log @, #);"),
+        *("$ $", "V -= #;", "V *= #;", "V >>= 1;", "p = @;", "p += #;", "(void)READ(p++);"),
+        *("(void)INDEX(@, V++);", "VLOAD(#, @);", "VSTORE(#, @);", "ATOMIC(@);"),
         *("WRITE(&((global Record *)@)[#].rest[#]);", "WRITE((global short *)@ + #);"),
-        *("bump(&e);", "redirect(&r, @);", "{ global int *both[] = {@, @}; p = both[i & 1]; }"),
-        *("if (?) { $ }", "if (?) { $ } else { $ }", "if (?) return;", "if (?) V = #; $"),
+        *("fetched(log @, #);", "bump(&a); WRITE(x + a);", "redirect(&p, @); WRITE(p);"),
+        "{ global int *both[] = {@, @}; WRITE(both[i & 1]); }",
+        *("if (?) { $ }", "if (?) { $ } else { $ }", "if (?) return;"),
         "for (int K = #; K < #; K++) { PASS WRITE(@ + K); $ }",
+        "for (int K = 0; K < 4; K += i - 2) { PASS WRITE(@ + K); }",
         "for (uint K = #; K <= #; K += #) { PASS (void)INDEX(@, K); $ }",
-        "for (long K = #; K > #; K -= 2, q++) { PASS if (?) continue; WRITE(q + K); $ }",
-        "for (uchar K = #; K < #; K += 100) { PASS WRITE(@ + K); }",
-        "for (int K = 0; K < 3; K++) { PASS $ if (?) break; $ a += 2; WRITE(@ + a); }",
-        "for (int K = 0; K < n; K++) { PASS if (?) continue; a++; WRITE(@ + a); }",
-        "while (a < #) { PASS WRITE(@ + a); a = a + 1; $ }",
+        "for (uint K = 2; K >= #; K--) { PASS WRITE(y + (int)K); }",
+        "for (long K = #; K > #; K -= 2, p++) { PASS if (?) continue; WRITE(p + K); $ }",
+        "for (uchar K = #; K < 220; K += 100) { PASS WRITE(@ + K); }",
+        "for (int K = 0; K < 3; K++) { PASS $ if (?) break; V += 2; WRITE(y + V); }",
+        "for (int K = 0; K < 3; K++) { PASS if (K == i) continue; V++; WRITE(x + V + 9 * K); }",
+        "for (int K = 0; K < 3; K++) { PASS V++; WRITE(x + V); V += #; }",
+        "while (V < #) { PASS WRITE(@ + V); V = V + 1; $ }",
         "do { PASS $ V++; } while (?);",
         "switch (# & 3) { case 0: $ case 1: $ break; default: $ }",
-        "switch (# & 1) { case 0: for (a = 0; a < 2; a++) { PASS $ case 1: WRITE(@ + a); } }",
+        "switch (i & 1) { case 0: for (V = 0; V < 2; V++, WRITE(x + V)) { case 1: PASS } }",
         "if (?) goto K; $ K: $",
         "K: $ PASS if (?) goto K;",
-        "if (?) goto K; for (a = 0; a < 3; a++) { PASS K: WRITE(@ + a); }",
+        "if (?) goto K; for (V = 0; V < 3; V++) { PASS K: WRITE(@ + V); }",
     ],
+}
+# Where a form of each kind goes. One access that is not understood makes the whole argument the
+# answer, and hides any mistake, so kernels are short and there are many.
+FRAMES = {
+    "#": "$ WRITE(y + {});",
+    "@": "$ WRITE({});",
+    "?": "if ({}) WRITE(x + V); else WRITE(y + V);",
+    "$": "{} WRITE(y + V); (void)READ(p);",
 }
 
 
-def random_body(random):
-    names = iter(range(10**6))
+def random_bodies(random, each):
+    """Returns `each` bodies for every form, in which the form's operands are random."""
+    names = count()
 
-    def expand(text, depth):
-        name, parts = f"k{next(names)}", []
-        for before, char, after in zip(f" {text}", text, f"{text[1:]} ", strict=False):
-            if char in "VK" and (before.isalpha() or after.isalpha()):
-                parts.append(char)
-            elif char in LEAVES:
-                deeper = char in FORMS and random.random() < depth / (2 if char == "$" else 4)
-                form = random.choice((FORMS if deeper else LEAVES)[char])
-                parts.append(expand(form, depth - 1 if deeper else min(depth, 1.5)))
-            else:
-                parts.append(name if char == "K" else char)
-        return "".join(parts)
+    def expand(text, variable, nesting):
+        name = f"k{next(names)}"
 
-    return expand("$ $", 2.6).replace("\0", "?")
+        def operand(match):
+            if match[0] in "VK":
+                return name if match[0] == "K" else variable
+            table = FORMS if random.random() < nesting else LEAVES
+            return expand(random.choice(table[match[0]]), variable, nesting / 2)
+
+        return re.sub(r"[#@?$]|\b[VK]\b", operand, text)
+
+    return [
+        expand(FRAMES[kind].format(form), random.choice("aaulcn"), 0.3).replace("`", "?")
+        for kind, forms in FORMS.items()
+        for form in forms * each
+    ]
 
 
 def program(macros, bodies):
-    kernels = (f"KERNEL(k{at}) {START} {body} }}\n" for at, body in enumerate(bodies))
+    def declared(body):
+        return "".join(
+            f"{VARIABLES[name]}; " for name in VARIABLES if re.search(rf"\b{name}\b", body)
+        )
+
+    kernels = (f"KERNEL(k{at}) {declared(body)}{body} }}\n" for at, body in enumerate(bodies))
     return macros + HELPERS + "".join(kernels)
 
 
-def logged(driver, kernel, grid, block, n, m):
-    """Runs a `LOGGING` kernel on cpu. Yields the ids, argument, offset, size and `writes`."""
+def touched(driver, bodies, grid, block, arguments):
+    """Runs the bodies on a cpu driver with each pair of `n` and `m`.
+
+    Returns a dict by body's index, pair, buffer's position and work-item's ids, which has sets of
+    the offset, the size and whether the access writes.
+    """
     rows, columns = grid[1] * block[1], grid[0] * block[0]
-    trace = np.zeros((rows, columns, MAX_ACCESSES + 1, 3), np.int64)
-    values = np.uint64(0).tobytes(), np.int32(n).tobytes(), np.uint32(m).tobytes()
-    driver.launch(backend.Kernel(kernel.handle, grid, block, (trace.ctypes.data,), values))
-    for row, logs in enumerate(trace.tolist()):
-        for column, ((count, _, _), *accesses) in enumerate(logs):
-            for address, size, writes in accesses[:count]:
-                yield (column, row, 0), address & 1, address & -2, size, bool(writes)
+    trace = np.zeros((rows, columns, len(bodies), MAX_ACCESSES + 1, 3), np.int64)
+    step = trace[0, 0, 0].size
+    calls = "".join(f"k{at}(trace + {at * step}, x, x + 1, n, m);" for at in range(len(bodies)))
+    text = f"""{program(LOGGING, bodies)}
+    kernel void run(global long *trace, int n, uint m) {{
+        global void *x = 0;
+        trace += (get_global_id(1) * {columns} + get_global_id(0)) * {trace[0, 0].size};
+        {calls}
+    }}\n"""
+    module, found = driver.compile(backend.Source(text, options=("-O0",))), defaultdict(set)
+    for n, m in arguments:
+        trace.fill(0)
+        values = np.int32(n).tobytes(), np.uint32(m).tobytes()
+        handle = module.kernels["run"].handle
+        driver.launch(backend.Kernel(handle, grid, block, (trace.ctypes.data,), values))
+        for row, column, body in np.ndindex(trace.shape[:3]):
+            log = trace[row, column, body]
+            for address, size, writes in log[1 : log[0, 0] + 1].tolist():
+                key = body, (n, m), address & 1, (column, row, 0)
+                found[key].add((address & -2, size, bool(writes)))
+    return found

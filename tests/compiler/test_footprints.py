@@ -20,7 +20,7 @@ from devgraph_cpu import CpuBackend
 from tests.compiler import indexing
 from tests.compiler.recorder import Recorder
 
-GRID, BLOCK = (2, 2, 1), (3, 1, 1)
+GRID, BLOCK = (2, 1, 1), (2, 2, 1)
 
 
 @pytest.fixture(scope="module")
@@ -69,40 +69,34 @@ def compared(driver, bodies, arguments):
     Both are dicts by the work-item's ids. The prediction is None for the whole argument.
     """
     unit = read_unit(backend.Source(indexing.program(indexing.PLAIN, bodies)))
-    module = driver.compile(
-        backend.Source(indexing.program(indexing.LOGGING, bodies), options=("-O0",))
-    )
+    touched = indexing.touched(driver, bodies, GRID, BLOCK, arguments)
     items = list(product(*(range(a * b) for a, b in zip(GRID, BLOCK, strict=True))))
-    for body, kernel in zip(bodies, unit.kernels, strict=True):
+    for index, kernel in enumerate(unit.kernels):
         buffers = find_footprints(unit, kernel).buffers
         for n, m in arguments:
             limits = launch_limits(GRID, BLOCK, {2: n, 3: m})
-            real = {position: {ids: set() for ids in items} for position in buffers}
-            for ids, at, *access in indexing.logged(
-                driver, module.kernels[kernel.name], GRID, BLOCK, n, m
-            ):
-                real[at][ids].add(tuple(access))
             for position, footprint in buffers.items():
-                where = f"{'xy'[position]} with n = {n} and m = {m} in {body}"
-                for _, _, writes in set().union(*real[position].values()):
+                where = f"{'xy'[position]} with n = {n} and m = {m} in {bodies[index]}"
+                real = {ids: touched[index, (n, m), position, ids] for ids in items}
+                for _, _, writes in set().union(*real.values()):
                     assert footprint.writes if writes else footprint.reads, where
                 if (touches := footprint.under(limits)) is None:
-                    yield where, real[position], None
+                    yield where, real, None
                 else:
                     most = indexing.MAX_PASSES
                     yield (
                         where,
-                        real[position],
+                        real,
                         {i: predicted(touches, limits, i, most) for i in items},
                     )
 
 
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))]
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))]
 )
 def test_footprints_hold_every_address_that_random_kernels_touch(wrapping, seed):
     random, understood = Random(seed), Counter()
-    bodies = [indexing.random_body(random) for _ in range(300 if seed else 100)]
+    bodies = indexing.random_bodies(random, 8 if seed else 4)
     arguments = [(4, 3), (-3, 0), (2**31 - 2, 2**32 - 2)]
     for where, real, expected in compared(wrapping, bodies, arguments):
         if any(real.values()):
@@ -123,7 +117,7 @@ TIGHT = [
     "for (int k = 0; k < n; k++) (void)INDEX(x, i * n + k);",
     "for (size_t k = i; k < 4 * m; k += get_global_size(0)) WRITE(y + k);",
     "for (int k = n; k > i; k -= 2) for (int s = 0; s <= k % 3; s++) WRITE(y + k * m + s);",
-    "for (a = 0; a < 3; a++) { WRITE(q); q += n; }",
+    "for (a = 0; a < 3; a++) { WRITE(p); p += n; }",
     "a = i - 1; if (a < 0) a = n; WRITE(y + a); (void)INDEX(x, clamp(i - 2, 0, n - 2));",
     "WRITE(skipped(y, i)); fetched(log x + wrapped(i - 1, n), u);",
     "WRITE(&((global Record *)y)[i].rest[j]);",
