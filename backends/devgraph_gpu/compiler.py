@@ -12,7 +12,7 @@ from devgraph.backend import CompileError
 from devgraph_gpu.driver import Call
 
 
-class Compiled(NamedTuple):
+class DeviceCode(NamedTuple):
     """A binary, and the symbol that each requested name expression has in it."""
 
     image: bytes
@@ -38,7 +38,7 @@ class GpuCompiler(ABC):
 
     def compile(
         self, text: str, options: Sequence[str] = (), names: Sequence[str] = ()
-    ) -> Compiled:
+    ) -> DeviceCode:
         """Compiles C++. Each of `names` is a kernel, and is instantiated if it is a template's."""
         source = text.replace("\0", " ").encode(errors="replace")
         try:
@@ -56,7 +56,7 @@ class GpuCompiler(ABC):
                 log = log.strip() or f"{self.version} failed with {status.name}"
                 raise CompileError(log + self._advice(log))
             lowered = [self._call("GetLoweredName", program, name) for name in expressions]
-            return Compiled(self._image(program), [_text(name) for name in lowered])
+            return DeviceCode(self._image(program), [_text(name) for name in lowered])
         finally:
             self._destroy(program)
 

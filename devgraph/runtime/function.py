@@ -37,7 +37,7 @@ class Value(NamedTuple):
     pack: Packer | None
 
 
-class Variable(NamedTuple):
+class ProgramVariable(NamedTuple):
     """A program's global variable, which each of its kernels is taken to use."""
 
     name: str
@@ -60,7 +60,7 @@ class FunctionCore:
         name: str,
         info: backend.KernelInfo,
         lease: Lease,
-        variables: tuple[Variable, ...],
+        variables: tuple[ProgramVariable, ...],
     ) -> None:
         self.device, self.name, self.info = device, name, info
         self.lease, self.variables = lease, variables

@@ -13,7 +13,7 @@ from devgraph.runtime import binary
 from devgraph.runtime.arguments import unknown
 from devgraph.runtime.buffer import wrap
 from devgraph.runtime.buffer_core import PublicDevice
-from devgraph.runtime.function import Function, FunctionCore, Variable
+from devgraph.runtime.function import Function, FunctionCore, ProgramVariable
 from devgraph.runtime.layout import describe
 from devgraph.runtime.memory import Lease, Memory
 from devgraph.runtime.messages import bad_input
@@ -34,7 +34,7 @@ class Program:
         self._lock = ReentrantLock()
         memory = Memory(device._core.queue, self._lease, borrowed=True)
         self._variables = tuple(
-            Variable(
+            ProgramVariable(
                 name, wrap(device, memory, each.address, (each.nbytes,), _BYTE), not each.const
             )
             for name, each in module.variables.items()

@@ -9,9 +9,9 @@ from devgraph.backend import CompileError, Source
 from devgraph.compiler.params import decode_param
 from devgraph.compiler.read.preprocessor import compiler_options
 from devgraph_cpu.compile.compiler import Compiler, address_in, close_library, open_library
-from devgraph_cpu.compile.image import Image, Target
+from devgraph_cpu.compile.image import BuiltFor, Image
 from devgraph_cpu.compile.options import kernel_flags, kernel_libraries
-from devgraph_cpu.compile.program import Entry
+from devgraph_cpu.compile.program import EntryPoint
 
 _MAX_FRAME_BYTES = 1 << 20
 
@@ -39,10 +39,12 @@ def build(compiler: Compiler, source: Source, instance: str | None = None) -> Im
         )
     entries = _with_params(program.entries, code) if is_cuda else program.entries
     expanded = Source(program.expanded, source.language, source.name, options=options)
-    return Image(expanded, Target.of(compiler), entries, program.variables, sum(frame_bytes), code)
+    return Image(
+        expanded, BuiltFor.of(compiler), entries, program.variables, sum(frame_bytes), code
+    )
 
 
-def _with_params(entries: tuple[Entry, ...], code: bytes) -> tuple[Entry, ...]:
+def _with_params(entries: tuple[EntryPoint, ...], code: bytes) -> tuple[EntryPoint, ...]:
     library = open_library(code)
     completed = []
     for index, entry in enumerate(entries):

@@ -34,7 +34,7 @@ _FLAGS = (
 )  # fmt: skip
 
 
-class Binary(NamedTuple):
+class SharedObject(NamedTuple):
     """A shared library, and the stack frame of each function in it."""
 
     code: bytes
@@ -106,7 +106,7 @@ class Compiler:
         flags: Iterable[str],
         libraries: Iterable[str] = (),
         check_division: bool = False,
-    ) -> Binary:
+    ) -> SharedObject:
         """Compiles C++ to a shared library, or raises `CompileError` in the compiler's words.
 
         With `check_division`, no integer division in the library can trap.
@@ -128,7 +128,9 @@ class Compiler:
             # Each line is a function, its bytes, and whether that is exact, with tabs between.
             reports = (path.read_bytes() for path in Path(folder).glob("*.su"))
             lines = (line.split(b"\t") for report in reports for line in report.splitlines())
-            return Binary(self._made(output), [int(line[-2]) for line in lines if len(line) > 2])
+            return SharedObject(
+                self._made(output), [int(line[-2]) for line in lines if len(line) > 2]
+            )
 
     def _made(self, output: Path) -> bytes:
         if not output.exists():

@@ -16,7 +16,7 @@ from devgraph_cpu.compile.compiler import LOCAL_BYTES, header
 from devgraph_cpu.compile.cuda_habits import add_final_return, with_ordered_components
 from devgraph_cpu.compile.cuda_indexing import lift_guard, with_global_ids
 from devgraph_cpu.compile.cuda_outline import CudaOutline
-from devgraph_cpu.compile.program import Entry, Program
+from devgraph_cpu.compile.program import EntryPoint, Translation
 
 _HEADERS = ("include/abi.hpp", "include/kernel.hpp", "include/math.hpp", "include/cuda.hpp")
 _PREDEFINED = {"__CUDACC__": "1", "__CUDACC_RTC__": "1", "__cplusplus": "201703L"}
@@ -49,7 +49,7 @@ _LOOPS = {"for", "while", "goto"}
 _GROUP_WORDS = {"threadIdx", "blockIdx", "__shared__"}
 
 
-def generate(source: Source, specialization: str | None = None) -> Program:
+def generate(source: Source, specialization: str | None = None) -> Translation:
     """Returns a program with the source's kernels, or else with one such as "scale<float>"."""
     tokens = preprocess(source, _PREDEFINED, _SUPPLIED)
     _refuse_unsupported(tokens)
@@ -82,7 +82,7 @@ def generate(source: Source, specialization: str | None = None) -> Program:
         line = f"DG_EXPORT_KERNEL({index}, dg::{mode}, dg::Guard<{guard}>, &{name})"
         exports.append(outline.edited[kernel.span.start]._replace(text=line))
         loops = bool(words & (_LOOPS | _BARRIERS))
-        entries.append(Entry(name, None, loops, param_names=outline.parameter_names(kernel)))
+        entries.append(EntryPoint(name, None, loops, param_names=outline.parameter_names(kernel)))
 
     text = [f"#define DG_SHARED_BYTES {LOCAL_BYTES}\n", *map(header, _HEADERS), PARAM_TRAIT]
     text += [header("include/cuda_entry.hpp"), *_missing_typedefs(outline)]
@@ -90,7 +90,7 @@ def generate(source: Source, specialization: str | None = None) -> Program:
     if variables and specialization is None:
         rows = ", ".join(f"dg::describe({name})" for name, _ in variables)
         text.append(f"DG_TABLE dg::Variable dg_variables[] = {{{rows}}};\n")
-    return Program(
+    return Translation(
         "".join(text),
         untokenize(tokens),
         tuple(entries),

@@ -8,7 +8,7 @@ from dataclasses import replace
 from devgraph.compiler import ir
 from devgraph.compiler.rewrites.guards import INSIDE, Cut, lift_guard
 from devgraph.compiler.rewrites.splitting import Control, Region, SplitKernel, Step
-from devgraph.compiler.rewrites.storage import Storage
+from devgraph.compiler.rewrites.storage import CarriedVariables
 from devgraph.compiler.write.cxx.writer import CxxWriter
 
 
@@ -17,7 +17,7 @@ class GroupWriter:
 
     def __init__(self, cxx: CxxWriter, split: SplitKernel) -> None:
         self._cxx, self._split = cxx, split
-        self._storage = Storage(split)
+        self._storage = CarriedVariables(split)
         cxx.names[INSIDE] = "dg_inside"
 
     def function(self, name: str) -> str:

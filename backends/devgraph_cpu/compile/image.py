@@ -16,14 +16,14 @@ from typing import Any, NamedTuple
 from devgraph.backend import CompileError, Param, Source
 from devgraph_cpu import machine
 from devgraph_cpu.compile.compiler import Compiler, code_digest
-from devgraph_cpu.compile.program import Entry, Footprint
+from devgraph_cpu.compile.program import EntryPoint, TileUse
 
 _MAGIC = b"devgraph-cpu"
 _VERSION = 1
 _PREFIX = Struct(f"<{len(_MAGIC)}sIQ")
 
 
-class Target(NamedTuple):
+class BuiltFor(NamedTuple):
     """What a library was made for. `code` stands for the conventions between it and the runtime."""
 
     system: str
@@ -32,7 +32,7 @@ class Target(NamedTuple):
     flags: str
 
     @classmethod
-    def of(cls, compiler: Compiler) -> Target:
+    def of(cls, compiler: Compiler) -> BuiltFor:
         return cls(machine.system(), machine.features(), code_digest(), " ".join(compiler.flags))
 
 
@@ -41,8 +41,8 @@ class Image:
     """`stack_bytes` is enough for any chain of calls in `code` that does not recurse."""
 
     source: Source
-    target: Target
-    entries: tuple[Entry, ...]
+    target: BuiltFor
+    entries: tuple[EntryPoint, ...]
     variables: tuple[tuple[str, bool], ...]
     stack_bytes: int
     code: bytes
@@ -60,7 +60,7 @@ class Image:
         return _PREFIX.pack(_MAGIC, _VERSION, len(text)) + text + self.code
 
 
-def read_image(data: bytes, target: Target) -> Image | Source:
+def read_image(data: bytes, target: BuiltFor) -> Image | Source:
     """Returns the image if it was made for `target`, and otherwise its source."""
     try:
         magic, version, length = _PREFIX.unpack_from(data)
@@ -86,10 +86,10 @@ def read_image(data: bytes, target: Target) -> Image | Source:
         raise CompileError(f"this binary is damaged: {error!r}") from None
 
 
-def _entry(fields: dict[str, Any]) -> Entry:
+def _entry(fields: dict[str, Any]) -> EntryPoint:
     fields["params"] = tuple(Param(**param) for param in fields["params"])
     fields["required_block"] = fields["required_block"] and tuple(fields["required_block"])
     fields["param_names"] = tuple(fields["param_names"])
     if fields["footprints"] is not None:
-        fields["footprints"] = tuple(Footprint(*each) for each in fields["footprints"])
-    return Entry(**fields)
+        fields["footprints"] = tuple(TileUse(*each) for each in fields["footprints"])
+    return EntryPoint(**fields)

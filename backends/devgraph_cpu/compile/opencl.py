@@ -16,7 +16,7 @@ from devgraph.compiler.write.cxx.target import Target
 from devgraph.compiler.write.cxx.writer import OWN_LINES, CxxWriter
 from devgraph_cpu.compile.compiler import header
 from devgraph_cpu.compile.groups import GroupWriter
-from devgraph_cpu.compile.program import Entry, Program
+from devgraph_cpu.compile.program import EntryPoint, Translation
 from devgraph_cpu.compile.tiling import tile_footprints
 
 _HEADERS = ("include/abi.hpp", "include/kernel.hpp", "include/math.hpp")
@@ -30,7 +30,7 @@ _HOOKS = """
 _GROUP_BUILTINS = BARRIERS | GROUP_COPIES | {"get_local_id", "get_group_id"}
 
 
-def generate(source: Source) -> Program:
+def generate(source: Source) -> Translation:
     tokens = expand(source)
     unit = parse(source, tokens)
     if any(token.text == "get_group_id" for token in tokens):
@@ -44,13 +44,13 @@ def generate(source: Source) -> Program:
         except RecursionError:
             raise too_deep(kernel.at) from None
     text = "".join((*map(header, _HEADERS), _HOOKS, cxx.program(), *entry_points))
-    return Program(text, self_contained(tokens), tuple(entries), (), unit.contract)
+    return Translation(text, self_contained(tokens), tuple(entries), (), unit.contract)
 
 
-def _describe(cxx: CxxWriter, kernel: ir.FunctionDef) -> Entry:
+def _describe(cxx: CxxWriter, kernel: ir.FunctionDef) -> EntryPoint:
     parts = ir.statements_of(*(function.body for function in cxx.calls.reached(kernel)))
     loops = kernel.name in cxx.calls.waiting or any(isinstance(p, ir.Loop | ir.Goto) for p in parts)
-    return Entry(
+    return EntryPoint(
         kernel.name,
         parameters(kernel),
         loops,
@@ -60,7 +60,7 @@ def _describe(cxx: CxxWriter, kernel: ir.FunctionDef) -> Entry:
     )
 
 
-def _entry_point(cxx: CxxWriter, kernel: ir.FunctionDef, entry: Entry, index: int) -> str:
+def _entry_point(cxx: CxxWriter, kernel: ir.FunctionDef, entry: EntryPoint, index: int) -> str:
     """A group runs as plain loops if its kernel can be split at the barriers, else on fibers."""
     kinds = [param.kind for param in entry.params or ()]
     args = "".join(f", dg_arg{position}" for position in range(len(kinds)))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from devgraph.backend import Dims, Param
 
 
-class Footprint(NamedTuple):
+class TileUse(NamedTuple):
     """What the work-items touch of one buffer.
 
     Attributes:
@@ -22,7 +22,7 @@ class Footprint(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class EntryPoint:
     """A kernel. That at index N of a program is exported as `dg_entry_N`.
 
     Attributes:
@@ -37,11 +37,11 @@ class Entry:
     required_block: Dims | None = None
     local_bytes: int = 0
     param_names: tuple[str | None, ...] = ()
-    footprints: tuple[Footprint, ...] | None = None
+    footprints: tuple[TileUse, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Program:
+class Translation:
     """C++ text that needs no other file.
 
     Attributes:
@@ -53,7 +53,7 @@ class Program:
 
     text: str
     expanded: str
-    entries: tuple[Entry, ...]
+    entries: tuple[EntryPoint, ...]
     variables: tuple[tuple[str, bool], ...] = ()
     may_fuse: bool = True
     unchecked_division: bool = False

@@ -7,21 +7,21 @@ from dataclasses import replace
 from devgraph.compiler import ir
 from devgraph.compiler.analyses.footprints import find_footprints, touches
 from devgraph.compiler.analyses.footprints.forms import GLOBAL_ID, Interval
-from devgraph_cpu.compile.program import Footprint
+from devgraph_cpu.compile.program import TileUse
 
 # This backend refuses a launch whose ids do not fit in an int.
 _ANY_LAUNCH = {GLOBAL_ID[0].name: Interval(0, 2**31 - 1)}
 _MAX_BYTES = 1 << 21
 
 
-def tile_footprints(unit: ir.Unit, kernel: ir.FunctionDef) -> tuple[Footprint, ...] | None:
+def tile_footprints(unit: ir.Unit, kernel: ir.FunctionDef) -> tuple[TileUse, ...] | None:
     """Returns one for each buffer, or None if a work-item may touch more than they can say."""
     found = find_footprints(unit, kernel)
     simple = tuple(filter(None, map(_simplified, found.buffers.values())))
     return simple if len(simple) == len(found.buffers) and not found.stray else None
 
 
-def _simplified(footprint: touches.Footprint) -> Footprint | None:
+def _simplified(footprint: touches.Footprint) -> TileUse | None:
     if footprint.touches is None:
         return None
     strides, end = set(), 0
@@ -38,5 +38,5 @@ def _simplified(footprint: touches.Footprint) -> Footprint | None:
     if len(strides) > 1 or max(item_bytes, end) > _MAX_BYTES:
         return None
     if end <= item_bytes:
-        return Footprint(item_bytes, 0, footprint.writes)
-    return None if item_bytes or footprint.writes else Footprint(0, end, False)
+        return TileUse(item_bytes, 0, footprint.writes)
+    return None if item_bytes or footprint.writes else TileUse(0, end, False)

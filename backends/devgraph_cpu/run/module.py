@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from devgraph.backend import DiskCache, KernelInfo, Module, Source, Variable
 from devgraph_cpu.compile.compiler import Compiler, address_in, close_library, open_library
-from devgraph_cpu.compile.image import Image, Target, read_image
+from devgraph_cpu.compile.image import BuiltFor, Image, read_image
 from devgraph_cpu.run.library import CpuRuntime
 from devgraph_cpu.run.records import CpuFunction
 
@@ -22,7 +22,7 @@ def _build(compiler: Compiler, source: Source, specialization: str | None = None
 
 def _build_cached(compiler: Compiler, source: Source, specialization: str | None = None) -> Image:
     """Builds through the disk cache. The core's own cache sees only what `compile` is given."""
-    cache, target = DiskCache(), Target.of(compiler)
+    cache, target = DiskCache(), BuiltFor.of(compiler)
     key = repr(("cpu", compiler.id, target, source, specialization))
     if (data := cache.get(key)) and isinstance(image := read_image(data, target), Image):
         return image
@@ -49,7 +49,7 @@ class CpuModule(Module):
 
     @classmethod
     def load(cls, compiler: Compiler, runtime: CpuRuntime, data: bytes) -> CpuModule:
-        found = read_image(data, Target.of(compiler))
+        found = read_image(data, BuiltFor.of(compiler))
         image = found if isinstance(found, Image) else _build_cached(compiler, found)
         return cls(compiler, runtime, image)
 

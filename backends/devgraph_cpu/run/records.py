@@ -8,7 +8,7 @@ from itertools import chain
 from struct import Struct
 
 from devgraph.backend import Copy, Kernel, Memset, address_of
-from devgraph_cpu.compile.program import Entry
+from devgraph_cpu.compile.program import EntryPoint
 from devgraph_cpu.run.library import CpuRuntime
 
 LOOPS, TRANSFER = 1, 2
@@ -39,7 +39,9 @@ class CpuFunction(RecordLayout):
 
     __slots__ = ("_footprints", "head", "pack", "pack_into", "record", "run")
 
-    def __init__(self, runtime: CpuRuntime, address: int, entry: Entry, stack_bytes: int) -> None:
+    def __init__(
+        self, runtime: CpuRuntime, address: int, entry: EntryPoint, stack_bytes: int
+    ) -> None:
         params = entry.params or ()
         buffers = sum(param.kind == "buffer" for param in params)
         formats, offsets, end = ["Q"] * buffers, [], 8 * buffers

@@ -37,7 +37,7 @@ _SPACES = {
 }
 
 
-class Built(NamedTuple):
+class BuiltProgram(NamedTuple):
     """A program that the driver has built. Its image is `header` and then the driver's binary."""
 
     program: OpenCLProgram
@@ -53,7 +53,7 @@ class OpenCLCompiler:
         self._target = target
         self._macros: dict[tuple[str, ...], DriverMacros] = {}
 
-    def compile(self, source: Source) -> Built:
+    def compile(self, source: Source) -> BuiltProgram:
         options = _driver_options(source)
         macros = self._macros.setdefault(options, DriverMacros(self._context, options))
         tokens = macros.preprocess(source)
@@ -88,9 +88,9 @@ class OpenCLCompiler:
         except BaseException:
             program.close()
             raise
-        return Built(program, signatures, self._header(options))
+        return BuiltProgram(program, signatures, self._header(options))
 
-    def load(self, image: bytes, signatures: Signatures) -> Built:
+    def load(self, image: bytes, signatures: Signatures) -> BuiltProgram:
         kind, _, rest = image.partition(b"\n")
         if kind != IMAGE_FORMAT.encode():
             raise CompileError(
@@ -102,7 +102,7 @@ class OpenCLCompiler:
         if target != self._target:
             raise CompileError(f"the binary is for {target}, but this is {self._target}")
         program = OpenCLProgram(self._context, binary, options)
-        return Built(program, signatures, self._header(options))
+        return BuiltProgram(program, signatures, self._header(options))
 
     def _header(self, options: Sequence[str]) -> bytes:
         return f"{IMAGE_FORMAT}\n{json.dumps([self._target, list(options)])}\n".encode()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pyopencl as cl
 
 from devgraph.backend import CompileError, KernelInfo, Module, Param
-from devgraph_opencl.compile.compiler import Built
+from devgraph_opencl.compile.compiler import BuiltProgram
 from devgraph_opencl.run.functions import OpenCLFunction
 
 # Far past what any driver takes. It bounds the room that each function keeps for its arguments.
@@ -15,7 +15,7 @@ _MAX_VALUE_BYTES = 1 << 24
 class OpenCLModule(Module):
     """Owns the built program from the start, and closes it if a kernel cannot be opened."""
 
-    def __init__(self, built: Built) -> None:
+    def __init__(self, built: BuiltProgram) -> None:
         self._program, signatures, self._header = built
         self._functions: list[OpenCLFunction] = []
         try:

@@ -9,7 +9,7 @@ from devgraph.compiler.analyses.usage import inputs_of
 from devgraph.compiler.rewrites.splitting import Region, SplitKernel
 
 
-class Storage:
+class CarriedVariables:
     """A variable that outlives its region is computed again if it can be, and is otherwise kept.
 
     Attributes:

@@ -11,7 +11,7 @@ import numpy as np
 
 from devgraph.lazy import ops
 from devgraph.lazy.codegen.plan import KernelPlan, Launch
-from devgraph.lazy.codegen.recipe import Input, Literal, Parameter, Sibling, Use
+from devgraph.lazy.codegen.recipe import Input, Literal, RunValue, Sibling, Use
 from devgraph.lazy.codegen.scalars import ctype, literal
 from devgraph.lazy.ops.custom_calls import CustomCall
 from devgraph.lazy.trace.layout import Layout, Shape
@@ -90,7 +90,7 @@ class KernelWriter:
                 form = literal(np.frombuffer(bits, use.dtype)[0])
             case ops.Arange():
                 form = f"((long)({self._place(use)}))"
-            case Parameter():
+            case RunValue():
                 form = self._param(use, ctype(use.dtype))
             case _:
                 name = self._param(use, f"__global const {ctype(use.dtype)} *restrict")

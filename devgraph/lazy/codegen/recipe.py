@@ -26,7 +26,7 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Parameter:
+class RunValue:
     """A number that each run supplies."""
 
     feed: int
@@ -36,7 +36,7 @@ class InputBits(Input):
     """A float64 buffer that kernels read as uint64."""
 
 
-class ParameterBits(Parameter):
+class ParameterBits(RunValue):
     """A float64 number that kernels take as a uint64 with the same bits."""
 
 
@@ -54,7 +54,7 @@ class Sibling:
     index: int
 
 
-SOURCES = (Input, Parameter, Literal, ops.Arange)
+SOURCES = (Input, RunValue, Literal, ops.Arange)
 """The steps that have no inputs, and that no kernel computes."""
 _PICKS = (ops.Slice, ops.Gather)
 
@@ -166,7 +166,7 @@ class RecipeWriter:
         return self._add(Input(feed), (), Type((layout.span,), array.dtype)).seen(layout)
 
     def parameter(self, feed: int, dtype: DType) -> Use:
-        return self._add(Parameter(feed), (), Type((), dtype))
+        return self._add(RunValue(feed), (), Type((), dtype))
 
     def literal(self, value: np.generic) -> Use:
         return self._add(Literal(value.tobytes()), (), Type((), value.dtype))

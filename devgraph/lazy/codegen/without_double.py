@@ -16,9 +16,9 @@ from devgraph.lazy.codegen.recipe import (
     Input,
     InputBits,
     Literal,
-    Parameter,
     ParameterBits,
     Recipe,
+    RunValue,
     Sibling,
     Step,
     Use,
@@ -151,7 +151,7 @@ class _Rewriter:
         match step.primitive:
             case Input(feed):
                 source = InputBits(feed)
-            case Parameter(feed):
+            case RunValue(feed):
                 source = ParameterBits(feed)
             case Literal() as source:
                 pass

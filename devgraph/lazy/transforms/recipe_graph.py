@@ -16,9 +16,9 @@ from devgraph.lazy.codegen.recipe import (
     Input,
     InputBits,
     Literal,
-    Parameter,
     ParameterBits,
     Recipe,
+    RunValue,
     Sibling,
     Use,
 )
@@ -29,7 +29,7 @@ from devgraph.lazy.transforms.cache import Cache
 from devgraph.runtime import Buffer, Device, Program
 
 Feed: TypeAlias = Buffer | float
-"""What a run supplies for an `Input` or a `Parameter` of a recipe."""
+"""What a run supplies for an `Input` or a `RunValue` of a recipe."""
 
 _SMALL_BYTES = 1 << 16
 _FEW_BYTES = 1 << 20
@@ -195,9 +195,9 @@ class _Recorder:
                 return self._feed(feed).view(type.dtype)
             case ParameterBits(feed):
                 return apply(float64_bits, self._feed(feed))
-            case Parameter(feed) if type.dtype == FLOAT32:
+            case RunValue(feed) if type.dtype == FLOAT32:
                 return apply(narrowed, self._feed(feed))
-            case Input(feed) | Parameter(feed):
+            case Input(feed) | RunValue(feed):
                 return self._feed(feed)
             case Literal(bits):
                 return np.frombuffer(bits, type.dtype).item()
@@ -222,6 +222,6 @@ class _Recorder:
 
     def _custom_argument(self, use: Use) -> Any:
         bound = self.argument(use.value)
-        if isinstance(self.plan.recipe.steps[use.value].primitive, Parameter | Literal):
+        if isinstance(self.plan.recipe.steps[use.value].primitive, RunValue | Literal):
             return bound
         return Argument(bound, use.shape, use.dtype, use.layout.size)

@@ -20,9 +20,9 @@ from devgraph.testing.conformance.law.plans import (
     POOLS,
     SCALARS,
     WINDOWS,
-    Op,
+    Action,
     Patch,
-    View,
+    Piece,
 )
 from devgraph.testing.conformance.law.recorders import Lister, Recorder, allocate, declare
 from devgraph.testing.conformance.support import in_threads
@@ -79,14 +79,14 @@ class Trial:
 
     def _edit(self, graph, edit):
         """Changes one of the nodes before the first nested step, whose indices are plain."""
-        ops = itertools.takewhile(lambda step: isinstance(step, Op), self.steps)
+        ops = itertools.takewhile(lambda step: isinstance(step, Action), self.steps)
         sites = [(i, field) for i, op in enumerate(ops) for field in _undriven(op, self.fixed)]
         if not sites:
             return
         index, field = sites[edit.choice % len(sites)]
         op, value = self.steps[index], edit.number
         if field in ("dest", "src"):
-            value = View(*edit.place, getattr(op, field).size)
+            value = Piece(*edit.place, getattr(op, field).size)
         steps = (*self.steps[:index], op._replace(**{field: value}), *self.steps[index + 1 :])
         if Model(steps, self.expected, self.bindings).bad_copy:
             return

@@ -11,16 +11,16 @@ from devgraph.testing.conformance.law.plans import (
     POOLS,
     WINDOW_SIZE,
     WINDOWS,
+    Action,
     Child,
-    Op,
+    Piece,
     Region,
     Scratch,
-    View,
     Window,
 )
 from devgraph.testing.conformance.support import fold, words
 
-WHOLE_TMP = View("tmp", 0, WINDOW_SIZE)
+WHOLE_TMP = Piece("tmp", 0, WINDOW_SIZE)
 
 # What a child graph's parameters hold when it is built, and so keep where they are unbound.
 CHILD_BINDINGS = {
@@ -60,7 +60,7 @@ class Walk:
 
     def walk(self, steps, names):
         for step in steps:
-            if isinstance(step, Op):
+            if isinstance(step, Action):
                 self.op(step, names)
             elif isinstance(step, Scratch):
                 self._walk_scratch(step, names)
@@ -72,11 +72,11 @@ class Walk:
     def _walk_scratch(self, step, names):
         # A copy from shared memory orders scratch buffers, which lets them share; a fill does not.
         if step.seeded:
-            first = Op("copy", WHOLE_TMP, View("m0", 0, WINDOW_SIZE))
+            first = Action("copy", WHOLE_TMP, Piece("m0", 0, WINDOW_SIZE))
         else:
-            first = Op("memset", WHOLE_TMP, None, "salt")
+            first = Action("memset", WHOLE_TMP, None, "salt")
         inner = {**names, "tmp": self.scratch(), "outer": names[step.result.base]}
-        last = Op("fold", step.result._replace(base="outer"), WHOLE_TMP)
+        last = Action("fold", step.result._replace(base="outer"), WHOLE_TMP)
         self.walk((first, *step.steps, last), inner)
 
     def _child_bindings(self, step, names):
@@ -91,7 +91,7 @@ class Walk:
 class Access(NamedTuple):
     """The memory that a node counts as using, where a slice by parameters is its whole buffer."""
 
-    op: Op
+    op: Action
     written: np.ndarray
     read: np.ndarray
 
@@ -158,5 +158,5 @@ def children_build(steps):
         children_build(step.steps)
         and not (isinstance(step, Child) and Model(step.steps, contents(), CHILD_BINDINGS).bad_copy)
         for step in steps
-        if not isinstance(step, Op)
+        if not isinstance(step, Action)
     )

@@ -19,7 +19,7 @@ WINDOWS = ("p0", "p1", "p2")
 SCALARS = ("start", "size", "salt")
 
 
-class View(NamedTuple):
+class Piece(NamedTuple):
     base: str
     start: int | str
     size: int | str
@@ -30,12 +30,12 @@ class Window(NamedTuple):
     offset: int
 
 
-class Op(NamedTuple):
+class Action(NamedTuple):
     """One node. Its edges are "inferred", "listed", listed through a "join", or "omitted"."""
 
     kind: str
-    dest: View
-    src: View | None
+    dest: Piece
+    src: Piece | None
     salt: int | str = 0
     grid: int | str = 1
     edges: str = "inferred"
@@ -52,7 +52,7 @@ class Scratch(NamedTuple):
     """Steps with a new "tmp", which is filled before them and folded into `result` after."""
 
     steps: tuple
-    result: View
+    result: Piece
     seeded: bool
 
 
@@ -85,14 +85,14 @@ class Case(NamedTuple):
 
 def _views(bases, sizes):
     starts = (0, 1, 2, 4, "start")
-    return [View(*parts) for parts in itertools.product(bases, starts, sizes)]
+    return [Piece(*parts) for parts in itertools.product(bases, starts, sizes)]
 
 
 def _copy(dest, src, edges):
     # Within one base, most copies would overlap in part whatever the bindings.
     if src.base == dest.base and src.start != dest.start:
         src = src._replace(base="host" if dest.base != "host" else "m0")
-    return Op("copy", dest, src._replace(size=dest.size), edges=edges)
+    return Action("copy", dest, src._replace(size=dest.size), edges=edges)
 
 
 _BASES, _SIZES = ("p0", "p1", "tmp", "m0", "m1", "p2"), (4, 4, 1, 3, "size", "size", 0)
@@ -101,7 +101,7 @@ _VIEWS = st.sampled_from(_views(_BASES, _SIZES))
 _ENDS = st.sampled_from(_views((*_BASES, "host"), _SIZES))
 _RESULTS = st.sampled_from(_views(("m0", "p0", "tmp"), [4]))
 _KINDS = st.sampled_from(["fold", "fold", "fold", "memset", "copy"])
-_NESTINGS = st.sampled_from([Op, Scratch, Op, Scratch, Region, Child, Op])
+_NESTINGS = st.sampled_from([Action, Scratch, Action, Scratch, Region, Child, Action])
 _SALTS = st.sampled_from([1, 0, 0x01020304, "salt", "salt"])
 _GRIDS = st.sampled_from([1, 1, 2, "size"])
 _BOUND_WINDOWS = st.sampled_from(list(itertools.product([*WINDOWS, "tmp", None], repeat=3)))
@@ -117,14 +117,14 @@ _EDITS = st.builds(Edit, st.sampled_from(range(12)), _WINDOW, st.sampled_from([2
 
 
 def _step(draw, edges, depth):
-    nesting = draw(_NESTINGS) if depth else Op
-    if nesting is Op:
+    nesting = draw(_NESTINGS) if depth else Action
+    if nesting is Action:
         kind = draw(_KINDS)
         if kind == "copy":
             return _copy(draw(_ENDS), draw(_ENDS), draw(edges))
         if kind == "memset":
-            return Op(kind, draw(_VIEWS), None, draw(_SALTS), edges=draw(edges))
-        return Op(kind, draw(_VIEWS), draw(_VIEWS), draw(_SALTS), draw(_GRIDS), draw(edges))
+            return Action(kind, draw(_VIEWS), None, draw(_SALTS), edges=draw(edges))
+        return Action(kind, draw(_VIEWS), draw(_VIEWS), draw(_SALTS), draw(_GRIDS), draw(edges))
     steps = tuple(_step(draw, edges, depth - 1) for _ in range(draw(st.integers(0, 3))))
     if nesting is Scratch:
         return Scratch(steps, draw(_RESULTS), draw(st.booleans()))
