@@ -46,11 +46,11 @@ class GraphBuilder:
     def num_outputs(self) -> int:
         return len(self._core.recording.outputs)
 
-    def param(self, name: str, value: Any) -> Any:
+    def param(self, name: str, value: object) -> Any:
         """Returns a named parameter, a scalar or a buffer, that `replay` can patch."""
         return self._core.param(name, value, resizable=True)
 
-    def scratch(self, shape: int | Iterable[int], dtype: Any = np.float32) -> Any:
+    def scratch(self, shape: int | Iterable[int], dtype: object = np.float32) -> Any:
         """Returns a temporary of fixed size, whose contents are undefined when a replay starts."""
         view = self._core.scratch(layout.as_shape(shape), layout.as_dtype(dtype))
         return BufferExpr(self._core.scope, view)
@@ -59,14 +59,14 @@ class GraphBuilder:
         self,
         kernel: Function,
         /,
-        *args: Any,
-        grid: Any,
-        block: Any,
+        *args: object,
+        grid: object,
+        block: object,
         deps: Deps = None,
         name: str | None = None,
         check_races: bool = True,
         shared_bytes: int = 0,
-        cluster: Any = None,
+        cluster: object = None,
         attributes: Mapping[str, int] | None = None,
         constants: Mapping[str, Any] | None = None,
     ) -> Node:
@@ -111,8 +111,8 @@ class GraphBuilder:
 
     def add_copy(
         self,
-        dest: Any,
-        src: Any,
+        dest: object,
+        src: object,
         *,
         deps: Deps = None,
         name: str | None = None,
@@ -123,8 +123,8 @@ class GraphBuilder:
 
     def add_memset(
         self,
-        dest: Any,
-        value: Any,
+        dest: object,
+        value: object,
         *,
         deps: Deps = None,
         name: str | None = None,
@@ -159,7 +159,7 @@ class GraphBuilder:
             core.ambient = outer
         return Node(len(block) - 1, block[-1])
 
-    def add_graph(self, child: Graph, /, *, deps: Deps = None, **bindings: Any) -> Node:
+    def add_graph(self, child: Graph, /, *, deps: Deps = None, **bindings: object) -> Node:
         """Inlines a built graph like a region, with fresh scratch.
 
         Parameters that are not bound keep their present values, as constants. The child keeps
@@ -177,7 +177,7 @@ class GraphBuilder:
         inliner.bind(bindings)
         return self.region(lambda _: inliner.record(), deps=deps)
 
-    def add_output(self, buffer: Any) -> None:
+    def add_output(self, buffer: object) -> None:
         """Adds a buffer to `graph.outputs`. Scratch given here is never shared."""
         self._core.scope.check()
         try:

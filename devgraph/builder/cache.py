@@ -40,7 +40,7 @@ class GraphCache:
         self._core = _Entries(limit)
 
     @staticmethod
-    def make_key(record: Callable[..., object], /, *inputs: Any) -> Hashable:
+    def make_key(record: Callable[..., object], /, *inputs: object) -> Hashable:
         """Returns a key that is equal exactly when `record` would record the same graph.
 
         It sees the inputs and `record`'s defaults, closure and globals, but no state inside them.

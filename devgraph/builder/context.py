@@ -41,7 +41,7 @@ class RecordingContext(Device):
     def copy(self, dest: Buffer, src: Buffer) -> None:
         self._record(self._builder.add_copy, dest, src)
 
-    def memset(self, dest: Buffer, value: Any) -> None:
+    def memset(self, dest: Buffer, value: object) -> None:
         self._record(self._builder.add_memset, dest, value)
 
     def event(self) -> NoReturn:

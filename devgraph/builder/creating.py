@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from devgraph.backend import ArgumentError
 from devgraph.builder import keys
@@ -27,7 +27,11 @@ class _Template(NamedTuple):
 
 
 def create(
-    device: Device, record: Callable[..., object], /, *inputs: Any, cache: GraphCache | None = None
+    device: Device,
+    record: Callable[..., object],
+    /,
+    *inputs: object,
+    cache: GraphCache | None = None,
 ) -> Graph:
     """Returns the graph of `record(builder, *inputs)`, which is called only on a cache miss.
 

@@ -207,7 +207,7 @@ class BufferExpr(Symbolic):
     def __iter__(self) -> Any:
         return (self[row] for row in range(len(self)))
 
-    def __getitem__(self, key: Any) -> BufferExpr:
+    def __getitem__(self, key: object) -> BufferExpr:
         scope, view = self.scope, self._core
         for step in layout.split_key(key, len(view.shape)):
             if isinstance(step, slice):
@@ -217,12 +217,12 @@ class BufferExpr(Symbolic):
                 view = slicing.take_row(scope.table, view, scope.unwrap(step))
         return BufferExpr(scope, view)
 
-    def view(self, dtype: Any) -> BufferExpr:
+    def view(self, dtype: object) -> BufferExpr:
         """Returns the same bytes as another dtype."""
         view = slicing.retype(self.scope.table, self._core, layout.as_dtype(dtype))
         return BufferExpr(self.scope, view)
 
-    def reshape(self, *shape: Any) -> BufferExpr:
+    def reshape(self, *shape: object) -> BufferExpr:
         """Returns the same elements in another shape. Only the first axis can vary."""
         axes = tuple(map(self.scope.unwrap, layout.shape_arguments(shape)))
         return BufferExpr(self.scope, slicing.reshape(self.scope.table, self._core, axes))
@@ -237,7 +237,7 @@ class BufferExpr(Symbolic):
         return f"<{self._core!r} of {self.dtype}>"
 
 
-def apply(function: Callable[..., Any], /, *params: Any) -> Any:
+def apply(function: Callable[..., Any], /, *params: object) -> Any:
     """Returns the expression `function(*params)`, computed again whenever a parameter changes.
 
     `function` must depend on its arguments alone. With no parameter among them, it is just called.

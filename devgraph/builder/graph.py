@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NoReturn, Self
+from typing import ClassVar, NoReturn, Self
 
 from devgraph.backend import ArgumentError, RaceError, StateError
 from devgraph.builder import drawing
@@ -80,7 +80,7 @@ class Graph:
         self._final: GraphStats | None = None
         self._launches = 0
 
-    def replay(self, /, *, wait: bool = False, **values: Any) -> float | None:
+    def replay(self, /, *, wait: bool = False, **values: object) -> float | None:
         """Patches the named parameters and launches, as one step. The values persist.
 
         With `wait`, returns the device time in seconds, or None if the backend has no timer.
@@ -116,17 +116,17 @@ class Graph:
         """Commits whatever is staged, checks for races, and replays."""
         return self.replay(wait=wait)
 
-    def set_buf(self, node: int, position: int, buffer: Any) -> None:
+    def set_buf(self, node: int, position: int, buffer: object) -> None:
         """Stages one of a node's bufs. On a copy, 0 is dest and 1 is src."""
         with self._queue.lock:
             edits.set_buf(bindings_of(self), node, position, buffer)
 
-    def set_val(self, node: int, position: int, value: Any) -> None:
+    def set_val(self, node: int, position: int, value: object) -> None:
         """Stages one of a node's vals. A copy's nbytes and a memset's value are val 0."""
         with self._queue.lock:
             edits.set_val(bindings_of(self), node, position, value)
 
-    def set_launch_dims(self, node: int, grid: Any = None, block: Any = None) -> None:
+    def set_launch_dims(self, node: int, grid: object = None, block: object = None) -> None:
         """Stages a kernel's `grid` in work-groups, its `block` in work-items, or both."""
         with self._queue.lock:
             edits.set_launch_dims(bindings_of(self), node, grid, block)

@@ -87,7 +87,7 @@ class Inliner:
             raise within(op.label(index), error) from error.__cause__
         return twin
 
-    def _map(self, item: Any) -> Any:
+    def _map(self, item: object) -> Any:
         if type(item) is Cell:
             return self._cell(item.index)
         if type(item) is Local:

@@ -37,7 +37,7 @@ def add_parser(commands: Any) -> None:
     parser.set_defaults(run=run)
 
 
-def frame(dev: Device, program: Program, before: Buffer, now: Buffer, start: Any) -> None:
+def frame(dev: Device, program: Program, before: Buffer, now: Buffer, start: object) -> None:
     """Launches one frame. On a recording context, the same code records it."""
     block = portable.fit_block(program["advance"], *BLOCK)
     grid = tuple((SIDE - 2) // side for side in block)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -65,7 +64,7 @@ class Workload:
         self._issue(builder.add_kernel, builder.param("a", a))
         return builder.build()
 
-    def _issue(self, add: Callable[..., object], a: Any) -> None:
+    def _issue(self, add: Callable[..., object], a: object) -> None:
         kernel, rows, block = self._kernel, self._buffers, self._block
         grid = WIDTH // block
         for y, x, z in self._nodes:

@@ -39,7 +39,7 @@ class ReadOnly:
     buffer: Any
 
 
-def read_only(buffer: Any) -> ReadOnly:
+def read_only(buffer: object) -> ReadOnly:
     """Promises that a kernel only reads this argument, though its pointer is not `const`."""
     if isinstance(buffer, ReadOnly):
         return buffer
@@ -124,7 +124,7 @@ def aligned_address(align: int, span: Span) -> int:
     return address
 
 
-def local_size(value: Any) -> Any:
+def local_size(value: object) -> Any:
     if not isinstance(value, Local):
         raise ArgumentError(f"expected devgraph.Local(nbytes), got {describe(value)}")
     return value.nbytes

@@ -77,7 +77,7 @@ class Buffer:
     def __iter__(self) -> Iterator[Buffer]:
         return (self[row] for row in range(len(self)))
 
-    def __getitem__(self, key: Any) -> Buffer:
+    def __getitem__(self, key: object) -> Buffer:
         """Returns a view of one row or a run of rows. Plain bounds clip, as in Python."""
         self._core.check_open()
         view, steps = self, layout.split_key(key, len(self._core.shape))
@@ -89,7 +89,7 @@ class Buffer:
             view = _pick(view, step)
         return view if steps else self.view(self.dtype)
 
-    def view(self, dtype: Any) -> Buffer:
+    def view(self, dtype: object) -> Buffer:
         """Returns the same bytes as another dtype."""
         self._core.check_open()
         new = layout.as_dtype(dtype)
@@ -97,7 +97,7 @@ class Buffer:
             self, self._core.span, layout.viewed_shape(self._core.shape, self._core.dtype, new), new
         )
 
-    def reshape(self, *shape: Any) -> Buffer:
+    def reshape(self, *shape: object) -> Buffer:
         """Returns the same elements in another shape; one axis may be -1."""
         self._core.check_open()
         new = layout.reshaped(self.size, layout.shape_arguments(shape))
@@ -107,7 +107,7 @@ class Buffer:
         """Returns a copy of the contents after all earlier work."""
         return self._core.numpy()
 
-    def write(self, array: Any) -> None:
+    def write(self, array: object) -> None:
         """Replaces the contents after all earlier work, and returns when that is done.
 
         An array must have this dtype, and this shape unless one of the two is flat. Python

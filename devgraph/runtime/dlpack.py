@@ -107,13 +107,13 @@ def flag_read_only(capsule: object) -> object:
     return _flag(capsule, _READ_ONLY)
 
 
-def _pair(value: Any, what: str) -> tuple[int, int]:
+def _pair(value: object, what: str) -> tuple[int, int]:
     if not isinstance(value, tuple | list) or len(value) != 2:
         raise ArgumentError(f"{what} must be two ints, got {describe(value)}")
     return as_int(value[0], what), as_int(value[1], what)
 
 
-def stream_handle(stream: Any) -> int:
+def stream_handle(stream: object) -> int:
     handle = as_int(stream, "a stream's handle")
     if not 0 <= handle < 1 << 64:
         raise ArgumentError(f"a stream's handle is an address, got {describe(handle)}")
@@ -205,7 +205,7 @@ def cuda_array_interface(buffer: BufferCore) -> dict[str, Any]:
     return _interface(buffer) | {"descr": buffer.dtype.descr, "stream": None}
 
 
-def borrow(queue: Queue, producer: Any, read_only_too: bool = False) -> Imported:
+def borrow(queue: Queue, producer: object, read_only_too: bool = False) -> Imported:
     """Takes a tensor's memory; later work on `queue` follows the producer's."""
     place = queue.driver.info.dlpack
     if place is None:

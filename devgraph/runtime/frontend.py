@@ -62,17 +62,17 @@ class Device:
         self.max_param_bytes = driver.info.max_param_bytes
         self._core = DeviceCore(self, family, driver.info, Queue(self.name, driver))
 
-    def empty(self, shape: int | Iterable[int], dtype: Any = np.float32) -> Buffer:
+    def empty(self, shape: int | Iterable[int], dtype: object = np.float32) -> Buffer:
         """Returns a buffer with undefined contents."""
         return new_buffer(self, layout.as_shape(shape), layout.as_dtype(dtype), pinned=False)
 
-    def zeros(self, shape: int | Iterable[int], dtype: Any = np.float32) -> Buffer:
+    def zeros(self, shape: int | Iterable[int], dtype: object = np.float32) -> Buffer:
         """Returns a buffer of zeros."""
         buffer = self.empty(shape, dtype)
         self.memset(buffer, 0)
         return buffer
 
-    def pinned(self, shape: int | Iterable[int], dtype: Any = np.float32) -> Buffer:
+    def pinned(self, shape: int | Iterable[int], dtype: object = np.float32) -> Buffer:
         """Returns zeroed host memory for copies. `np.asarray` of it is a live view."""
         buffer = new_buffer(self, layout.as_shape(shape), layout.as_dtype(dtype), pinned=True)
         np.asarray(buffer).reshape(-1).view(np.uint8).fill(0)
@@ -94,7 +94,7 @@ class Device:
         self._initialize(buffer, host)
         return buffer
 
-    def from_dlpack(self, tensor: Any) -> Buffer:
+    def from_dlpack(self, tensor: object) -> Buffer:
         """Returns a buffer that shares a contiguous tensor's memory and keeps the tensor alive."""
         return wrap(self, *dlpack.borrow(self._core.queue, tensor))
 
@@ -138,11 +138,11 @@ class Device:
         self,
         kernel: Function,
         /,
-        *args: Any,
-        grid: Any,
-        block: Any,
+        *args: object,
+        grid: object,
+        block: object,
         shared_bytes: int = 0,
-        cluster: Any = None,
+        cluster: object = None,
         attributes: Mapping[str, int] | None = None,
         constants: Mapping[str, Any] | None = None,
     ) -> None:
@@ -172,7 +172,7 @@ class Device:
                 raise within(f"copy: {role}", error) from None
         transfer.copy(self._core.queue, dest, src)
 
-    def memset(self, dest: Buffer, value: Any) -> None:
+    def memset(self, dest: Buffer, value: object) -> None:
         """Queues setting every element of `dest` to `value`."""
         try:
             eager.fill(self._core.queue, dest, value)
@@ -194,7 +194,7 @@ class Device:
         """Returns when all work so far has finished."""
         self._core.queue.synchronize()
 
-    def on_stream(self, stream: Any) -> AbstractContextManager[None]:
+    def on_stream(self, stream: object) -> AbstractContextManager[None]:
         """Within `with`, puts this thread's work on a foreign stream, in order with the rest.
 
         `stream` is the vendor's handle as an int, or an object with `__cuda_stream__`.

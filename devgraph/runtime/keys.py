@@ -54,7 +54,7 @@ _Walk = tuple[dict[int, tuple[int, object]], list[object]]
 """The objects met so far with a number for each, by id, and those that are yet to be opened."""
 
 
-def key_of(value: Any, contents: bool = False) -> Hashable:
+def key_of(value: object, contents: bool = False) -> Hashable:
     """Returns the key of a value.
 
     With `contents`, mutable containers, dataclasses and arrays count by what they hold now.
@@ -107,7 +107,7 @@ def _key(value: Any, contents: bool, walk: _Walk) -> Hashable:
     return _Same(value)
 
 
-def _object(value: Any, contents: bool, walk: _Walk) -> Hashable:
+def _object(value: object, contents: bool, walk: _Walk) -> Hashable:
     """Returns the key of an object with attributes, which may point back at those that hold it."""
     seen, later = walk
     kind: Any = type(value)
@@ -119,14 +119,14 @@ def _object(value: Any, contents: bool, walk: _Walk) -> Hashable:
     return kind, seen[id(value)][0]
 
 
-def _state(value: Any, contents: bool, walk: _Walk) -> Hashable:
+def _state(value: object, contents: bool, walk: _Walk) -> Hashable:
     attributes = [(name, _key(held, contents, walk)) for name, held in _attributes(value).items()]
     items = _items(value, contents, walk)
     kind: Any = type(value)
     return kind, (*attributes, items) if items else tuple(attributes)
 
 
-def _items(value: Any, contents: bool, walk: _Walk) -> Hashable:
+def _items(value: object, contents: bool, walk: _Walk) -> Hashable:
     if isinstance(value, tuple | list | deque):
         return tuple([_key(item, contents, walk) for item in value])
     if isinstance(value, dict):
@@ -154,7 +154,7 @@ def _attributes(value: Any) -> dict[str, Any]:
     return found
 
 
-def show(key: Any) -> str:
+def show(key: object) -> str:
     """Returns a short text for the value behind a key."""
     if type(key) is int or type(key) is str:
         key = type(key), key

@@ -26,7 +26,7 @@ class DimLimits(NamedTuple):
     cluster: Dims | None = None
 
 
-def three(value: Any, what: str) -> tuple[Any, ...]:
+def three(value: object, what: str) -> tuple[Any, ...]:
     """Pads a size to three entries."""
     if not isinstance(value, (tuple, list)):
         return (value, 1, 1)
@@ -35,7 +35,7 @@ def three(value: Any, what: str) -> tuple[Any, ...]:
     return (*value, 1, 1)[:3]
 
 
-def launch_dims(limits: DimLimits, *sizes: Any) -> tuple[Dims, Dims]:
+def launch_dims(limits: DimLimits, *sizes: object) -> tuple[Dims, Dims]:
     """Returns `(grid, block)` from their six entries."""
     try:
         return _checked_dims(limits, *sizes)
@@ -46,7 +46,7 @@ def launch_dims(limits: DimLimits, *sizes: Any) -> tuple[Dims, Dims]:
 
 
 @lru_cache(maxsize=1024, typed=True)
-def _checked_dims(limits: DimLimits, *sizes: Any) -> tuple[Dims, Dims]:
+def _checked_dims(limits: DimLimits, *sizes: object) -> tuple[Dims, Dims]:
     grid, block = _dims(sizes[:3], "grid"), _dims(sizes[3:], "block")
     if 0 in block:
         raise ArgumentError(f"block {block} needs at least one work-item along each axis")
@@ -94,7 +94,7 @@ def check_local_total(limit: int, fixed: int, aligns: tuple[int, ...], *sizes: i
 
 
 def launch_options(
-    device: str, info: DeviceInfo, shared_bytes: Any, cluster: Any, attributes: Any
+    device: str, info: DeviceInfo, shared_bytes: object, cluster: object, attributes: object
 ) -> LaunchOptions:
     shared = 0 if shared_bytes is None else as_count(shared_bytes, "shared_bytes")
     if not shared and cluster is None and attributes is None:

@@ -37,7 +37,7 @@ class Symbolic:
 
     __slots__ = ()
 
-    def index_into(self, buffer: Any, key: Any) -> Any:
+    def index_into(self, buffer: Any, key: object) -> Any:
         """Returns `buffer[key]`, where this value is part of `key`."""
         raise ArgumentError(f"an index must be an int or a scalar expression, got {self!r}")
 
@@ -69,7 +69,7 @@ def as_int(value: Any, what: str) -> int:
     return number
 
 
-def as_flag(value: Any, what: str) -> bool:
+def as_flag(value: object, what: str) -> bool:
     try:
         return bool(value)
     except (TypeError, ValueError):
@@ -86,14 +86,14 @@ def as_position(index: Any, length: int, what: str) -> int | range:
         raise ArgumentError(f"cannot pick a {what} with {describe(index)}: {error}") from None
 
 
-def as_count(value: Any, what: str) -> int:
+def as_count(value: object, what: str) -> int:
     count = as_int(value, what)
     if count < 0:
         raise ArgumentError(f"{what} must not be negative, got {describe(count)}")
     return count
 
 
-def as_shape(shape: Any) -> Shape:
+def as_shape(shape: object) -> Shape:
     axes = shape if isinstance(shape, (tuple, list)) else (shape,)
     for axis in axes:
         if isinstance(axis, Symbolic):
@@ -121,7 +121,7 @@ def as_dtype(dtype: Any) -> DType:
     return found if found.isnative else found.newbyteorder("=")
 
 
-def split_key(key: Any, ndim: int) -> tuple[Any, ...]:
+def split_key(key: object, ndim: int) -> tuple[Any, ...]:
     """Returns the steps of an index that keeps a view contiguous: ints, then at most one slice."""
     steps = list(key) if isinstance(key, tuple) else [key]
     if steps and steps[-1] is Ellipsis:
@@ -139,7 +139,7 @@ def split_key(key: Any, ndim: int) -> tuple[Any, ...]:
     return tuple(steps)
 
 
-def _is_whole(step: Any) -> bool:
+def _is_whole(step: object) -> bool:
     return isinstance(step, slice) and step.start is step.stop is step.step is None
 
 

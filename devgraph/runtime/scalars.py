@@ -24,7 +24,7 @@ LAYOUT_ADVICE = (
 )
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Any:
     """Returns a NumPy number as a Python one, and a private copy of anything that can change."""
     if isinstance(value, np.ndarray):
         if value.ndim:
@@ -72,7 +72,7 @@ def _number_packer(code: str, types: tuple[type, ...], expected: str) -> Packer:
     # With "=", a float that is too large raises rather than turning into infinity.
     pack = struct.Struct("=" + code if code in "efd" else code).pack
 
-    def packer(value: Any) -> bytes:
+    def packer(value: object) -> bytes:
         number = value if type(value) in types else plain(value)
         try:
             if isinstance(number, types):
@@ -85,14 +85,14 @@ def _number_packer(code: str, types: tuple[type, ...], expected: str) -> Packer:
     return packer
 
 
-def _pack_bool(value: Any) -> bytes:
+def _pack_bool(value: object) -> bytes:
     flag = plain(value)
     if not isinstance(flag, int) or flag not in (0, 1):
         raise ArgumentError(f"expected True or False, got {describe(value)}")
     return bytes([flag])
 
 
-def _pack_wide(dtype: DType, value: Any) -> bytes:
+def _pack_wide(dtype: DType, value: object) -> bytes:
     number = plain(value)
     usual: type[Exception] = TypeError
     if isinstance(number, (int, float, complex) if dtype.kind == "c" else (int, float)):
@@ -102,7 +102,7 @@ def _pack_wide(dtype: DType, value: Any) -> bytes:
     raise bad_input(usual, f"expected a number that fits {dtype}, got {describe(value)}")
 
 
-def _pack_record(dtype: DType, value: Any) -> bytes:
+def _pack_record(dtype: DType, value: object) -> bytes:
     record = plain(value)
     if isinstance(record, np.void) and record.dtype == dtype:
         return _record_bytes(record)
@@ -111,7 +111,7 @@ def _pack_record(dtype: DType, value: Any) -> bytes:
     raise ArgumentError(f"expected 0 or a NumPy scalar of dtype {dtype}, got {describe(value)}")
 
 
-def _pack_struct(size: int, value: Any) -> bytes:
+def _pack_struct(size: int, value: object) -> bytes:
     record = plain(value)
     if not isinstance(record, np.void):
         raise ArgumentError(
@@ -132,7 +132,7 @@ def _record_bytes(record: np.void) -> bytes:
     return clean.tobytes()
 
 
-def _pack_vector(element: Packer, lanes: int, size: int, value: Any) -> bytes:
+def _pack_vector(element: Packer, lanes: int, size: int, value: object) -> bytes:
     items = plain(value)
     if isinstance(items, np.void) and items.dtype.names and items.itemsize == size:
         items = items.item()[:lanes]

@@ -37,11 +37,11 @@ _SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 def make_source(
     device: str,
     languages: tuple[str, ...],
-    source: Any,
+    source: object,
     language: str | None,
-    defines: Any,
-    include_dirs: Any,
-    options: Any,
+    defines: object,
+    include_dirs: object,
+    options: object,
 ) -> Source:
     folders = [_folder(path) for path in _items(include_dirs, "include_dirs")]
     name = "<source>"
@@ -86,19 +86,19 @@ def _read(path: str) -> str:
     return clean_source(data)
 
 
-def _items(value: Any, what: str) -> list[Any]:
+def _items(value: object, what: str) -> list[Any]:
     if isinstance(value, str | bytes) or not isinstance(value, Iterable | None):
         raise ArgumentError(f"{what} must be a list, got {describe(value)}")
     return [] if value is None else list(value)
 
 
-def _folder(path: Any) -> str:
+def _folder(path: object) -> str:
     if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
         raise ArgumentError(f"include_dirs must hold paths, got {describe(path)}")
     return os.path.abspath(os.fsdecode(path))
 
 
-def _defines(defines: Any) -> dict[str, str]:
+def _defines(defines: object) -> dict[str, str]:
     if not isinstance(defines, Mapping | None):
         raise ArgumentError(f"defines maps names to values, got {describe(defines)}")
     texts = {}

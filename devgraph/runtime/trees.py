@@ -20,12 +20,12 @@ Opens: TypeAlias = Callable[[Any], bool]
 _CONTAINERS = (tuple, list, dict)
 
 
-def _is_plain_container(node: Any) -> bool:
+def _is_plain_container(node: object) -> bool:
     kind = type(node)
     return kind in _CONTAINERS or (isinstance(node, tuple) and hasattr(kind, "_make"))
 
 
-def flatten(tree: Any, opens: Opens = _is_plain_container) -> tuple[list[Any], Structure]:
+def flatten(tree: object, opens: Opens = _is_plain_container) -> tuple[list[Any], Structure]:
     """By default, it looks into tuples, named tuples, lists and dicts, but no other subclass."""
     leaves: list[Any] = []
     try:

@@ -75,7 +75,7 @@ _TAKE_BUFFER = """\
 """
 
 
-def take_buffer(value: Any, old: Buffer, resizable: bool, scratch: Scratch) -> Span | None:
+def take_buffer(value: object, old: Buffer, resizable: bool, scratch: Scratch) -> Span | None:
     """Returns the span of `value` if it can plainly take the place of `old`, and notes its use."""
     if type(value) is not Buffer:
         return None

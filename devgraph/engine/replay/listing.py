@@ -63,7 +63,7 @@ class NodeList(Sequence[Record]):
         record: Record = op.to_record(self._present, bodies, common)
         return record
 
-    def _present(self, item: Any) -> Any:
+    def _present(self, item: object) -> Any:
         """Returns an argument with the snapshot's values in place of cells and views."""
         if type(item) is Cell:
             return self._values[item.index]
