@@ -144,7 +144,7 @@ class Bindings:
             self.instance.learn(tuple(given))
 
     def let_go(self, twins: Bound) -> None:
-        """Swaps the parameters' buffers for closed twins. Every later replay must pass them all.
+        """Swaps the parameters' buffers for closed twins. The next replay must pass them all.
 
         `twins` starts empty, and keeps the twins for the next time.
         """

@@ -126,6 +126,7 @@ class _Above:
 
 
 above = _Above()
+_blank = object.__new__
 
 
 def _call(function: str, *args: object, **options: object) -> Array:
@@ -339,7 +340,7 @@ _OPERANDS = (Array, Number, int, float, np.generic, np.ndarray, Buffer, list, tu
 
 
 def new(spec: Spec, storage: Storage | None = None) -> Array:
-    array = object.__new__(Array)
+    array = _blank(Array)
     array._core = core = ArrayCore()
     core.spec = spec
     core.storage = storage

@@ -7,6 +7,8 @@ from collections import deque
 
 from devgraph.runtime import Buffer
 
+_blank = object.__new__
+
 
 class Loan(weakref.ref["Storage"]):
     """A weak reference to the storage that holds it. Its callback returns the buffer to a pool.
@@ -53,7 +55,7 @@ class Storage:
 
 def lend(buffer: Buffer, pool: deque[Loan]) -> Storage:
     """Storage whose buffer goes back to `pool` when no array uses it any more."""
-    storage = object.__new__(Storage)
+    storage = _blank(Storage)
     # Work in flight may still read the buffer then. Its next writer queues behind that work.
     storage.loan = loan = Loan(storage, pool.append)
     storage.buffer = loan.buffer = buffer

@@ -98,7 +98,8 @@ class RecipeGraph:
             self.kept_bytes += most * first.nbytes
             outputs[value] = Output(f"out{len(outputs)}", spares, size, dtype)
         # Each run unpacks these, which is quicker for plain tuples.
-        self._outputs = [(o.name, o.spares, o.size, o.dtype) for o in outputs.values()]
+        self._outputs = [(o.spares, o.size, o.dtype) for o in outputs.values()]
+        self._output_names = [(o.name, place) for place, o in enumerate(outputs.values())]
         places = {value: place for place, value in enumerate(outputs)}
         self._places = (
             [places[v] for v in recipe.outputs] if len(places) < len(recipe.outputs) else None
@@ -118,39 +119,48 @@ class RecipeGraph:
             self._twin = _Recorder(device, plan, feeds, variable).record(program, outputs)
         self._last: Buffer | None = None
         self._stand_ins: dict[Any, Buffer] = {}
-        self._claims = device._core.queue.claims
+        self._queue = device._core.queue
 
     def run(self, feeds: Sequence[Feed]) -> list[Storage]:
         """Replay without waiting. Returns the storage of each of the recipe's outputs."""
-        values: dict[str, Any] = {}
-        for name, feed in self._inputs:
-            values[name] = feeds[feed]
-        if self._claims:
-            self._check_unclaimed(values.values())
+        queue = self._queue
+        if queue.claims:
+            self._check_unclaimed(feeds[feed] for _, feed in self._inputs)
         results = []
         buffer = None
-        for name, spares, size, dtype in self._outputs:
+        for spares, size, dtype in self._outputs:
             try:
                 buffer = spares.pop().buffer
             except (IndexError, AttributeError):  # No spare is left, or this one has no buffer.
                 buffer = self.device.empty(size, dtype)
-            values[name] = buffer
             results.append(lend(buffer, spares))
-        # Every value is passed, so either graph is right, whatever other threads do here.
-        if buffer is not self._last:
-            self._last, self.graph, self._twin = buffer, self._twin, self.graph
-        self.graph.replay(**values)
+        with queue.lock:
+            if buffer is not self._last:
+                self._last, self.graph, self._twin = buffer, self._twin, self.graph
+            graph = self.graph
+            # Passing a value costs more than comparing it, and most are the same as last time.
+            bound = (graph._core or bindings_of(graph)).values
+            changed: dict[str, Any] = {}
+            for name, feed in self._inputs:
+                if feeds[feed] is not bound[name]:
+                    changed[name] = feeds[feed]
+            for name, place in self._output_names:
+                if results[place].buffer is not bound[name]:
+                    changed[name] = results[place].buffer
+            graph.replay(**changed)
+        if queue.pending:
+            queue.reap()
         return [results[place] for place in self._places] if self._places else results
 
     def let_go(self) -> None:
         """Lets go of the last run's buffers. A small view may hold a large allocation."""
         self._last = None
-        with self.device._core.queue.lock:
+        with self._queue.lock:
             bindings_of(self.graph).let_go(self._stand_ins)
 
     def _check_unclaimed(self, inputs: Iterable[Feed]) -> None:
         """Raises if the graph would read bytes that a recording context has yet to write."""
-        with self.device._core.queue.lock:
+        with self._queue.lock:
             fixed = bindings_of(self.graph).instance.fixed_buffers()
         for value in (*inputs, *fixed):
             if isinstance(value, Buffer):
