@@ -169,14 +169,17 @@ def touched(driver, bodies, grid, block, arguments):
         {calls}
     }}\n"""
     module, found = driver.compile(backend.Source(text, options=("-O0",))), defaultdict(set)
+    memory = driver.allocate(trace.nbytes)
     for n, m in arguments:
-        trace.fill(0)
+        driver.fill(memory, b"\0", trace.nbytes)
         values = np.int32(n).tobytes(), np.uint32(m).tobytes()
         handle = module.kernels["run"].handle
-        driver.launch(backend.Kernel(handle, grid, block, (trace.ctypes.data,), values))
+        driver.launch(backend.Kernel(handle, grid, block, (memory,), values))
+        driver.download(trace, memory)
         for row, column, body in np.ndindex(trace.shape[:3]):
             log = trace[row, column, body]
             for address, size, writes in log[1 : log[0, 0] + 1].tolist():
                 key = body, (n, m), address & 1, (column, row, 0)
                 found[key].add((address & -2, size, bool(writes)))
+    driver.free(memory)
     return found

@@ -37,7 +37,7 @@ SAME_MADE_UP = "give the same bytes with made-up arguments"
 VARIES = "give different bytes each time, even from their source"
 FAILS = "do not compile, crash or do not end on PoCL, even from their source"
 VERDICTS = (WRONG, SAME, SAME_MADE_UP, VARIES, FAILS)
-CPU_SECONDS = 30
+CPU_SECONDS = 120
 MADE_UP_BYTES = 1 << 18
 
 

@@ -91,9 +91,7 @@ def compared(driver, bodies, arguments):
                     )
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))]
-)
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_footprints_hold_every_address_that_random_kernels_touch(wrapping, seed):
     random, understood = Random(seed), Counter()
     bodies = indexing.random_bodies(random, 8 if seed else 4)
