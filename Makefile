@@ -4,6 +4,8 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/pytest -q -n 2 --dist worksteal
+# More options for the run on the real devices.
+TEST_OPTIONS ?=
 # What the stand-in drivers run: the tests that a backend can get wrong.
 ON_STAND_IN := devgraph/testing/conformance tests/gpu
 # Each run writes down what passed on which device, for the summary at the end.
@@ -19,7 +21,7 @@ demo: $(VENV)/.demo
 
 test: $(VENV)/.test
 	@rm -rf $(JOURNALS) && mkdir -p $(JOURNALS)
-	$(PYTEST) -m "not slow" $(JOURNAL)/devices
+	$(PYTEST) -m "not slow" $(JOURNAL)/devices $(TEST_OPTIONS)
 	tests/drivers/run cuda $(PYTEST) -m "not slow" $(JOURNAL)/stand-in \
 		--devgraph-device cuda:0 $(ON_STAND_IN)
 	@$(BIN)/python -m tests.testing.covered $(JOURNALS)/devices $(JOURNALS)/stand-in
