@@ -152,6 +152,15 @@ def test_what_is_not_understood_is_the_whole_argument_and_spoils_no_other(body, 
     assert "".join("xy"[at] for at in buffers if buffers[at].under(limits) is None) == whole
 
 
+@pytest.mark.parametrize(("type", "understood"), [("int", False), ("float", True)])
+def test_calls_that_multiply_do_not_take_for_ever(type, understood):
+    text = f"{type} f0({type} a) {{ return a; }}"
+    text += "".join(f"{type} f{j + 1}({type} a) {{ return f{j}(f{j}(a)); }}" for j in range(60))
+    unit = read_unit(backend.Source(text + "kernel void k(global int *y) { y[0] = f60(1); }"))
+    footprint = find_footprints(unit, unit.kernels[0]).buffers[0]
+    assert (footprint.touches is not None, footprint.writes) == (understood, True)
+
+
 # What is computed from a matrix, and which of its elements that needs.
 LAZY = {
     "map": (lambda a: a * a + 1, np.s_[:]),

@@ -18,7 +18,11 @@ from devgraph.compiler.analyses.footprints.findings import Findings, points_into
 from devgraph.compiler.analyses.footprints.forms import Form, Symbol
 from devgraph.compiler.analyses.footprints.indices import Address, Integer, Value
 from devgraph.compiler.analyses.footprints.runs import Run
-from devgraph.compiler.analyses.footprints.touches import Footprints, argument_name
+from devgraph.compiler.analyses.footprints.touches import Footprint, Footprints, argument_name
+
+# A node takes two steps, and each call of a helper is run anew. A kernel that needs more steps is
+# given up: it would be slow to analyse, and it computes too much to gain from its footprints.
+_MAX_STEPS = 10_000
 
 
 def find_footprints(unit: ir.Unit, kernel: ir.FunctionDef) -> Footprints:
@@ -36,11 +40,13 @@ def find_footprints(unit: ir.Unit, kernel: ir.FunctionDef) -> Footprints:
             args.append(Address() if type.kind == "pointer" else None)
     findings = Findings(unit)
     tasks, result = [Run(findings, kernel, ()).call(args)], None
-    while tasks:
+    for _ in range(_MAX_STEPS):
         try:
             tasks.append(tasks[-1].send(result))
             result = None
         except StopIteration as stop:
             tasks.pop()
             result = stop.value
-    return findings.footprints(buffers)
+            if not tasks:
+                return findings.footprints(buffers)
+    return Footprints(dict.fromkeys(buffers, Footprint(None, reads=True, writes=True)), stray=True)

@@ -1,9 +1,8 @@
 """Gathers what a kernel touches, and works out where the pointers that were lost can lead.
 
 A pointer whose offset is unknown still has *origins*, so that it spoils only the arguments that it
-can point into. An origin is the position of a buffer parameter, a variable or a helper's name,
-which stand for all that is ever assigned to the one or returned by the other, or one of the
-constants here.
+can point into. An origin is the position of a buffer parameter, one of the constants here, or a
+variable, which stands for all that is ever assigned to it.
 """
 
 from __future__ import annotations
@@ -28,14 +27,14 @@ class Findings:
     """What the runs of a kernel and of its helpers share.
 
     Attributes:
-        summarised: The helpers that have been run with unknown arguments.
-        calls: Numbers the calls of helpers, as `loops` numbers the loops.
+        visited: The helpers that have been run, of those that need only one run.
+        loops: Numbers the loops.
     """
 
     def __init__(self, unit: ir.Unit) -> None:
         self.unit = unit
-        self.summarised: set[str] = set()
-        self.calls, self.loops = count(), count()
+        self.visited: set[ir.FunctionDef] = set()
+        self.loops = count()
         self._touches: defaultdict[Hashable, dict[Touch, None]] = defaultdict(dict)
         # The origins of pointers that were read (False) or written (True) at unknown offsets.
         self._lost: dict[bool, set[Hashable]] = {False: set(), True: set()}

@@ -9,14 +9,10 @@ from devgraph.compiler.analyses.footprints import indices
 from devgraph.compiler.analyses.footprints.expressions import Evaluator, Task
 from devgraph.compiler.analyses.footprints.findings import Findings
 from devgraph.compiler.analyses.footprints.forms import Form, Symbol
-from devgraph.compiler.analyses.footprints.indices import Address, Integer, Value
+from devgraph.compiler.analyses.footprints.indices import Integer, Value
 from devgraph.compiler.analyses.footprints.states import State, inductions
 from devgraph.compiler.analyses.footprints.touches import ANY_PASS, Fact, Passes
 from devgraph.compiler.ir.types import LONG
-
-# Each call of a helper is run anew, which can take exponential time. After this many, a helper is
-# run just once more, with unknown arguments.
-_MAX_CALLS = 500
 
 
 class Run(Evaluator):
@@ -38,22 +34,16 @@ class Run(Evaluator):
             self.set(param, arg)
         yield self.execute(self.function.body)
         self.state = self.returned or self.state
-        result = self.get(self.result)
-        self.findings.flow(result, self.function.name)
-        return result
+        return self.get(self.result)
 
     def helper(self, function: ir.FunctionDef, args: Sequence[Value]) -> Task:
-        findings = self.findings
-        matters = indices.is_index(function.result) or any(isinstance(a, Address) for a in args)
-        if matters and next(findings.calls) < _MAX_CALLS:
-            return (yield Run(findings, function, self.state.facts).call(args))
-        for param, arg in zip(function.params, args, strict=True):
-            findings.flow(arg, param)
-        if function.name not in findings.summarised:
-            findings.summarised.add(function.name)
-            run = Run(findings, function, ())
-            yield run.call([run.get(param) for param in function.params])
-        return Address(frozenset([function.name])) if function.result.kind == "pointer" else None
+        types = (function.result, *(param.type for param in function.params))
+        # One run is enough for a helper that takes no pointer, and gives no pointer or index.
+        if not indices.is_index(function.result) and all(type.kind != "pointer" for type in types):
+            if function in self.findings.visited:
+                return None
+            self.findings.visited.add(function)
+        return (yield Run(self.findings, function, self.state.facts).call(args))
 
     def execute(self, statement: ir.Statement) -> Task:
         match statement:

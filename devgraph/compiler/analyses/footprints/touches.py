@@ -133,7 +133,7 @@ class Footprints(NamedTuple):
 
     Attributes:
         buffers: By the position of each `__global` or `__constant` pointer parameter.
-        stray: Whether it uses a pointer that may come from no parameter, such as one made from a
+        stray: Whether it may use a pointer that comes from no parameter, such as one made from a
             number. Every footprint is then whole, and other memory may be touched too.
     """
 
