@@ -59,6 +59,12 @@ CASES = {
         X + 2 * ME + 9,
         True,
     ),
+    "volatile_variables": (
+        """volatile struct { int a; } s = {x[i]}; volatile int2 v; volatile int k = me; v.y = me;
+        WAIT; s.a++; v.y += k++; WAIT; out[i] = s.a + v.y + k;""",
+        X + 3 * ME + 2,
+        True,
+    ),
     "struct_literals": (
         """typedef struct { int key; short tags[2]; } Item;
         local Item all[64]; uint l = get_local_id(0), size = 2 * get_local_size(0);

@@ -53,7 +53,7 @@ class GroupWriter:
         for variable in self._storage.kept_in(region):
             name, declared_here = cxx.name(variable), self._storage.home[variable] is region
             place = f"dg_kept_{name}[dg_item].value"
-            if variable in usage.addressed:
+            if self._storage.stays_in_array(variable):
                 before.append(f"auto &{name} = {place};\n")
                 continue
             # A copy stays in a register, and the compiler drops it where it is not changed.
@@ -83,13 +83,10 @@ class GroupWriter:
         return f".{side}(dg::Span::cut<{of}, {equal}>(dg_ctx, {first}, {bound}))"
 
     def _statement(self, statement: ir.Statement) -> str:
-        """A kept variable to which pointers may exist lives in its array from the start."""
+        """A variable that stays in its array is not declared, and gets its first value there."""
         cxx = self._cxx
-        if not (
-            isinstance(statement, ir.Declare)
-            and statement.variable in self._split.usage.addressed
-            and statement.variable in self._storage.kept
-        ):
+        stays = self._storage.stays_in_array
+        if not (isinstance(statement, ir.Declare) and stays(statement.variable)):
             return cxx.statement(statement)
         if statement.value is None:
             return ""

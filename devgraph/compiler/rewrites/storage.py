@@ -41,6 +41,11 @@ class CarriedVariables:
             elif uses[variable] > 1 or variable in self._usage.addressed:
                 self.kept.append(variable)
 
+    def stays_in_array(self, variable: ir.Variable) -> bool:
+        """Whether a variable is kept, and regions must use it where it is instead of a copy."""
+        fixed = variable in self._usage.addressed or variable.type.volatile
+        return fixed and variable in self.kept
+
     def kept_in(self, region: Region) -> list[ir.Variable]:
         """Returns the kept variables that a region names."""
         return [variable for variable in self.kept if variable in self._mentions[region]]
