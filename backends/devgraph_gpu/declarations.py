@@ -20,12 +20,22 @@ from devgraph.compiler.read.scanner.declarations import (
 from devgraph.compiler.read.scanner.declarators import Declarator, declarators, parameters
 from devgraph.compiler.read.scanner.dialects import CUDA_CXX
 from devgraph.compiler.read.scanner.structure import Scanner
-from devgraph.compiler.read.tokens import tokenize_unexpanded
+from devgraph.compiler.read.tokens import Token, tokenize_unexpanded
+
+
+def _tokens(text: str) -> list[Token]:
+    """Also gives the tokens inside each directive that may define a kernel as a macro."""
+    tokens = []
+    for token in tokenize_unexpanded(text):
+        tokens.append(token)
+        if token.kind == "pragma" and "__global__" in token.text:
+            tokens += [*tokenize_unexpanded(token.text.replace("#", "@") + "\n;"), token]
+    return tokens
 
 
 class CudaDeclarations:
     def __init__(self, text: str) -> None:
-        self._scanner = scanner = Scanner(tokenize_unexpanded(text), CUDA_CXX)
+        self._scanner = scanner = Scanner(_tokens(text), CUDA_CXX)
         self._kernels: dict[str, list[Declaration]] = defaultdict(list)
         for at in scanner.find("__global__"):
             kernel = declaration_from(scanner, at)
@@ -46,7 +56,7 @@ class CudaDeclarations:
         """Returns a kernel's parameters with their declared names and types, if those are plain."""
         name = kernel.partition("<")[0].rpartition("::")[2].strip()
         definitions = [each for each in self._kernels[name] if each.body is not None]
-        if len(definitions) != 1 or self._has_directive(definitions[0].params or range(0)):
+        if len(definitions) != 1:
             return params
         declared = parameters(self._scanner, definitions[0])
         if len(declared) != len(params):
@@ -59,6 +69,12 @@ class CudaDeclarations:
         texts = self._scanner.texts
         if declared.name is None:
             return param
+        before = texts[declared.specifiers.start : declared.name]
+        directives = [text.replace(" ", "") for text in before if text.startswith("#")]
+        # The branches of an `#if` may give it different types, and even different names.
+        if directives and directives[-1].startswith("#el") and texts[declared.name] not in before:
+            return param
+        keeps_type |= bool(directives)
         stars = declared.pointers + len(declared.arrays)
         keeps_type |= "(" in texts[declared.span.start : declared.name] or len(declared.arrays) > 1
         spelt = param.type if keeps_type else " ".join(declared.type) + "*" * stars

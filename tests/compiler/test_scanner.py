@@ -8,7 +8,7 @@ import pytest
 from devgraph.backend import ArgumentError, CompileError, Param, Source
 from devgraph.compiler.read.scanner.declarations import outermost_declarations
 from devgraph.compiler.read.scanner.declarators import declarator, declarators, parameters
-from devgraph.compiler.read.scanner.dialects import CUDA_CXX
+from devgraph.compiler.read.scanner.dialects import CUDA_CXX, OPENCL_C
 from devgraph.compiler.read.scanner.structure import Scanner
 from devgraph.compiler.read.tokens import tokenize, tokenize_unexpanded
 from devgraph.runtime.signatures import parse_signatures
@@ -21,6 +21,7 @@ __constant__ float table[] = {1 < 2, (3)}, other(4);
 __global__ void __launch_bounds__(64) first(const float *__restrict__ x, int = 1 > 0) { }
 } }
 struct Pair : Base<int> { int get() const { return 1; } } pair;
+__device__ Pair::Pair(int n) : Base<int>{n}, left(n), right{n} { }
 __device__ int (*pointer)(int) = nullptr;
 template <class T, int N = (2 > 1)> __global__ void second(Map<T, Map<T, T>> *map, T n) { }
 template <> __global__ void second<int>(Map<int, Map<int, int>> *, int) { }
@@ -41,9 +42,14 @@ def test_a_program_is_cut_into_functions_and_variables():
             variables += [scanner.texts[one.name] for one in declarators(scanner, each)]
     assert variables == ["table", "other", "pair", "pointer"]
     assert functions == [
-        ("a::b::first", 2, True), ("second", 2, True), ("second", 2, True), ("operator", 2, True),
-        ("third", 0, False), ("last", 1, True),
+        ("a::b::first", 2, True), ("Pair", 1, True), ("second", 2, True), ("second", 2, True),
+        ("operator", 2, True), ("third", 0, False), ("last", 1, True),
     ]  # fmt: skip
+
+
+def test_a_keyword_of_cxx_is_a_plain_name_in_opencl_c():
+    scanner = Scanner(tokenize("kernel void throw(int namespace) { }"), OPENCL_C)
+    assert [scanner.texts[each.name] for each in outermost_declarations(scanner)] == ["throw"]
 
 
 @pytest.mark.parametrize(
@@ -80,6 +86,24 @@ def test_names_and_qualifiers_are_found_although_branches_leave_braces_open():
     assert [param.name for param in found.named("second<float>", params)] == ["map", "n"]
     assert found.qualifiers("a::b::other") == {"__constant__"}
     assert found.qualifiers("one") == {"static", "const"}
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("__global__ void k(int a\n#if N > 1\n, int b\n#endif\n) {}", ["a", "b"]),
+        ("__global__ void k(\n#if A\nlong a,\n#endif\nint b) {}", ["a", "b"]),
+        ("__global__ void k(int a,\n#if A\nlong b\n#else\nint b\n#endif\n) {}", ["a", "b"]),
+        ("__global__ void k(int a,\n#if A\nlong\n#else\nint\n#endif\nb) {}", ["a", "b"]),
+        ("__global__ void k(int a,\n#if A\nlong b\n# else\nint c\n#endif\n) {}", ["a", None]),
+        ("__global__ void k(\n#if A\nint a,\n#else\nint b,\n#endif\nint c) {}", [None, None]),
+        ("#define K(x) __global__ void k(int a, \\\n int b) { f(#x); } // K\nK(1)", ["a", "b"]),
+        ("#define KERNEL __global__\nvoid k(int a, int b) {}", [None, None]),
+    ],
+)
+def test_parameters_are_named_among_directives_where_the_name_is_sure(text, names):
+    params = CudaDeclarations(text).named("k", (Param("value", "int", "int32", 4, 4),) * 2)
+    assert [(param.name, param.type) for param in params] == [(name, "int") for name in names]
 
 
 def test_damaged_source_is_scanned_whole_or_refused_with_our_own_errors():

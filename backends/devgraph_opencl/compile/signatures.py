@@ -1,7 +1,7 @@
 """Turns parameter declarations into `Param`s.
 
 The driver's argument info leaves typedefs unresolved and has no sizes, and `clSetKernelArg` checks
-none. BuiltProgram-in types are read off the declaration; the compiler is asked about the others.
+none. Built-in types are read off the declaration; the compiler is asked about the others.
 """
 
 from __future__ import annotations

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from devgraph.compiler.read.scanner.structure import Scanner
 
 # After one of these, parentheses no longer hold the parameters of the thing that is declared.
-_PAST_PARAMETERS = frozenset([",", "[", ":", "->", "noexcept", "throw"])
+_PAST_PARAMETERS = frozenset([",", "["])
+_PAST_CXX_PARAMETERS = _PAST_PARAMETERS | {":", "->", "noexcept", "throw"}
 
 
 class Declaration(NamedTuple):
@@ -56,6 +57,7 @@ def declaration_from(scanner: Scanner, start: int) -> Declaration:
     texts, end = scanner.texts, len(scanner.tokens)
     words: set[str] = set()
     name = params = body = previous = None
+    past = _PAST_CXX_PARAMETERS if scanner.dialect.is_cxx else _PAST_PARAMETERS
     for at in scanner.outer(range(start, end)):
         text = texts[at]
         if text in (";", "}") or (at == start and scanner.kind(at) == "pragma"):
@@ -63,11 +65,11 @@ def declaration_from(scanner: Scanner, start: int) -> Declaration:
             break
         if "=" in words:
             continue
-        if text == "{" and ("(" in words or _opens_scope(scanner, at, words)):
+        if text == "{" and _ends_head(scanner, at, words):
             end, body = at, scanner.inside(at) if "(" in words else None
             break
         # The last parentheses count, since earlier ones may belong to a macro that is not expanded.
-        if text == "(" and previous is not None and words.isdisjoint(_PAST_PARAMETERS):
+        if text == "(" and previous is not None and words.isdisjoint(past):
             found = _function_name(scanner, previous, at)
             name, params = (name, params) if found is None else (found, scanner.inside(at))
         words.add(text)
@@ -76,8 +78,11 @@ def declaration_from(scanner: Scanner, start: int) -> Declaration:
     return Declaration(range(start, stop), range(start, end), frozenset(words), name, params, body)
 
 
-def _opens_scope(scanner: Scanner, brace: int, words: set[str]) -> bool:
-    """Whether a brace opens a namespace or an `extern "C"`."""
+def _ends_head(scanner: Scanner, brace: int, words: set[str]) -> bool:
+    """Whether a brace opens a function's body, a namespace or an `extern "C"`."""
+    if "(" in words:
+        # In `Pair::Pair(int n) : first{n} {}`, only the last brace does.
+        return ":" not in words or scanner.texts[brace - 1] in (")", "}", "...")
     return scanner.dialect.is_cxx and ("namespace" in words or scanner.kind(brace - 1) == "string")
 
 

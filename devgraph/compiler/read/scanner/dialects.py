@@ -25,7 +25,7 @@ class Dialect(NamedTuple):
 
     Attributes:
         qualifiers: The words of a declaration that are neither part of its type's name nor what it
-            declares. CarriedVariables classes count.
+            declares. Storage classes count.
         tags: The words that introduce a type, as `struct` does.
         attributes: The words that the scanner passes over, along with their brackets.
         is_cxx: Whether there are namespaces, templates and operator functions.
