@@ -82,24 +82,26 @@ def probe(
 
 def _compile_opencl(compiler: GpuCompiler, source: Source) -> tuple[GpuProgram, Signatures]:
     # A program in CUDA or HIP C++ should not pay to import the reader.
-    from devgraph.compiler.translator import translate
+    from devgraph.compiler.analyses.interfaces import parameters
+    from devgraph.compiler.read.parser import read_unit
+    from devgraph.compiler.write.cxx.writer import CxxWriter, entry_symbol
 
-    translation = translate(source, Target.GPU)
+    unit = read_unit(source)
     options = [
         option
         for option in compiler_options(source)
         if not option.startswith("-cl-") and option not in ("-w", "-Werror")
     ]
-    if not translation.contract:
+    if not unit.contract:
         options.append(compiler.no_contraction)
-    kernels = translation.kernels
+    kernels = unit.kernels
     program = GpuProgram(
-        compiler.compile(translation.text, options).image,
+        compiler.compile(CxxWriter(unit, Target.GPU).program(), options).image,
         compiler.target,
-        {kernel.name: kernel.cxx_name for kernel in kernels},
+        {kernel.name: entry_symbol(kernel) for kernel in kernels},
         {kernel.name: kernel.required_block for kernel in kernels if kernel.required_block},
     )
-    return program, {kernel.name: kernel.params for kernel in kernels}
+    return program, {kernel.name: parameters(kernel) for kernel in kernels}
 
 
 def _joined(options: Sequence[str]) -> Iterator[str]:

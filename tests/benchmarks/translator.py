@@ -9,8 +9,9 @@ import numpy as np
 
 import devgraph as dg
 from devgraph.backend import Source
-from devgraph.compiler.translator import translate
+from devgraph.compiler.read.parser import read_unit
 from devgraph.compiler.write.cxx.target import Target
+from devgraph.compiler.write.cxx.writer import CxxWriter
 
 REPEATS = 5
 KERNEL = """
@@ -33,7 +34,7 @@ def first_result(device, factor):
 
 def translation(factor):
     start = time.perf_counter()
-    text = translate(Source(KERNEL % factor), Target.CPU).text
+    text = CxxWriter(read_unit(Source(KERNEL % factor)), Target.CPU).program()
     seconds = time.perf_counter() - start
     assert "saxpy" in text
     return seconds

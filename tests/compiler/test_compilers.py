@@ -7,10 +7,11 @@ import pytest
 
 from devgraph.backend import Param, Source
 from devgraph.compiler.params import PARAM_TRAIT, decode_param
-from devgraph.compiler.translator import translate
+from devgraph.compiler.read.parser import read_unit
 from devgraph.compiler.write.cxx.target import Target
+from devgraph.compiler.write.cxx.writer import CxxWriter, entry_symbol
 from tests.compiler import families, traps
-from tests.compiler.toolchains import CONTEXT, gpu_compiler, host_compile
+from tests.compiler.toolchains import CONTEXT, gpu_compiler, host_compile, translate
 
 slow = pytest.mark.slow
 SOURCES = {
@@ -28,16 +29,16 @@ GPUS = ["sm_90", "gfx942", pytest.param("sm_80", marks=slow), pytest.param("gfx1
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("target", GPUS)
 def test_gpu_compilers_build_each_kernel(target, name):
-    translation = translate(Source(SOURCES[name]), Target.GPU)
-    image = gpu_compiler(target).compile(translation.text).image
+    unit = read_unit(Source(SOURCES[name]))
+    image = gpu_compiler(target).compile(CxxWriter(unit, Target.GPU).program()).image
     assert image.startswith(b"\x7fELF")
-    assert all(kernel.cxx_name.encode() + b"\0" in image for kernel in translation.kernels)
+    assert all(entry_symbol(kernel).encode() + b"\0" in image for kernel in unit.kernels)
 
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("target", ["x86_64-linux-gnu", "aarch64-linux-gnu"])
 def test_clang_builds_for_each_cpu_with_no_header(target, name):
-    text = CONTEXT + translate(Source(SOURCES[name]), Target.CPU).text
+    text = CONTEXT + translate(Source(SOURCES[name]), Target.CPU)
     done = host_compile(f"clang++ --target={target}", text, "-nostdinc", "-S", "-o-")
     assert done.returncode == 0, done.stderr
 
@@ -54,14 +55,14 @@ def test_scalar_code_vectorises(compiler, report):
     loop = """void all(float* y, float* x, int* k, int n) {
         for (int i = 0; i < n; i++) step_(Item{i}, y, x, k);
     }"""
-    text = CONTEXT + translate(Source(source), Target.CPU).text + loop
+    text = CONTEXT + translate(Source(source), Target.CPU) + loop
     done = host_compile(compiler, text, "-O3", report, "-S", "-o-")
     assert re.search("loop vectorized|vectorized loop", done.stderr)
 
 
 def test_a_program_gets_only_the_built_ins_that_it_uses():
     source = "kernel void k(global float *y) { y[get_global_id(0)] = fmin(*y, 1.0f); }"
-    text = translate(Source(source), Target.CPU).text
+    text = translate(Source(source), Target.CPU)
     assert set(re.findall(r"DG_FN \w+ (dg_\w+)", text)) == {"dg_fmin"}
 
 

@@ -10,10 +10,9 @@ from hypothesis import strategies as st
 
 from devgraph.backend import CompileError, Source
 from devgraph.compiler.read.tokens import LEXEME
-from devgraph.compiler.translator import translate
 from devgraph.compiler.write.cxx.target import Target
 from tests.compiler import families, traps
-from tests.compiler.toolchains import CONTEXT, host_compile
+from tests.compiler.toolchains import CONTEXT, host_compile, translate
 
 PROGRAMS = Path(__file__).with_name("programs.cl").read_text()
 HEAD = "long f(Cells scratch, int one, int two, int minus, float half_)"
@@ -64,7 +63,7 @@ def test_a_damaged_source_gives_a_result_or_a_compile_error(random, target):
 def test_a_damaged_source_that_translates_is_valid_cxx(compiler):
     random = Random(1)
     results = filter(None, (attempt(damage(random), Target.CPU) for _ in range(2000)))
-    texts = [f"namespace n{k} {{\n{result.text}}}\n" for k, result in enumerate(results)]
+    texts = [f"namespace n{k} {{\n{result}}}\n" for k, result in enumerate(results)]
     assert len(texts) > 100
     done = host_compile(compiler, CONTEXT + "".join(texts), "-fsyntax-only", "-w")
     assert done.returncode == 0, done.stderr

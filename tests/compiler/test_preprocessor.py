@@ -149,8 +149,8 @@ def test_a_header_that_includes_itself_is_refused(tmp_path):
 
 
 def test_a_source_with_no_directive_does_not_import_pcpp():
-    code = """import sys, devgraph.compiler.translator as cxx, devgraph.backend as backend
+    code = """import sys, devgraph_cpu.compile.opencl as opencl, devgraph.backend as backend
 source = backend.Source("kernel void k() { barrier(CLK_LOCAL_MEM_FENCE); }")
-assert "__syncthreads" in cxx.translate(source, cxx.Target.GPU).text and "pcpp" not in sys.modules
+assert opencl.generate(source).entries[0].name == "k" and "pcpp" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)

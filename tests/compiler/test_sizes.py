@@ -6,16 +6,16 @@ import sys
 import pytest
 
 from devgraph.backend import CompileError, Source
-from devgraph.compiler.translator import translate
 from devgraph.compiler.write.cxx.target import Target
 from devgraph_cpu.compile import opencl
+from tests.compiler.toolchains import translate
 
 N = 1200
 BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
 COPIES = "int a0 = i;" + "".join(f"int a{j + 1} = a{j};" for j in range(N))
 TARGETS = {
     "cpu": lambda source: opencl.generate(source).text,
-    "gpu": lambda source: translate(source, Target.GPU).text,
+    "gpu": lambda source: translate(source, Target.GPU),
 }
 
 

@@ -6,11 +6,11 @@ import pytest
 
 from devgraph.backend import CompileError, Param, Source
 from devgraph.compiler.analyses.calls import CallGraph
-from devgraph.compiler.analyses.interfaces import local_bytes
+from devgraph.compiler.analyses.interfaces import local_bytes, parameters
 from devgraph.compiler.analyses.usage import Usage
 from devgraph.compiler.read.parser import expand, read_unit, self_contained
-from devgraph.compiler.translator import translate
 from devgraph.compiler.write.cxx.target import Target
+from tests.compiler.toolchains import translate
 
 PROGRAMS = Source(Path(__file__).with_name("programs.cl").read_text(), name="programs.cl")
 
@@ -20,7 +20,7 @@ def test_parameters_are_described():
     typedef struct { char c; double d; } Pair;
     kernel void k(Row row, constant int3 *table, local Pair *pairs, global void *any, real x,
                   Pair pair, global half halves[], unsigned n) {}"""
-    assert translate(Source(source), Target.CPU).kernels[0].params == (
+    assert parameters(read_unit(Source(source)).kernels[0]) == (
         Param("buffer", "Row", "float32", 4, 4, const=True, name="row"),
         Param("buffer", "int3*", "int32", 16, 16, lanes=3, const=True, name="table"),
         Param("local", "Pair*", None, 16, 8, name="pairs"),
@@ -60,15 +60,15 @@ def test_variables_tell_how_they_are_used():
 def test_the_expanded_source_translates_to_the_same_program():
     source = Source("#undef M_PI\nconstant int M_PI = N;\n" + PROGRAMS.text, defines={"N": "3"})
     again = Source(self_contained(expand(source)))
-    assert translate(again, Target.CPU).text == translate(source, Target.CPU).text
+    assert translate(again, Target.CPU) == translate(source, Target.CPU)
 
 
 def test_options_and_pragmas_that_change_results_are_followed():
     source = "constant int size[sizeof(1.0)] = {0};\n"
     single = Source(source, options=("-w -cl-single-precision-constant",))
-    assert "int, 4>" in translate(single, Target.CPU).text
-    assert translate(Source(source), Target.CPU).contract
-    assert not translate(Source("#pragma OPENCL FP_CONTRACT OFF\n" + source), Target.GPU).contract
+    assert "int, 4>" in translate(single, Target.CPU)
+    assert read_unit(Source(source)).contract
+    assert not read_unit(Source("#pragma OPENCL FP_CONTRACT OFF\n" + source)).contract
 
 
 IN_A_KERNEL = {

@@ -5,7 +5,9 @@ import subprocess
 
 import pytest
 
+from devgraph.compiler.read.parser import read_unit
 from devgraph.compiler.write.cxx.target import HOST_OPTIONS
+from devgraph.compiler.write.cxx.writer import CxxWriter
 
 # The least that a CPU backend defines.
 CONTEXT = """
@@ -21,6 +23,10 @@ struct Item {
 #define DG_HELPER static inline
 #define DG_LOCAL static
 """
+
+
+def translate(source, target):
+    return CxxWriter(read_unit(source), target).program()
 
 
 def host_compile(command, text, *options):
