@@ -33,7 +33,7 @@ class RecordingContext(Device):
     def __init__(self, builder: _Builder, recorder: Recorder) -> None:
         vars(self).update(vars(recorder.device))
         self._builder, self._recorder = builder, recorder
-        self._chain: list[Node] = []
+        self._chains: dict[int, list[Node]] = {}  # Its nodes in each block, by the block's id.
 
     def launch(self, kernel: Function, /, *args: object, **settings: object) -> None:
         self._record(self._builder.add_kernel, kernel, *args, **settings)
@@ -68,16 +68,16 @@ class RecordingContext(Device):
     def _record(self, add: Callable[..., Node], /, *args: object, **settings: object) -> None:
         recorder = self._recorder
         recorder.scope.check()
-        outer = recorder.ambient
+        outer, chain = recorder.ambient, self._chains.setdefault(id(recorder.block), [])
         # A failed region takes its nodes back.
-        while self._chain and not recorder.has(self._chain[-1]):
-            self._chain.pop()
+        while chain and not recorder.has(chain[-1]):
+            chain.pop()
         try:
-            recorder.ambient = recorder.indices(self._chain[-1:])
-            self._chain.append(add(*args, **settings))
+            recorder.ambient = recorder.indices(chain[-1:])
+            chain.append(add(*args, **settings))
         finally:
             recorder.ambient = outer
-        for _, operand, written, limit in self._chain[-1]._core.touches():
+        for _, operand, written, limit in chain[-1]._core.touches():
             self._claim(operand, written, limit)
 
     def _claim(self, operand: Operand, written: bool, limit: int | None) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NoReturn, Self
+from typing import Any, ClassVar, NoReturn, Protocol, Self
 
 from devgraph.backend import ArgumentError, RaceError, StateError
 from devgraph.builder import drawing
@@ -44,6 +44,12 @@ class GraphStats:
     scratch_bytes: int
 
 
+class _Create(Protocol):
+    def __call__(
+        self, device: Device, record: Callable[..., object], /, *inputs: object, cache: Any = None
+    ) -> Graph: ...
+
+
 class Graph:
     """Recorded work, ready to replay. `build`, `GraphBuilder.build` and `Graph.create` make one.
 
@@ -66,7 +72,7 @@ class Graph:
         "debug",
         "device",
     )
-    create: ClassVar[Callable[..., Graph]]
+    create: ClassVar[_Create]
     """It records with a builder, and builders make graphs. So `creating.py` defines it."""
 
     def __init__(self, bindings: Bindings) -> None:

@@ -13,7 +13,7 @@ from devgraph.backend import ArgumentError, Error, OutOfMemoryError
 from devgraph.builder import slicing
 from devgraph.builder.expressions import BufferExpr, Expr, Scope
 from devgraph.engine.ir import blocks
-from devgraph.engine.ir.ops.base import AnyOp
+from devgraph.engine.ir.ops.base import AnyOp, Block
 from devgraph.engine.ir.recording import Bound, Parameter, Recording, check_device
 from devgraph.engine.ir.views import Root, View
 from devgraph.engine.replay.bindings import scalar
@@ -50,7 +50,7 @@ class Recorder:
     """A recording that is being made.
 
     Attributes:
-        block: Where new ops go. A node that owns blocks swaps it while it records each of them.
+        block: Where new ops go: the top block, unless `inner_block` is open.
         ambient: The deps that every new op gets from the open regions.
         values: The first value of each parameter.
         claims: What its recording contexts' work will touch, once there is some.
@@ -158,6 +158,16 @@ class Recorder:
                 self.scope.withdrawn.add(params.pop(name).cell.index)
                 self.values.pop(name, None)
             raise
+
+    @contextmanager
+    def inner_block(self) -> Iterator[Block]:
+        """Sends the ops of a `with` body to a new block, for an op that will own it."""
+        outer = self.block, self.ambient
+        try:
+            self.block, self.ambient = [], ()
+            yield self.block
+        finally:
+            self.block, self.ambient = outer
 
     def finished(self, check_races: object) -> Recording:
         """Returns a copy of the recording, in which scratch that is an output is a parameter."""

@@ -177,7 +177,7 @@ class Buffer:
         queue = memory.queue
         with queue.lock:
             # The epochs move first, so that no interrupt can hide the closing from a graph.
-            queue.epoch += memory.bound
+            queue.epoch += memory.fixed or memory.bound > 0
             queue.fixed_epoch += memory.fixed
             if self._core.is_view:
                 self._core.memory = Memory(queue, None, pinned=memory.pinned)

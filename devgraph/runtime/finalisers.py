@@ -13,6 +13,8 @@ from collections.abc import Callable
 from functools import partial
 from operator import call, methodcaller
 
+from devgraph.backend import CleanupWarning
+
 _add_pending_call = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object)(
     ("Py_AddPendingCall", ctypes.pythonapi)
 )
@@ -45,8 +47,21 @@ class _PendingCall:
         self.work = work
 
     def __bool__(self) -> bool:
-        self.work()
+        try:
+            self.work()
+        except CleanupWarning as warning:  # Warnings are errors, but this is not the caller's.
+            _Unraisable(warning)
         return False
+
+
+class _Unraisable:
+    """Hands an exception to `sys.unraisablehook`, as a finaliser that raised it would."""
+
+    def __init__(self, error: Exception) -> None:
+        self._error = error
+
+    def __del__(self) -> None:
+        raise self._error
 
 
 class _PerThread(threading.local):

@@ -48,8 +48,8 @@ class Memory:
         lease: Keeps the bytes alive; None once closed. Exports hold it too, so closing a buffer
             never pulls memory from under a NumPy view or another library's tensor.
         serial: Never used twice. It is negative for borrowed memory, which may overlap any other.
-        bound: Whether a graph has ever used it.
-        fixed: Whether one has used it other than through a parameter.
+        bound: How many graphs' parameters are bound to it. It may be too high, but never too low.
+        fixed: Whether a graph has ever used it other than through a parameter.
     """
 
     __slots__ = ("bound", "fixed", "lease", "pinned", "queue", "serial")
@@ -61,7 +61,7 @@ class Memory:
         self.lease = lease
         self.pinned = pinned
         self.serial = -next(_serials) if borrowed else next(_serials)
-        self.bound = self.fixed = False
+        self.bound, self.fixed = 0, False
 
 
 def allocate(queue: Queue, nbytes: int, pinned: bool) -> tuple[Memory, int]:

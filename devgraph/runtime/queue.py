@@ -127,7 +127,7 @@ class Queue:
         )
 
     def reap(self) -> None:
-        """Releases what is known to be idle. It never waits, and raises only an interrupt."""
+        """Releases what is known to be idle. It never waits. A failed release only warns."""
         # A finaliser can run in the middle of this thread's own call to the backend.
         if not self.pending or self._forked or self._exiting or self._holds_lock():
             return

@@ -122,9 +122,13 @@ def test_many_copies_from_one_parameter_are_checked_where_they_can_overlap(dev, 
         assert rows.numpy()[:, 0].tolist() == [value] * 3 + [0]
 
 
+@pytest.mark.parametrize("neighbours", [1, 64])
 @pytest.mark.parametrize("seed", range(4))
-def test_moving_a_few_of_many_parameters_keeps_every_conflict_ordered(dev, floats, seed):
+def test_moving_a_few_of_many_parameters_keeps_every_conflict_ordered(
+    dev, floats, monkeypatch, seed, neighbours
+):
     """Such patches look only at the neighbours of what has moved."""
+    monkeypatch.setattr(aliasing, "_MAX_NEIGHBOURS", neighbours)
     rng, whole, count = random.Random(seed), floats(0, 4000), 40
     b, places, ops = dg.GraphBuilder(dev), {}, []
 
@@ -168,3 +172,37 @@ def test_a_patch_looks_at_no_parameter_that_is_far_from_it(dev, floats, monkeypa
     for i in range(1, 6):
         graph.replay(**{f"p{i}": whole[1000 + i : 1001 + i]})
     assert len(seen) == 5
+
+
+@pytest.mark.parametrize("other", ["fixed", "parameter", "crowd"])
+def test_a_move_that_keeps_its_neighbours_can_still_need_an_edge(dev, floats, monkeypatch, other):
+    """Only the first two elements of p are written, and the last move puts them on the other's."""
+    whole, b = floats(0, 1000), dg.GraphBuilder(dev)
+    if other == "crowd":
+        monkeypatch.setattr(aliasing, "_MAX_NEIGHBOURS", 0)
+    b.add_memset(whole[10:20] if other == "fixed" else b.param("q", whole[10:20]), 1)
+    b.add_memset(b.param("p", whole[0:8])[:2], 2)
+    for i in range(40):
+        b.add_memset(b.param(f"far{i}", whole[100 + i : 101 + i]), 3)
+    graph = b.build()
+    for start, deps in ((4, ()), (5, ()), (9, (0,))):
+        graph.replay(p=whole[start : start + 8])
+        assert graph.nodes[1].deps == deps
+
+
+@pytest.mark.parametrize("repeats", [1, 3], ids=["general path", "fast path"])
+def test_closing_a_buffer_matters_only_while_a_parameter_is_bound_to_it(dev, floats, repeats):
+    old, b = floats(0), dg.GraphBuilder(dev)
+    b.add_memset(b.param("p", old), 1)
+    b.add_memset(b.param("q", kept := floats(0)), 2)
+    graph, epoch = b.build(), dev._core.queue.epoch
+    for _ in range(repeats):
+        graph.replay(p=(new := floats(0)))
+        old.close()
+        old = new
+    assert dev._core.queue.epoch == epoch
+    graph.replay(p=kept)
+    graph.replay(p=new)
+    kept.close()
+    with pytest.raises(dg.StateError, match=r"parameter 'q'.* is closed"):
+        graph.replay()

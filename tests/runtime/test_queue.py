@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import devgraph as dg
 from devgraph.backend import DeviceError, Fence
 from devgraph.runtime.memory import Lease
 from devgraph.runtime.queue import Queue
@@ -55,3 +56,17 @@ def test_a_failure_is_raised_once(first):
     queue.reap()
     queue.synchronize()
     assert released == [1]
+
+
+def test_a_failed_free_is_not_raised_in_the_code_that_dropped_the_buffer(monkeypatch):
+    def free(address):
+        raise dg.DeviceError("NO_LUCK")
+
+    dev, reports = dg.device("cpu"), []
+    monkeypatch.setattr(dev._core.queue.driver, "free", free)
+    buffer = dev.empty(8)
+    monkeypatch.setattr("sys.unraisablehook", lambda report: reports.append(report.exc_type))
+    del buffer
+    for _ in range(3):  # The release waits for a call or the turn of a loop.
+        len(reports)
+    assert reports == [dg.CleanupWarning]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from devgraph.compiler.ir.expressions import Constant, Expression, Node, Variable
-from devgraph.compiler.ir.types import Record, Type
+from devgraph.compiler.ir.types import Aggregate, Type
 from devgraph.compiler.locations import Location
 
 
@@ -129,7 +129,7 @@ class Unit:
         contract: False if no product may be fused into a sum, as `FP_CONTRACT OFF` asks.
     """
 
-    records: tuple[Record, ...]
+    records: tuple[Aggregate, ...]
     constants: tuple[Declare, ...]
     functions: Mapping[str, FunctionDef]
     contract: bool = True

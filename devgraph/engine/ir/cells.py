@@ -130,7 +130,7 @@ def _identity(value: object) -> object:
     return id(value)
 
 
-def present(values: Values, items: Iterable[object]) -> tuple[Any, ...]:
+def values_of(values: Values, items: Iterable[object]) -> tuple[Any, ...]:
     """Returns `items` with each cell's value in its place."""
     return tuple([values[item.index] if type(item) is Cell else item for item in items])
 

@@ -81,7 +81,7 @@ def usable(value: object, queue: Queue, pinned_too: bool) -> Operand:
     else:
         root = arguments.check_buffer(root, queue)
         memory = root._core.memory
-        memory.bound = memory.fixed = True
+        memory.fixed = True
         pinned = memory.pinned
     if pinned and not pinned_too:
         raise arguments.pinned_error()

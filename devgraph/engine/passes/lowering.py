@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from devgraph import backend
 from devgraph.backend import Site
+from devgraph.engine.ir.blocks import walk
 from devgraph.engine.ir.cells import Values
 from devgraph.engine.ir.ops.base import Block
 from devgraph.engine.passes.edges import Schedule
@@ -18,7 +19,7 @@ class SiteMap:
 
     Attributes:
         places: The number of each op's lowered node.
-        dropped: The ops that became `Empty` nodes, and so have no sites.
+        dropped: The ops that became `Empty` nodes or lay inside one. They have no sites.
     """
 
     places: Sequence[int]
@@ -39,19 +40,19 @@ def lower(
 ) -> tuple[list[backend.Node], SiteMap]:
     """Returns a block's nodes, the joins among them, with each one after its deps."""
     places, count = schedule.places(), len(block)
-    site_map = SiteMap(places, set())
+    # An op with nothing to do becomes an `Empty` with the same edges.
+    idle = () if keep_zero_sized else [i for i, op in enumerate(block) if op.has_no_work(values)]
+    site_map = SiteMap(places, dropped := set(idle))
     bodies = _lower_inner(block, schedule, values, keep_zero_sized, site_map)
     nodes = []
     for index in schedule.order:
         deps = schedule.deps[index]
         if len(schedule.deps) > count:
             deps = tuple([places[dep] for dep in deps])
-        if index < count:
+        if index < count and index not in dropped:
             nodes.append(block[index].lower(values, deps, bodies.get(index, ())))
         else:
             nodes.append(backend.Empty(deps))
-    if not keep_zero_sized:
-        _drop_zero_sized(nodes, schedule, site_map)
     return nodes, site_map
 
 
@@ -66,6 +67,10 @@ def _lower_inner(
     owned = [(index, inner) for index, op in enumerate(block) for inner in op.blocks]
     start = len(schedule.deps)
     for (index, inner), edges in zip(owned, schedule.inner, strict=True):
+        if index in site_map.dropped:
+            site_map.dropped.update(range(len(places), len(places) + len(walk(inner))))
+            places += [places[index]] * len(walk(inner))
+            continue
         nodes, inner_map = lower(inner, edges, values, keep_zero_sized)
         bodies.setdefault(index, []).append(nodes)
         site_map.dropped |= {len(places) + number for number in inner_map.dropped}
@@ -73,14 +78,6 @@ def _lower_inner(
         places += [start + place for place in own]
         start += len(all_nodes(nodes))
     return bodies
-
-
-def _drop_zero_sized(nodes: list[backend.Node], schedule: Schedule, site_map: SiteMap) -> None:
-    """Puts an `Empty` with the same edges in place of each node that has nothing to do."""
-    for place, node in enumerate(nodes):
-        if backend.is_zero_sized(node):
-            nodes[place] = backend.Empty(node.deps)
-            site_map.dropped.add(schedule.order[place])
 
 
 def bodies_of(node: backend.Node) -> Sequence[list[backend.Node]]:

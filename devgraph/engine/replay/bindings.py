@@ -99,11 +99,15 @@ class Bindings:
         self.epoch = -1
         self.node_updates = 0
         self.staged: dict[int, AnyOp] = {}
+        buffers = []
         for key, (_, root) in instance.recording.params.items():
             if root is not None:
                 if key not in values:  # Each graph has outputs of its own.
                     self.values[key] = device.empty(root.shape, root.dtype)
-                self.values[key]._core.memory.bound = True
+                buffers.append(self.values[key])
+        with self.queue.lock:
+            for buffer in buffers:
+                buffer._core.memory.bound += 1
 
     @property
     def in_place(self) -> bool:
@@ -115,6 +119,7 @@ class Bindings:
         instance, bound = self.instance, self.values
         params = instance.recording.params
         changed: Bound = {}
+        replaced: list[Buffer] = []
         for name, value in given.items():
             param = params.get(name)
             if param is None:
@@ -125,8 +130,10 @@ class Bindings:
             if root is None:
                 if type(value) is not float and type(value) is not int:
                     value = self._checked_scalar(name, value)
-            elif take_buffer(value, bound[name], root.resizable, instance.scratch) is None:
-                self._check_buffer(name, root, value)
+            else:
+                if take_buffer(value, bound[name], root.resizable, instance.scratch) is None:
+                    self._check_buffer(name, root, value)
+                replaced.append(bound[name])
             changed[name] = value
         epoch = self.queue.epoch
         if self.epoch != epoch:
@@ -134,6 +141,8 @@ class Bindings:
         # While edits are staged, a launch must not find the instance ready.
         self.node_updates += instance.patch(object() if self.staged else self.token, bound, changed)
         self.epoch = epoch
+        for buffer in replaced:
+            buffer._core.memory.bound -= 1
         return None
 
     def apply_and_learn(self, given: dict[str, object]) -> None:
@@ -178,7 +187,7 @@ class Bindings:
             self.check_not_scratch(buffer)
         except Error as error:
             raise within(self._where(name), error) from None
-        buffer._core.memory.bound = True
+        buffer._core.memory.bound += 1
 
     def _check_open(self, changed: Bound) -> None:
         self.queue.check()

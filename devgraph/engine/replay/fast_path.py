@@ -5,8 +5,8 @@ path is generated for one tuple of parameter names, and makes the same checks wi
 decides nothing. On a value that is not plainly like the one before, an error, or a new overlap, it
 changes nothing and leaves the patch to the general path.
 
-In the generated code `p3` is the value given for cell 3, and `m3` says whether it is a new one.
-`c7` and `o7` are cell 7's new and old values.
+In the generated code `p3` is the value given for cell 3, `b3` is the one that was bound, and `m3`
+says whether they differ. `c7` and `o7` are cell 7's new and old values.
 """
 
 from __future__ import annotations
@@ -57,10 +57,11 @@ def fast_path(instance, bound, given):
     if reached:
         commit()
     {hold}
+    {release}
     return node_counts[reached]
 """
 
-_COMPARE = "p{0} = given[name{0}]; m{0} = p{0} is not bound[name{0}]"
+_COMPARE = "p{0} = given[name{0}]; b{0} = bound[name{0}]; m{0} = p{0} is not b{0}"
 
 _TAKE_SCALAR = """\
     c{0} = p{0}
@@ -69,14 +70,14 @@ _TAKE_SCALAR = """\
 """
 
 _TAKE_BUFFER = """\
-    c{0} = take_buffer(p{0}, bound[name{0}], {1}, instance.scratch) if m{0} else values[{0}]
+    c{0} = take_buffer(p{0}, b{0}, {1}, instance.scratch) if m{0} else values[{0}]
     if c{0} is None:
         return None
 """
 
 
 def take_buffer(value: object, old: Buffer, resizable: bool, scratch: Scratch) -> Span | None:
-    """Returns the span of `value` if it can plainly take the place of `old`, and notes its use."""
+    """Returns the span of `value` if it can plainly take the place of `old`, and counts its use."""
     if type(value) is not Buffer:
         return None
     new, was = value._core, old._core
@@ -90,7 +91,7 @@ def take_buffer(value: object, old: Buffer, resizable: bool, scratch: Scratch) -
         or memory.serial in scratch.serials
     ):
         return None
-    memory.bound = True
+    memory.bound += 1
     return new.span
 
 
@@ -161,6 +162,7 @@ def make_fast_path(
         write="\n    ".join(write),
         restore="; ".join(f"values[{cell}] = o{cell}" for cell in cells),
         hold="; ".join(f"bound[name{cell}] = p{cell}" for cell in roots),
+        release="\n    ".join(f"if m{cell}: b{cell}._core.memory.bound -= 1" for cell in buffers),
     )
     exec(_compiled(source, "<devgraph fast path>", "exec"), scope)
     # Left in its own globals, the function would keep the backend's graph alive until a collection.

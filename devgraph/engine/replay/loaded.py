@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from devgraph import backend
 from devgraph.backend import Exec, Field, Setter, Site, UpdateRefused
 from devgraph.engine.ir.blocks import walk
 from devgraph.engine.ir.cells import Values
@@ -83,7 +82,7 @@ class Loaded:
     def replace(self, index: int, op: AnyOp, sites: list[Edit], values: Values) -> None:
         """Writes and commits the changed sites of one node, which is now `op`."""
         if not self._takes_zero:
-            zero = backend.is_zero_sized(op.lower(values, ()))
+            zero = op.has_no_work(values)
             if zero != (index in self._site_map.dropped):
                 raise UpdateRefused("a size changed to or from zero")
             if zero:

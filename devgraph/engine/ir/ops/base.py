@@ -107,7 +107,10 @@ class Op(Generic[_R, _N]):
     )
     record_type: ClassVar[type[Record]]
     node_type: ClassVar[type]
-    """The lowered node's class. One that holds lowered blocks lists them in a field, `bodies`."""
+    """The lowered node's class. One that holds lowered blocks lists them in a field, `bodies`.
+
+    The cycle collector cannot see lowered nodes, so they must hold nothing that leads to the graph.
+    """
     colour: ClassVar[str] = "#f3f4f6"
     takes_pinned: ClassVar[bool] = False
     """Whether its bufs may be pinned host memory."""
@@ -116,7 +119,8 @@ class Op(Generic[_R, _N]):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        _KINDS[cls.record_type] = _KINDS[cls.node_type] = cls
+        if "record_type" in vars(cls):  # Without one, it is a base that several kinds share.
+            _KINDS[cls.record_type] = _KINDS[cls.node_type] = cls
 
     def __init__(self, name: str | None, origin: Origin, bufs: int = 0, vals: int = 0) -> None:
         self.name = name
@@ -134,6 +138,7 @@ class Op(Generic[_R, _N]):
         self.checked = True
 
     def clone(self) -> Self:
+        """Returns a copy. A kind with attributes of its own extends this."""
         twin = object.__new__(type(self))
         twin.name, twin.origin, twin.writes = self.name, self.origin, self.writes
         twin.deps, twin.infer_before, twin.checked = self.deps, self.infer_before, self.checked
@@ -261,6 +266,14 @@ class Op(Generic[_R, _N]):
     ) -> _N:
         """Returns its lowered node, given each of its blocks already lowered."""
         raise NotImplementedError
+
+    def has_no_work(self, values: Values) -> bool:
+        """Whether its grid, or the val at `size_position`, is zero."""
+        if (dims := self.dims) is not None:
+            grid, _ = values[dims.index] if isinstance(dims, Cell) else dims
+            return 0 in grid
+        size = 1 if self.size_position is None else self.packed[self.size_position]
+        return not (values[size.index] if isinstance(size, Cell) else size)
 
     def needs_open(self) -> object:
         """Returns what must stay alive, besides memory, for as long as a backend holds the node."""

@@ -8,7 +8,7 @@ from typing import Self
 
 from devgraph import backend
 from devgraph.backend import ArgumentError, Field
-from devgraph.engine.ir.cells import Cell, Table, Values, present
+from devgraph.engine.ir.cells import Cell, Table, Values, values_of
 from devgraph.engine.ir.ops.base import Common, Op, Origin, Record, Touch, Translate
 from devgraph.engine.ir.views import Operand, View, span_of, usable
 from devgraph.runtime import Buffer, Device, arguments
@@ -84,7 +84,7 @@ class CopyOp(Op[Copy, backend.Copy]):
             return super().refit(table)
         arguments.check_copy_dtypes(dest.dtype, src.dtype)
         itemsize = dest.dtype.itemsize
-        nbytes = arguments.copied_bytes(itemsize, *present(table.values, map(span_of, self.bufs)))
+        nbytes = arguments.copied_bytes(itemsize, *values_of(table.values, map(span_of, self.bufs)))
         if self.edited_side is None:
             cell = table.source(self._fixed_span())
             spans = [side.span if type(side) is View else cell for side in self.bufs]
@@ -123,7 +123,7 @@ class CopyOp(Op[Copy, backend.Copy]):
         return (_DEST, _SRC) if self.vals != old.vals else ()
 
     def lower(self, values: Values, deps: tuple[int, ...], bodies: object = ()) -> backend.Copy:
-        dest, src, nbytes = present(values, self.addresses + self.packed)
+        dest, src, nbytes = values_of(values, self.addresses + self.packed)
         return backend.Copy(dest, src, nbytes, deps)
 
     @staticmethod

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from devgraph import backend
 from devgraph.backend import ArgumentError, Dims, Field, LaunchOptions
-from devgraph.engine.ir.cells import Cell, Table, Values, present
+from devgraph.engine.ir.cells import Cell, Table, Values, values_of
 from devgraph.engine.ir.ops.base import Common, Op, Origin, Record, Touch, Translate
 from devgraph.engine.ir.views import Operand, usable
 from devgraph.runtime import Device, Function, Local, arguments, launch
@@ -159,7 +159,7 @@ class KernelOp(Op[Kernel, backend.Kernel]):
     def lower(self, values: Values, deps: tuple[int, ...], bodies: object = ()) -> backend.Kernel:
         assert self.dims is not None
         grid, block = values[self.dims.index] if type(self.dims) is Cell else self.dims
-        bufs, vals = present(values, self.addresses), present(values, self.packed)
+        bufs, vals = values_of(values, self.addresses), values_of(values, self.packed)
         handle = self.function._core.info.handle
         return backend.Kernel(handle, grid, block, bufs, vals, deps, self.options)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from devgraph import backend
 from devgraph.backend import Field
-from devgraph.engine.ir.cells import Table, Values, present
+from devgraph.engine.ir.cells import Table, Values, values_of
 from devgraph.engine.ir.ops.base import Common, Op, Origin, Record, Translate
 from devgraph.engine.ir.views import elements, span_of, usable
 from devgraph.runtime import Buffer, Device, arguments
@@ -58,7 +58,7 @@ class MemsetOp(Op[Memset, backend.Memset]):
         self.vals[position] = plain(value)
 
     def lower(self, values: Values, deps: tuple[int, ...], bodies: object = ()) -> backend.Memset:
-        dest, pattern, repeats = present(values, self.addresses + self.packed)
+        dest, pattern, repeats = values_of(values, self.addresses + self.packed)
         return backend.Memset(dest, pattern, repeats, deps)
 
     @staticmethod
