@@ -46,7 +46,7 @@ def append(
     block: Block, op: AnyOp, deps: tuple[int, ...], infer_before: int, checked: object
 ) -> None:
     check_node_count(len(block) + 1)
-    if not isinstance(op.name, str | None):
+    if op.name is not None and not isinstance(op.name, str):
         raise ArgumentError(f"a node's name is a str, got {describe(op.name)}")
     op.checked = checked is True or as_flag(checked, "check_races")
     op.deps, op.infer_before = deps, infer_before

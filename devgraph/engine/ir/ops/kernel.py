@@ -66,7 +66,7 @@ class KernelOp(Op[Kernel, backend.Kernel]):
             ("bufs", record.bufs, core.pointers),
             ("vals", record.vals, core.values),
         ):
-            if not isinstance(given, tuple | list):
+            if not isinstance(given, (tuple, list)):
                 raise ArgumentError(f"{what} must be a tuple, got {describe(given)}")
             if len(given) != len(wanted):
                 declared = ", ".join(core.argument(each.argument) for each in wanted)
