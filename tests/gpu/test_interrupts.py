@@ -19,7 +19,7 @@ from tests.interrupts import assert_usable_from_another_thread, interrupts
 
 @pytest.fixture
 def bench(gpu):
-    bench = Bench(gpu._queue.driver)
+    bench = Bench(gpu._core.queue.driver)
     yield bench
     bench.close()
 
@@ -27,7 +27,7 @@ def bench(gpu):
 @pytest.fixture
 def check_thread(gpu, gpus, host):
     """Makes the last GPU current for the test, and gives a check that it still is."""
-    address = gpu._queue.driver.driver.entries.exchange_capture_mode
+    address = gpu._core.queue.driver.driver.entries.exchange_capture_mode
     exchange = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.POINTER(ctypes.c_int32))(address)
 
     def state():
