@@ -110,7 +110,11 @@ EDITS = {
 }
 
 
-@pytest.mark.parametrize("shared", [False, pytest.param(True, marks=slow)])
+@pytest.mark.parametrize(
+    ("world", "shared"),
+    [("late", False), pytest.param("late_and_bare", True, marks=slow)],
+    indirect=["world"],
+)
 @pytest.mark.parametrize("kind", cases(EDITS, "a value"))
 def test_an_edit_is_whole_or_absent(world, kind, shared):
     change, edit = EDITS[kind]
@@ -156,6 +160,7 @@ def test_an_interrupted_build_can_be_made_again(world):
 
 
 @slow
+@pytest.mark.parametrize("world", ["cpu"], indirect=True)
 def test_an_interrupted_recording_leaves_the_cache_right(world):
     for interrupt in interrupts(repeats=1):
         cache = dg.GraphCache()
