@@ -51,6 +51,7 @@ class Loaded:
         needed = {op.needs_open() for op in walk(recording.block)}
         self._exec, self.mode, self.reason = instantiate(queue.driver, graphs, nodes)
         self._lease = Lease(queue, partial(_close, self._exec, needed))
+        del nodes  # Making the setters is when memory peaks.
         self.launch, self.commit = self._exec.launch, self._exec.commit
         self.setters: dict[int, Setter] = {}
         for cell in slots.moving:
