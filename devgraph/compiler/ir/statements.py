@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from devgraph.compiler.ir.expressions import Constant, Expression, Node, Variable
-from devgraph.compiler.ir.types import Aggregate, Type
+from devgraph.compiler.ir.types import Composite, Type
 from devgraph.compiler.locations import Location
 
 
@@ -25,7 +25,7 @@ class Compound(Statement):
 
 @dataclass(eq=False, slots=True)
 class Declare(Statement):
-    """Declares one variable. The initialiser has its type, and may be an `Aggregate`."""
+    """Declares one variable. The initialiser has its type, and may be an `Composite`."""
 
     CHILDREN = ("value",)
     variable: Variable
@@ -124,12 +124,12 @@ class Unit:
     Attributes:
         records: Every struct and union, each after those that it holds. Some may be incomplete.
         constants: The `__constant` variables, also those that were declared inside functions.
-            Their initialisers hold only `Constant` and `Aggregate`.
+            Their initialisers hold only `Constant` and `Composite`.
         functions: By name, in source order. One may call a later one, but none is recursive.
         contract: False if no product may be fused into a sum, as `FP_CONTRACT OFF` asks.
     """
 
-    records: tuple[Aggregate, ...]
+    records: tuple[Composite, ...]
     constants: tuple[Declare, ...]
     functions: Mapping[str, FunctionDef]
     contract: bool = True

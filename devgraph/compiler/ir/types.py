@@ -32,7 +32,7 @@ class Field:
 
 
 @dataclass(eq=False, slots=True)
-class Aggregate:
+class Composite:
     """A struct or union, known by its identity. It is incomplete while `size` is 0.
 
     Attributes:
@@ -71,7 +71,7 @@ class Type:
     lanes: int = 1
     inner: Type | None = None
     length: int | None = None
-    record: Aggregate | None = None
+    record: Composite | None = None
     const: bool = False
     volatile: bool = False
     restrict: bool = False

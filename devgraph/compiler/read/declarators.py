@@ -9,7 +9,7 @@ from devgraph.compiler.ir.types import (
     INT,
     UINT,
     VOID,
-    Aggregate,
+    Composite,
     Field,
     Refusal,
     Type,
@@ -76,7 +76,7 @@ class Declared:
 class Declarators(Cursor, ABC):
     """`records` has the structs and unions so far, each after those that it holds."""
 
-    records: list[Aggregate]
+    records: list[Composite]
 
     @abstractmethod
     def integer(self, what: str) -> int:
@@ -185,7 +185,7 @@ class Declarators(Cursor, ABC):
         visible = self.names.maps[0] if self.peek() in ("{", ";") else self.names
         of = visible.get(f"tag {tag}")
         if of is None:
-            record = Aggregate(tag, keyword == "union", self.here(-1))
+            record = Composite(tag, keyword == "union", self.here(-1))
             of = Type("record", record=record)
             self.records.append(record)
             if tag:
@@ -234,7 +234,7 @@ class Declarators(Cursor, ABC):
         return members
 
     def _lay_out(
-        self, record: Aggregate, members: list[Declared], found: Attributes, wish: int
+        self, record: Composite, members: list[Declared], found: Attributes, wish: int
     ) -> None:
         """`wish` is the alignment of the type's only name. It cannot change the size."""
         if not members:

@@ -17,7 +17,7 @@ from devgraph.backend import Source
 from devgraph.compiler import ir
 from devgraph.compiler.ir.builtins import GROUP_COPIES
 from devgraph.compiler.ir.constants import NAN_MACRO, PRECEDENCE
-from devgraph.compiler.ir.types import NAMED, Aggregate, Type
+from devgraph.compiler.ir.types import NAMED, Composite, Type
 from devgraph.compiler.read.preprocessor import compiler_options
 
 # How tightly each kind of expression binds, from the loosest. `PRECEDENCE` fills the gap.
@@ -97,10 +97,10 @@ class _Writer:
         parts += (f"int {name}{rest}" for rest, name in self.copiers.items())
         return "".join(parts + functions)
 
-    def tag(self, record: Aggregate) -> str:
+    def tag(self, record: Composite) -> str:
         return f"{record.keyword} {self.name(record, record.tag)}"
 
-    def record(self, record: Aggregate) -> str:
+    def record(self, record: Composite) -> str:
         members = "".join(
             f"    {self.spell(field.type, _member(name))}{_layout(field.aligned, field.packed)};\n"
             for name, field in record.fields.items()

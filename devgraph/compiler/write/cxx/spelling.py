@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from devgraph.compiler import ir
-from devgraph.compiler.ir.types import SIZES, Aggregate, Type
+from devgraph.compiler.ir.types import SIZES, Composite, Type
 from devgraph.compiler.write.cxx.prelude import Prelude
 from devgraph.compiler.write.cxx.target import Target
 
@@ -55,12 +55,12 @@ class Spelling:
     def __init__(self, target: Target, function_names: Iterable[str]) -> None:
         self.target = target
         self.prelude = Prelude()
-        self.names: dict[ir.Variable | Aggregate, str] = {}
+        self.names: dict[ir.Variable | Composite, str] = {}
         self._uses = Counter(function_names)
 
-    def name(self, thing: ir.Variable | Aggregate) -> str:
+    def name(self, thing: ir.Variable | Composite) -> str:
         if thing not in self.names:
-            hint = (thing.tag if isinstance(thing, Aggregate) else thing.name) or "unnamed"
+            hint = (thing.tag if isinstance(thing, Composite) else thing.name) or "unnamed"
             earlier = self._uses.get(hint, 0)
             self.names[thing], self._uses[hint] = f"{cxx_name(hint)}{earlier or ''}", earlier + 1
         return self.names[thing]

@@ -9,7 +9,7 @@ from functools import cache, cached_property, partial
 from devgraph.compiler import ir
 from devgraph.compiler.analyses.calls import CallGraph
 from devgraph.compiler.analyses.interfaces import alignment
-from devgraph.compiler.ir.types import Aggregate
+from devgraph.compiler.ir.types import Composite
 from devgraph.compiler.locations import line_marker, too_deep
 from devgraph.compiler.write.cxx.expressions import write_expression
 from devgraph.compiler.write.cxx.spelling import ASSIGNMENT, Spelling, cxx_name, member_name
@@ -149,7 +149,7 @@ class CxxWriter(Spelling):
         place = f"const_cast<{self.type(of)}&>({name})"
         return f"{declared}; {self.prelude.use('initialize')}({place}, {self.boxed(of, code)});\n"
 
-    def _record(self, record: Aggregate) -> str:
+    def _record(self, record: Composite) -> str:
         name = self.name(record)
         fields = " ".join(
             f"{self.type(part.type)} {member_name(own)} {_attributes(part.aligned, part.packed)};"
