@@ -11,7 +11,6 @@ import math
 import struct
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from typing import NamedTuple
 
 from devgraph.backend import Source
 from devgraph.compiler import ir
@@ -19,25 +18,15 @@ from devgraph.compiler.ir.builtins import GROUP_COPIES
 from devgraph.compiler.ir.constants import NAN_MACRO, PRECEDENCE
 from devgraph.compiler.ir.types import NAMED, Composite, Type
 from devgraph.compiler.read.preprocessor import compiler_options
+from devgraph.compiler.write.code import POSTFIX, PREFIX, Code
 
-# How tightly each kind of expression binds, from the loosest. `PRECEDENCE` fills the gap.
-_COMMA, _ASSIGNMENT, _CONDITIONAL, _PREFIX, _POSTFIX = -2, -1, 0, 11, 12
+# The levels of a `Code` that bind more loosely than those in `PRECEDENCE`.
+_COMMA, _ASSIGNMENT, _CONDITIONAL = -2, -1, 0
 _SUFFIXES = {"int": "", "uint": "U", "long": "L", "ulong": "UL"}
 _LONG_ATOMICS = "".join(
     f"#pragma OPENCL EXTENSION cl_khr_int64_{kind}_atomics : enable\n"
     for kind in ("base", "extended")
 )
-
-
-class _Text(NamedTuple):
-    """Code, and for an expression how tightly it binds."""
-
-    code: str
-    level: int = _POSTFIX
-
-    def at(self, level: int) -> str:
-        """Returns it for a place that needs at least this level."""
-        return self.code if self.level >= level else f"({self.code})"
 
 
 def write_source(unit: ir.Unit, origin: Source) -> Source:
@@ -145,21 +134,21 @@ class _Writer:
             text = f"__attribute__((reqd_work_group_size{function.required_block})) {text}"
         return f"__kernel {text}" if function.kernel else text
 
-    def declaration(self, variable: ir.Variable, value: _Text | None = None) -> str:
-        start = f" = {value.at(_ASSIGNMENT)}" if value else ""
+    def declaration(self, variable: ir.Variable, value: Code | None = None) -> str:
+        start = f" = {value.within(_ASSIGNMENT)}" if value else ""
         return f"{self.declare(variable)}{_layout(variable.align)}{start};\n"
 
     def text(self, statement: ir.Statement) -> str:
-        return ir.bottom_up(statement, self.node).code
+        return ir.bottom_up(statement, self.node).text
 
-    def node(self, node: ir.Node, parts: list[_Text]) -> _Text:
+    def node(self, node: ir.Node, parts: list[Code]) -> Code:
         if isinstance(node, ir.Expression):
             return self.expression(node, parts)
-        return _Text(self.statement(node, parts))
+        return Code(self.statement(node, parts))
 
-    def statement(self, node: ir.Node, parts: list[_Text]) -> str:
+    def statement(self, node: ir.Node, parts: list[Code]) -> str:
         """Returns whole lines. A `Compound` has no braces of its own, since names are unique."""
-        codes = [part.code for part in parts]
+        codes = [part.text for part in parts]
         match node:
             case ir.Compound():
                 return "".join(codes)
@@ -199,12 +188,12 @@ class _Writer:
     def label(self, name: str) -> str:
         return self.name((ir.Label, name), name)
 
-    def expression(self, node: ir.Expression, parts: list[_Text]) -> _Text:
+    def expression(self, node: ir.Expression, parts: list[Code]) -> Code:
         match node:
             case ir.Load() | ir.Decay():
                 return parts[0]
             case ir.Reference():
-                return _Text(self.name(node.variable, node.variable.name))
+                return Code(self.name(node.variable, node.variable.name))
             case ir.Constant() if node.type.kind == "pointer":
                 return self.cast(node.type, "0")
             case ir.Constant():
@@ -212,66 +201,68 @@ class _Writer:
                 return self.cast(node.type, f"({_list(lanes)})") if lanes[1:] else lanes[0]
             case ir.Binary():
                 level = PRECEDENCE[node.op]
-                return _Text(f"{parts[0].at(level)} {node.op} {parts[1].at(level + 1)}", level)
+                return Code(
+                    f"{parts[0].within(level)} {node.op} {parts[1].within(level + 1)}", level
+                )
             case ir.Convert():
                 # A list in parentheses after a vector type would be a literal, so a comma
                 # expression gets two pairs.
-                operand = f"({_list(parts)})" if node.type.is_vector else parts[0].at(_PREFIX)
+                operand = f"({_list(parts)})" if node.type.is_vector else parts[0].within(PREFIX)
                 return self.cast(node.type, operand)
             case ir.Element() | ir.Lane():
-                return _Text(f"{parts[0].at(_POSTFIX)}[{parts[1].code}]")
+                return Code(f"{parts[0].within(POSTFIX)}[{parts[1].text}]")
             case ir.Member():
-                return _Text(f"{parts[0].at(_POSTFIX)}.{_member(node.name)}")
+                return Code(f"{parts[0].within(POSTFIX)}.{_member(node.name)}")
             case ir.Swizzle():
-                return _Text(parts[0].at(_POSTFIX) + _swizzle(node.picks, node.whole.type.lanes))
+                return Code(parts[0].within(POSTFIX) + _swizzle(node.picks, node.whole.type.lanes))
             case ir.Assign():
-                code = f"{parts[0].at(_PREFIX)} {node.op}= {parts[1].at(_ASSIGNMENT)}"
-                return _Text(code, _ASSIGNMENT)
+                code = f"{parts[0].within(PREFIX)} {node.op}= {parts[1].within(_ASSIGNMENT)}"
+                return Code(code, _ASSIGNMENT)
             case ir.Increment(postfix=True):
-                return _Text(parts[0].at(_POSTFIX) + node.op)
+                return Code(parts[0].within(POSTFIX) + node.op)
             case ir.Unary() | ir.Increment():
-                gap = " " if parts[0].code[0] in "+-" else ""
-                return _Text(node.op + gap + parts[0].at(_PREFIX), _PREFIX)
+                gap = " " if parts[0].text[0] in "+-" else ""
+                return Code(node.op + gap + parts[0].within(PREFIX), PREFIX)
             case ir.AddressOf():
-                return _Text(f"&{parts[0].at(_PREFIX)}", _PREFIX)
+                return Code(f"&{parts[0].within(PREFIX)}", PREFIX)
             case ir.Conditional():
                 test, yes, no = parts
-                code = f"{test.at(_CONDITIONAL + 1)} ? {yes.code} : {no.at(_CONDITIONAL)}"
-                return _Text(code, _CONDITIONAL)
+                code = f"{test.within(_CONDITIONAL + 1)} ? {yes.text} : {no.within(_CONDITIONAL)}"
+                return Code(code, _CONDITIONAL)
             case ir.Comma():
-                return _Text(", ".join(part.code for part in parts), _COMMA)
+                return Code(", ".join(part.text for part in parts), _COMMA)
             case ir.VectorLiteral():
                 return self.cast(node.type, f"({_list(parts)})")
             case ir.Call():
-                return _Text(f"{self.name(node.name, node.name)}({_list(parts)})")
+                return Code(f"{self.name(node.name, node.name)}({_list(parts)})")
             case ir.Builtin():
                 return self.builtin(node, parts)
             case ir.String():
-                return _Text('"' + "".join(f"\\{char & 255:o}" for char in node.chars[:-1]) + '"')
+                return Code('"' + "".join(f"\\{char & 255:o}" for char in node.chars[:-1]) + '"')
             case ir.Aggregate():
-                return _Text(_aggregate(node.type, node.positions, parts))
+                return Code(_aggregate(node.type, node.positions, parts))
             case ir.CompoundLiteral():
-                value = parts[1].at(_ASSIGNMENT)
+                value = parts[1].within(_ASSIGNMENT)
                 braced = value if isinstance(node.value, ir.Aggregate) else f"{{{value}}}"
                 return self.cast(node.type, braced)
         raise TypeError(f"cannot write {type(node).__name__} as OpenCL C")
 
-    def cast(self, type: Type, operand: str) -> _Text:
-        return _Text(f"({self.spell(type)}){operand}", _PREFIX)
+    def cast(self, type: Type, operand: str) -> Code:
+        return Code(f"({self.spell(type)}){operand}", PREFIX)
 
-    def builtin(self, node: ir.Builtin, parts: list[_Text]) -> _Text:
+    def builtin(self, node: ir.Builtin, parts: list[Code]) -> Code:
         """In the IR an event is an int that means nothing, so a group copy waits for itself."""
         name = node.name
         if name == "wait_group_events":
             barrier = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)"
-            return _Text(f"{_list(parts)}, {barrier}", _COMMA)
+            return Code(f"{_list(parts)}, {barrier}", _COMMA)
         if name in GROUP_COPIES:
             params = ", ".join(self.spell(arg.type, f"a{at}") for at, arg in enumerate(node.args))
             args = "".join(f"a{at}, " for at in range(len(node.args) - 1))
             body = f"event_t copy = {name}({args}0);\nwait_group_events(1, &copy);\nreturn 0;\n"
             rest = f"({params}) {_braces(body)}\n"
             name = self.copiers[rest] = self.name(rest, "group_copy")
-        return _Text(f"{name}({_list(parts)})")
+        return Code(f"{name}({_list(parts)})")
 
 
 def _braces(*statements: str) -> str:
@@ -279,8 +270,8 @@ def _braces(*statements: str) -> str:
     return "{\n" + "".join(f"    {line}" for line in lines) + "}"
 
 
-def _list(parts: Sequence[_Text]) -> str:
-    return ", ".join(part.at(_ASSIGNMENT) for part in parts)
+def _list(parts: Sequence[Code]) -> str:
+    return ", ".join(part.within(_ASSIGNMENT) for part in parts)
 
 
 def _qualifiers(type: Type) -> str:
@@ -305,7 +296,7 @@ def _swizzle(picks: Sequence[int], lanes: int) -> str:
     return ".s" + "".join(f"{pick:x}" for pick in picks)
 
 
-def _aggregate(type: Type, positions: Sequence[int], parts: Sequence[_Text]) -> str:
+def _aggregate(type: Type, positions: Sequence[int], parts: Sequence[Code]) -> str:
     fields = type.record.fields if type.record else {}
     if not parts:
         # C has no empty braces, so the first scalar is named, and the rest is zero anyway.
@@ -316,11 +307,11 @@ def _aggregate(type: Type, positions: Sequence[int], parts: Sequence[_Text]) -> 
     names, items = list(fields), []
     for before, position, part in zip((-1, *positions), positions, parts, strict=False):
         designator = f".{_member(names[position])} = " if fields else f"[{position}] = "
-        items.append(designator * (position != before + 1) + part.at(_ASSIGNMENT))
+        items.append(designator * (position != before + 1) + part.within(_ASSIGNMENT))
     return f"{{{', '.join(items)}}}"
 
 
-def _number(value: int | float, type: Type) -> _Text:
+def _number(value: int | float, type: Type) -> Code:
     if type.is_real:
         sign = "-" * (math.copysign(1, value) < 0)
         if math.isfinite(value):
@@ -333,7 +324,7 @@ def _number(value: int | float, type: Type) -> _Text:
         code = f"({type.name}){int(value)}"
     elif value == -(1 << type.bits - 1):
         # C reads the most negative number as the negation of one that does not fit the type.
-        return _Text(f"{value + 1}{_SUFFIXES[type.name]} - 1", PRECEDENCE["-"])
+        return Code(f"{value + 1}{_SUFFIXES[type.name]} - 1", PRECEDENCE["-"])
     else:
         code = f"{value}{_SUFFIXES[type.name]}"
-    return _Text(code, _PREFIX)
+    return Code(code, PREFIX)

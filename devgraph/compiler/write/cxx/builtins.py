@@ -19,7 +19,8 @@ from devgraph.compiler.ir.builtins import (
     TRANSFER,
 )
 from devgraph.compiler.ir.types import Type
-from devgraph.compiler.write.cxx.spelling import PREFIX, Code, Spelling, call, lanes_of
+from devgraph.compiler.write.code import PREFIX, Code
+from devgraph.compiler.write.cxx.spelling import Spelling, call, lanes_of
 from devgraph.compiler.write.cxx.target import Target
 
 _INFIX = {**RELATIONS, "divide": "/"}

@@ -5,18 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from devgraph.compiler import ir
+from devgraph.compiler.write.code import POSTFIX, PREFIX, Code
 from devgraph.compiler.write.cxx import operators
 from devgraph.compiler.write.cxx.builtins import builtin
-from devgraph.compiler.write.cxx.spelling import (
-    POSTFIX,
-    PREFIX,
-    Code,
-    Spelling,
-    call,
-    cxx_name,
-    lanes_of,
-    member_name,
-)
+from devgraph.compiler.write.cxx.spelling import Spelling, call, cxx_name, lanes_of, member_name
 from devgraph.compiler.write.cxx.target import Target
 
 

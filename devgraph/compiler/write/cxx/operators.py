@@ -5,15 +5,8 @@ from __future__ import annotations
 from devgraph.compiler import ir
 from devgraph.compiler.ir.constants import COMPARISONS, LOGICAL, PRECEDENCE, SHIFTS
 from devgraph.compiler.ir.types import Type, promoted
-from devgraph.compiler.write.cxx.spelling import (
-    ASSIGNMENT,
-    POSTFIX,
-    PREFIX,
-    Code,
-    Spelling,
-    call,
-    lanes_of,
-)
+from devgraph.compiler.write.code import POSTFIX, PREFIX, Code
+from devgraph.compiler.write.cxx.spelling import ASSIGNMENT, Spelling, call, lanes_of
 
 _PRODUCT = PRECEDENCE["*"]
 

@@ -6,29 +6,18 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
 
 from devgraph.compiler import ir
 from devgraph.compiler.ir.types import SIZES, Composite, Type
+from devgraph.compiler.write.code import PREFIX, Code
 from devgraph.compiler.write.cxx.prelude import Prelude
 from devgraph.compiler.write.cxx.target import Target
 
-# How tightly an expression binds. `ir.constants.PRECEDENCE` has the levels between the first two.
-ASSIGNMENT, PREFIX, POSTFIX = 0, 11, 12
+# The loosest level of a `Code` here, since a comma is always written in parentheses.
+ASSIGNMENT = 0
 
 _SAME_IN_CXX = ("void", "bool", "short", "int", "float", "double")
 _SCALARS = {name: name if name in _SAME_IN_CXX else f"dg_{name}" for name in (*SIZES, "void")}
-
-
-class Code(NamedTuple):
-    """The C++ of an expression, and how tightly it binds. A comma is always in parentheses."""
-
-    text: str
-    level: int = POSTFIX
-
-    def within(self, level: int) -> str:
-        """Returns the text, in parentheses unless it binds at least as tightly as `level`."""
-        return self.text if self.level >= level else f"({self.text})"
 
 
 def cxx_name(name: str) -> str:
