@@ -88,11 +88,6 @@ class Table:
             cell = self.known[key] = self._append(function, indices, value)
         return cell
 
-    def value(self, item: _T | Cell) -> _T:
-        """Returns a cell's present value, and anything else as it is."""
-        found: _T = self.values[item.index] if isinstance(item, Cell) else item
-        return found
-
     def upstream(self, indices: Iterable[int]) -> list[int]:
         """Returns these cells and all that they depend on, in order."""
         return closure(indices, lambda index: self.cells[index].inputs)

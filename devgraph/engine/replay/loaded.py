@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 from devgraph.backend import Exec, Field, Setter, Site, UpdateRefused
 from devgraph.engine.ir.blocks import walk
 from devgraph.engine.ir.cells import Values
-from devgraph.engine.ir.ops.base import AnyOp
+from devgraph.engine.ir.ops.base import AnyOp, is_zero
 from devgraph.engine.ir.recording import Recording
 from devgraph.engine.passes.edges import Schedule
 from devgraph.engine.passes.lowering import lower
@@ -23,12 +22,9 @@ Edit = tuple[Field, int, object]
 """The field and position of one of a node's sites, and its new value."""
 
 
-def crosses_zero(old: Any, new: Any) -> bool:
-    """Whether a count, or a `(grid, block)`, changes between some work and none."""
-    if type(old) is tuple:
-        (old_grid, _), (new_grid, _) = old, new
-        return (0 in old_grid) != (0 in new_grid)
-    return (not old) != (not new)
+def crosses_zero(old: object, new: object) -> bool:
+    """Whether a size changes between some work and none."""
+    return is_zero(old) != is_zero(new)
 
 
 class Loaded:

@@ -44,6 +44,14 @@ def caller() -> Origin:
     return frame.f_code.co_filename, frame.f_lineno
 
 
+def is_zero(size: object) -> bool:
+    """Whether a count, or a `(grid, block)`, leaves a node with nothing to do."""
+    if type(size) is tuple:
+        grid, _ = size
+        return 0 in grid
+    return not size
+
+
 @dataclass(slots=True)
 class Record:
     """What all nodes have.
@@ -269,11 +277,10 @@ class Op(Generic[_R, _N]):
 
     def has_no_work(self, values: Values) -> bool:
         """Whether its grid, or the val at `size_position`, is zero."""
-        if (dims := self.dims) is not None:
-            grid, _ = values[dims.index] if isinstance(dims, Cell) else dims
-            return 0 in grid
-        size = 1 if self.size_position is None else self.packed[self.size_position]
-        return not (values[size.index] if isinstance(size, Cell) else size)
+        size: object = self.dims
+        if size is None:
+            size = 1 if self.size_position is None else self.packed[self.size_position]
+        return is_zero(values[size.index] if type(size) is Cell else size)
 
     def needs_open(self) -> object:
         """Returns what must stay alive, besides memory, for as long as a backend holds the node."""
