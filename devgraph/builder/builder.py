@@ -71,7 +71,7 @@ class GraphBuilder:
         /,
         *args: object,
         grid: object,
-        block: object,
+        block: object = None,
         deps: Deps = None,
         name: str | None = None,
         check_races: bool = True,

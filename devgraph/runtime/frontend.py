@@ -140,7 +140,7 @@ class Device:
         /,
         *args: object,
         grid: object,
-        block: object,
+        block: object = None,
         shared_bytes: int = 0,
         cluster: object = None,
         attributes: Mapping[str, int] | None = None,
