@@ -30,7 +30,18 @@ if TYPE_CHECKING:
         maximum,
         minimum,
     )
-    from devgraph.engine import Copy, Empty, Host, If, Kernel, Memset, Repeat, While
+    from devgraph.engine import (
+        Copy,
+        Empty,
+        External,
+        Foreign,
+        Host,
+        If,
+        Kernel,
+        Memset,
+        Repeat,
+        While,
+    )
     from devgraph.runtime import (
         Buffer,
         Device,
@@ -60,6 +71,8 @@ __all__ = [
     "Empty",
     "Error",
     "Event",
+    "External",
+    "Foreign",
     "Function",
     "Graph",
     "GraphBuilder",

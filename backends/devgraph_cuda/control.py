@@ -24,6 +24,7 @@ from typing import NamedTuple, cast
 
 from devgraph.backend import (
     Branch,
+    Child,
     CompileError,
     Copy,
     DeviceError,
@@ -40,7 +41,7 @@ from devgraph_cuda.driver import CudaDriver
 from devgraph_gpu.compiler import GpuCompiler
 from devgraph_gpu.executable import GpuExec
 from devgraph_gpu.functions import GpuFunction
-from devgraph_gpu.graphs import Draft, GpuGraphBuilder, with_transfers
+from devgraph_gpu.graphs import Draft, GpuGraphBuilder, sinks, with_transfers
 from devgraph_gpu.helpers import POINTER, WORD, HelperModule, words
 from devgraph_gpu.queue import GpuQueue
 from devgraph_gpu.steps import FillStep, Step
@@ -85,7 +86,9 @@ class ControlGraphBuilder(GpuGraphBuilder):
             if self._context.lost or all_nodes(nodes) is nodes:
                 raise
             # No status singles out a conditional node. Any other cause recurs without them.
-            raise UnsupportedError(f"the driver refused conditional nodes ({error})") from error
+            foreign = any(isinstance(node, Child) for node in all_nodes(nodes)[len(nodes) :])
+            what = "a foreign graph in a body" if foreign else "conditional nodes"
+            raise UnsupportedError(f"the driver refused {what} ({error})") from error
 
     def _populate(self, draft: Draft, graph: int, nodes: Sequence[Node]) -> Sequence[int]:
         everything = all_nodes(nodes)
@@ -132,7 +135,7 @@ class ControlGraphBuilder(GpuGraphBuilder):
 
         places = [first + moved[index] for index in starts]
         for step, inner, last in bodies.values():
-            helpers = [last._replace(deps=_sinks(inner))] if last else []
+            helpers = [last._replace(deps=sinks(inner))] if last else []
             found = self._add_graph(draft, step.body(), [*inner, *helpers], states)
             places += found[: len(inner)] + found[len(inner) + len(helpers) :]
         return places
@@ -154,8 +157,8 @@ class ControlGraphBuilder(GpuGraphBuilder):
         vals = *source, len(sides), conditions[0], conditions[-1]
         bodies = []
         for nodes, condition in zip(sides, conditions, strict=True):
-            # Before CUDA 12.8, a body with no work hangs the device.
-            no_work = all(isinstance(node, Empty) for node in nodes)
+            # Before CUDA 12.8, a body with no work hangs the device, and a child may be empty.
+            no_work = all(isinstance(node, Empty | Child) for node in nodes)
             last = _single(functions.idle, ()) if no_work else None
             bodies.append(_Body(self._conditional(IF, condition), nodes, last))
         return _single(functions.enter_branch, branch.bufs or (0,), *vals), bodies
@@ -208,9 +211,3 @@ class ControlGraphBuilder(GpuGraphBuilder):
 def _single(function: GpuFunction, bufs: tuple[int, ...], *vals: int) -> Kernel:
     """Returns the launch of a helper kernel on one thread."""
     return Kernel(function, (1, 1, 1), (1, 1, 1), bufs, words(*vals))
-
-
-def _sinks(nodes: Sequence[Node]) -> tuple[int, ...]:
-    """Returns the nodes that no other depends on."""
-    inner = {dep for node in nodes for dep in node.deps}
-    return tuple(index for index in range(len(nodes)) if index not in inner)

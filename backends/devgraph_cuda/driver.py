@@ -44,7 +44,7 @@ class CudaDriver(GpuDriver):
             synchronize=cu.cuStreamSynchronize,
             is_capturing=cu.cuStreamIsCapturing,
             wait_event=fixing(cu.cuStreamWaitEvent, last=(0,)),
-            create_event=fixing(cu.cuEventCreate, last=(0,)),
+            create_event=cu.cuEventCreate,
             record_event=cu.cuEventRecord,
             query_event=cu.cuEventQuery,
             synchronize_event=cu.cuEventSynchronize,
@@ -83,6 +83,14 @@ class CudaDriver(GpuDriver):
         last = len(tape) - 1
         tape.set(1, self._push, handle)
         tape.set(last, self._pop, tape.argument_address(last, 13))
+
+    def entry(self, name: str) -> int:
+        return self.find(f"cu{name}")
+
+    def device_of(self, address: int) -> int | None:
+        which = self.api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        status, ordinal = self.api.cuPointerGetAttribute(which, address)
+        return None if status else int(ordinal)
 
     def inspect(self, image: bytes, target: str) -> tuple[bytes, Contents]:
         return images.inspect(image)

@@ -94,6 +94,14 @@ class GpuContext(ABC):
             raise self.error(int(status), call.__name__)
         return results[0] if results else None
 
+    def call_entry(self, name: str, *args: int) -> None:
+        """Calls the C function that `GpuDriver.entry` finds, or raises for its status."""
+        tape = Tape(1)
+        tape.set(0, self.driver.entry(name), *args)
+        if failure := self.attempt(tape.runner()):
+            _, status = failure
+            raise self.error(status, name)
+
     def release(self, call: Call, handle: int) -> None:
         """Destroys an object. On a lost device there is nothing to destroy, and no error."""
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,12 +31,15 @@ from devgraph_gpu.compiler import GpuCompiler
 from devgraph_gpu.context import ContextTape, GpuContext
 from devgraph_gpu.driver import Call, GpuDriver
 from devgraph_gpu.graphs import GpuGraphBuilder
+from devgraph_gpu.interop import GpuInterop
 from devgraph_gpu.modules import GpuLoader
 from devgraph_gpu.queue import EventFence, GpuQueue
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
+
+_CACHE_BYTES = 1 << 30
 
 
 class _Session:
@@ -60,6 +64,7 @@ class GpuGraphs(Graphs):
     def __init__(self, device: GpuDevice, driver: GpuDriver, supports_control: bool) -> None:
         self._device = device
         self.supports_control = supports_control
+        self.supports_child = True
         self.supports_zero_size = bool(driver.entries.set_enabled)
         self.max_nodes = driver.max_nodes
 
@@ -76,7 +81,8 @@ class GpuDevice(Device):
         info: DeviceInfo,
         builder_type: type[GpuGraphBuilder] = GpuGraphBuilder,
     ) -> None:
-        self.info = info
+        self.info = replace(info, cache_bytes=min(_CACHE_BYTES, info.max_alloc_bytes // 8))
+        self.interop = GpuInterop(self.session)
         self.graphs = GpuGraphs(self, driver, builder_type.supports_control)
         self._builder_type = builder_type
         self._open_context = open_context
@@ -126,6 +132,8 @@ class GpuDevice(Device):
                 call, dest, int.from_bytes(memset.pattern, "little"), memset.repeats
             )
             return
+        if len(memset.pattern) > patterns.SHORT_PATTERN:
+            session.queue.refuse_in_capture(f"a fill with items of {len(memset.pattern)} bytes")
         pinned: list[int] = []
         try:
             self.launch(session.builder.fills.kernel(memset, pinned))
@@ -158,7 +166,7 @@ class GpuDevice(Device):
             )
             if failure := session.run_launch():
                 raise session.launch.error(failure, "launching a kernel")
-        queue.end(stream)
+        queue.follow(stream)
         for copy in function.after:
             self.copy(copy.dest, copy.src, copy.nbytes)
 
@@ -194,11 +202,14 @@ class GpuDevice(Device):
 
     def hand_over(self, stream: int) -> bool:
         queue, stream = self.session().queue, self.driver.stream_handle(stream)
-        # A capturing stream may wait only for what was captured.
-        if queue.is_capturing(stream):
-            return False
-        queue.wait(stream, queue.fence())
-        return True
+        current = queue.current()
+        if stream != current and not queue.follow(current):
+            return False  # This thread's work is captured, so the host's wait will be refused.
+        if queue.lead(stream):
+            return True
+        if stream == current:
+            queue.drain()
+        return stream == current
 
     def take_over(self) -> AbstractContextManager[int]:
         return self.session().queue.take_over()

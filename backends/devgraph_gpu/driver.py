@@ -40,7 +40,7 @@ class Calls:
     synchronize: Call  # stream
     is_capturing: Call  # stream -> 0 if it is not
     wait_event: Call  # stream, event
-    create_event: Call  # -> event
+    create_event: Call  # flags -> event
     record_event: Call  # event, stream
     query_event: Call  # event
     synchronize_event: Call  # event
@@ -122,6 +122,14 @@ class GpuDriver(ABC):
     @abstractmethod
     def frame(self, tape: Tape, handle: int) -> None:
         """Makes a tape's first two rows select a context, and its last restore the previous one."""
+
+    @abstractmethod
+    def entry(self, name: str) -> int:
+        """Returns the address of a rarely needed C function, named without the vendor's prefix."""
+
+    def device_of(self, address: int) -> int | None:
+        """Returns the ordinal of the device whose memory holds an address, if the driver tells."""
+        return None
 
     def stream_handle(self, stream: int) -> int:
         """Returns the driver's handle for a stream that another library names."""

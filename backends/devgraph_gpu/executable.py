@@ -13,7 +13,6 @@ import numpy as np
 from devgraph.backend import (
     SKIP,
     Copy,
-    DeviceError,
     Dims,
     Error,
     Exec,
@@ -155,19 +154,11 @@ class GpuExec(Exec):
         self.cleanup.close()
 
     def _launch_ordered(self, wait: bool) -> float | None:
-        queue, context = self._queue, self._context
-        if context.lost:
-            raise DeviceError(context.lost)
+        queue = self._queue
         stream = queue.begin()
-        tape, run = self._launch, self._run_launch
-        if stream != queue.stream:
-            tape = ContextTape(context, 1)
-            tape.set(_FIRST, context.driver.entries.launch_graph, self._handle, stream)
-            run = tape.runner()
         start = queue.record(stream) if wait else None
-        if failure := run():
-            raise tape.error(failure, "launching a graph")
-        queue.end(stream)
+        queue.launch(self._handle, stream)
+        queue.follow(stream)
         if start is None:
             return None
         end = queue.record(stream)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from devgraph.backend import (
+    Child,
     Copy,
     Empty,
     Kernel,
@@ -29,6 +30,7 @@ from devgraph_gpu.steps import FillStep, KernelStep, MemsetStep, Step
 
 # HIP before 7.14 drops nodes when two threads build graphs at once, even on different devices.
 _BUILDING = ReentrantLock()
+_REPLACE = 1  # The flag that sets a capturing stream's dependencies, and does not add to them.
 
 
 @dataclass(slots=True)
@@ -40,6 +42,8 @@ class Draft:
         pinned: The pinned memory that the steps own.
         nodes: A node for each of `steps`. `handles` are the driver's names for them.
         flags: The flags to instantiate with.
+        before: The nodes that were in the graph already, and that all new ones follow.
+        outermost: How many of `nodes` lie outside all bodies. They come first.
     """
 
     cleanup: ExitStack
@@ -48,6 +52,8 @@ class Draft:
     steps: list[Step] = field(default_factory=list)
     handles: array[int] = field(default_factory=lambda: array("Q"))
     flags: int = 0
+    before: array[int] = field(default_factory=lambda: array("Q"))
+    outermost: int = 0
 
 
 class GpuGraphBuilder:
@@ -81,6 +87,20 @@ class GpuGraphBuilder:
             executable.cleanup = cleanup.pop_all()
         return executable
 
+    def add_to_capture(self, nodes: Sequence[Node]) -> Callable[[], object]:
+        """Adds the nodes to the capture's own graph, since a child could hold no loop or branch."""
+        context, stream = self._context, self._queue.begin()
+        capture = self._queue.capture(stream)
+        draft = Draft(ExitStack(), before=capture.deps)
+        # After a failure the capture may hold some of the nodes, so nothing is released then.
+        draft.cleanup.callback(_free_pinned, context, draft.pinned)
+        with _BUILDING:
+            context.attempt(self._populate, draft, capture.graph, nodes)
+        last = array("Q", [draft.handles[i] for i in sinks(draft.nodes[: draft.outermost])])
+        deps = address_of(last), len(last)
+        context.call_entry("StreamUpdateCaptureDependencies", stream, *deps, _REPLACE)
+        return draft.cleanup.close
+
     def _populate(self, draft: Draft, graph: int, nodes: Sequence[Node]) -> Sequence[int]:
         """Adds lowered nodes to an empty graph. Returns the index of the step that patches each."""
         nodes, places = with_transfers(nodes)
@@ -102,6 +122,10 @@ class GpuGraphBuilder:
             if self._native_memsets and node.repeats and patterns.is_native(node):
                 return MemsetStep(context.driver, node, context.memset_extras())
             return FillStep(context.driver, self.fills.kernel(node, pinned), len(node.pattern))
+        if isinstance(node, Child):
+            return Step(
+                context.driver.entry("GraphAddChildGraphNode"), arguments=(node.graph.handle,)
+            )
         return Step(context.driver.entries.add_empty)
 
     def _add(self, draft: Draft, graph: int, nodes: Sequence[Node], steps: Sequence[Step]) -> None:
@@ -111,8 +135,10 @@ class GpuGraphBuilder:
         first_handle = address_of(handles)
         tape = Tape(1)
         run = tape.runner()
+        before = array("Q") if draft.nodes else draft.before
+        draft.outermost = draft.outermost or len(nodes)
         for index, (node, step) in enumerate(zip(nodes, steps, strict=True)):
-            deps = array("Q", [handles[dep] for dep in node.deps])
+            deps = array("Q", [handles[dep] for dep in node.deps]) or before
             edges = address_of(deps) if deps else 0, len(deps)
             tape.set(0, step.add, first_handle + 8 * index, graph, *edges, *step.arguments)
             if failure := run():
@@ -162,3 +188,9 @@ def with_transfers(nodes: Sequence[Node]) -> tuple[Sequence[Node], Sequence[int]
             deps = tuple(range(first, len(expanded)))
         ends.append(len(expanded) - 1)
     return expanded, places
+
+
+def sinks(nodes: Sequence[Node]) -> tuple[int, ...]:
+    """Returns the nodes that no other depends on."""
+    inner = {dep for node in nodes for dep in node.deps}
+    return tuple(index for index in range(len(nodes)) if index not in inner)

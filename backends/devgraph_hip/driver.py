@@ -76,7 +76,7 @@ class HipDriver(GpuDriver):
             synchronize=hip.hipStreamSynchronize,
             is_capturing=hipStreamIsCapturing,
             wait_event=fixing(hip.hipStreamWaitEvent, last=(0,)),
-            create_event=fixing(hip.hipEventCreateWithFlags, last=(0,)),
+            create_event=hip.hipEventCreateWithFlags,
             record_event=hip.hipEventRecord,
             query_event=hip.hipEventQuery if release > (7, 2) else hipEventElapsedTime,
             synchronize_event=hip.hipEventSynchronize,
@@ -117,6 +117,9 @@ class HipDriver(GpuDriver):
         tape.set(0, self._get_device, tape.argument_address(last, 0))
         tape.set(1, self._set_device, handle)
         tape.set(last, self._set_device, 0)
+
+    def entry(self, name: str) -> int:
+        return self._find(f"hip{name}_v2" if name == "StreamGetCaptureInfo" else f"hip{name}")
 
     def stream_handle(self, stream: int) -> int:
         # Libraries that follow CUDA call the null stream 1, which not every runtime takes.

@@ -26,6 +26,7 @@ from devgraph.backend.errors import (
 )
 from devgraph.backend.graphs import Exec, Graphs, Setter
 from devgraph.backend.hooks import hookimpl
+from devgraph.backend.interop import ForeignGraph, Interop
 from devgraph.backend.native import CALL, KEEP, MOVE, POLL, RUN, SKIP, Tape, address_of, scatterer
 from devgraph.backend.programs import (
     KernelInfo,
@@ -40,6 +41,7 @@ from devgraph.backend.programs import (
 from devgraph.backend.records import (
     NO_LIMIT,
     Branch,
+    Child,
     Copy,
     Dims,
     Empty,
@@ -68,6 +70,7 @@ __all__ = [
     "ArgumentError",
     "Backend",
     "Branch",
+    "Child",
     "CleanupWarning",
     "CompileError",
     "Copy",
@@ -81,8 +84,10 @@ __all__ = [
     "Exec",
     "Fence",
     "Field",
+    "ForeignGraph",
     "Graphs",
     "HostFence",
+    "Interop",
     "Kernel",
     "KernelInfo",
     "LaunchOptions",

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from devgraph.backend.graphs import Graphs
+    from devgraph.backend.interop import Interop
     from devgraph.backend.programs import Module, Signatures, Source
     from devgraph.backend.records import Dims, Kernel
 
@@ -43,6 +44,8 @@ class DeviceInfo:
         foreign_images: Whether `load` takes a vendor's own binaries.
         dlpack: The DLPack device type and id, if addresses are real pointers on that device.
         float64: Whether kernels can use `double`.
+        cache_bytes: How much dropped device memory the core may keep and use again. It does so at
+            once, with no call to the backend, and relies on the order of the queue.
     """
 
     description: str
@@ -62,6 +65,7 @@ class DeviceInfo:
     foreign_images: bool = False
     dlpack: tuple[int, int] | None = None
     float64: bool = True
+    cache_bytes: int = 0
 
 
 class Fence(ABC):
@@ -118,6 +122,7 @@ class Device(ABC):
 
     info: DeviceInfo
     graphs: Graphs | None = None
+    interop: Interop | None = None
 
     @abstractmethod
     def allocate(self, nbytes: int) -> int:

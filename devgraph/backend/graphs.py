@@ -77,6 +77,7 @@ class Graphs(ABC):
             this they arrive as `Empty`, and a patch to or from zero instantiates again.
         supports_control: `Loop` and `Branch` nodes, nested too. Without them, the engine reads
             their flags back and launches their bodies as graphs of their own.
+        supports_child: `Child` nodes. Without them, foreign graphs are launched between ours.
         max_nodes: The most nodes in one graph, with those in bodies.
     """
 
@@ -85,6 +86,7 @@ class Graphs(ABC):
     supports_empty: bool = True
     supports_zero_size: bool = False
     supports_control: bool = False
+    supports_child: bool = False
     max_nodes: int | None = None
 
     @abstractmethod

@@ -106,7 +106,14 @@ class Branch(NamedTuple):
     deps: tuple[int, ...] = ()
 
 
-Node = Kernel | Copy | Memset | Empty | Loop | Branch
+class Child(NamedTuple):
+    """Runs `graph`, a `ForeignGraph` from the device's own `Interop.adopt`. It has no sites."""
+
+    graph: Any
+    deps: tuple[int, ...] = ()
+
+
+Node = Kernel | Copy | Memset | Empty | Loop | Branch | Child
 
 Field = Literal["buf", "val", "dims"]
 
@@ -155,6 +162,7 @@ def patched(node: Node, field: Field, position: int, value: Any) -> Node:
             position += 2 if isinstance(node, Copy) else 1
         return node._replace(**{node._fields[position]: value})
     # Every other kind of node keeps its bufs and vals in two tuples, as a kernel does.
+    assert not isinstance(node, Child)
     if field == "dims":
         assert isinstance(node, Kernel)
         grid, block = value

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Number
 from typing import Any
 
@@ -19,6 +19,8 @@ from devgraph.engine.ir.ops.base import caller
 from devgraph.engine.ir.ops.control import IfOp, RepeatOp, WhileOp
 from devgraph.engine.ir.ops.copy import CopyOp
 from devgraph.engine.ir.ops.empty import EmptyOp
+from devgraph.engine.ir.ops.external import ExternalOp
+from devgraph.engine.ir.ops.foreign import Foreign, ForeignOp
 from devgraph.engine.ir.ops.host import HostOp
 from devgraph.engine.ir.ops.kernel import KernelOp
 from devgraph.engine.ir.ops.memset import MemsetOp
@@ -26,7 +28,7 @@ from devgraph.engine.ir.recording import Bound, Recording
 from devgraph.engine.ir.views import Root, View, is_operand, usable
 from devgraph.engine.replay.bindings import Bindings
 from devgraph.engine.replay.edits import commit_all
-from devgraph.runtime import Device, Function, launch, layout
+from devgraph.runtime import Device, Function, launch, layout, tensors
 from devgraph.runtime.arguments import within
 from devgraph.runtime.function import check_function
 from devgraph.runtime.layout import describe
@@ -35,7 +37,7 @@ Body = Callable[["GraphBuilder"], object]
 
 
 class GraphBuilder:
-    """Records kernels, copies, memsets, loops, branches and host steps for one device.
+    """Records kernels, copies, memsets, loops, branches and other libraries' work for one device.
 
     With `deps` left out, a node follows every earlier node whose bytes conflict with its own.
     `deps=[...]` gives exactly those predecessors, and a conflict that they leave unordered is a
@@ -217,9 +219,37 @@ class GraphBuilder:
         A buffer arrives as a NumPy array that is valid during the call, and an expression as its
         value. Anything else arrives unchanged.
         """
+        return self._add_step(HostOp, function, args, deps, name, check_races)
+
+    def add_external(
+        self,
+        function: Callable[..., object],
+        /,
+        *args: object,
+        deps: Deps = None,
+        name: str | None = None,
+        check_races: bool = True,
+    ) -> Node:
+        """Records a call of `function(stream, *args)`, which queues its work on that stream.
+
+        `stream` is the vendor's handle, or None on `cpu`. Nothing waits for the device. Buffers
+        arrive as buffers, which are valid for the call and the work that it queues.
+        """
+        return self._add_step(ExternalOp, function, args, deps, name, check_races)
+
+    def _add_step(
+        self,
+        kind: type[HostOp],
+        function: Callable[..., object],
+        args: tuple[object, ...],
+        deps: Deps,
+        name: str | None,
+        check_races: bool,
+    ) -> Node:
         core, origin = self._core, caller()
         try:
-            op = HostOp(name, origin, function, [*map(_is_memory, args)])
+            kind.check_device(core.device)
+            op = kind(name, origin, function, [*map(_is_memory, args)])
         except Error as error:
             raise within(blocks.before_op(len(core.block), origin), error) from None
         bufs, vals = op.sort(args)
@@ -231,6 +261,31 @@ class GraphBuilder:
         except Error as error:
             raise within(op.label(len(core.block)), error) from None
         return core.add(op, bufs, vals, deps, check_races)
+
+    def add_foreign(
+        self,
+        graph: object,
+        /,
+        reads: Sequence[object] = (),
+        writes: Sequence[object] = (),
+        *,
+        owner: object = None,
+        deps: Deps = None,
+        name: str | None = None,
+        check_races: bool = True,
+    ) -> Node:
+        """Records a graph that PyTorch, CuPy or cuda.core has captured, and keeps it alive.
+
+        `reads` and `writes` list the memory that it has in common with other nodes. A vendor's raw
+        handle needs an `owner`, which is kept alive in its place.
+        """
+        core, record = self._core, Foreign(graph, reads, writes, owner=owner, name=name)
+        core.scope.check()
+        try:
+            op = ForeignOp(record, core.queue)
+        except Error as error:
+            raise within(blocks.before_op(len(core.block), record._core), error) from None
+        return core.add(op, (*reads, *writes), (), deps, check_races)
 
     def region(self, work: Body, *, deps: Deps = None) -> Node:
         """Calls `work(self)` and adds `deps` to each new node's own. Returns a node after them all.
@@ -273,7 +328,8 @@ class GraphBuilder:
         """Adds a buffer to `graph.outputs`. Scratch given here is never shared."""
         self._core.scope.check()
         try:
-            output = usable(self._core.scope.unwrap(buffer), self._core.queue, pinned_too=True)
+            given = tensors.share_argument(self._core.queue, self._core.scope.unwrap(buffer))
+            output = usable(given, self._core.queue, pinned_too=True)
             if isinstance(output, View) and isinstance(output.root, Root) and output.root.depth:
                 raise ArgumentError("scratch that was made in a body cannot be an output")
         except Error as error:

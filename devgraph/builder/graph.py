@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn, Protocol, Self, TypeVar
 
-from devgraph.backend import ArgumentError, RaceError, StateError
+from devgraph.backend import ArgumentError, Error, RaceError, StateError
 from devgraph.builder import drawing
 from devgraph.builder.profiling import Profile
 from devgraph.engine.ir.blocks import read_records
@@ -16,11 +16,14 @@ from devgraph.engine.ir.recording import Bound, Recording, check_device
 from devgraph.engine.ir.views import Root, View, settle
 from devgraph.engine.replay import edits
 from devgraph.engine.replay.bindings import Bindings
+from devgraph.engine.replay.capturing import Captured
+from devgraph.engine.replay.guests import homes_with, share_values
 from devgraph.engine.replay.instance import Instance
 from devgraph.engine.replay.listing import NodeList
 from devgraph.engine.replay.pausing import reentry_error, replay_in_steps
 from devgraph.engine.replay.stepping import Stepper
-from devgraph.runtime import Buffer, Device
+from devgraph.runtime import Buffer, Device, tensors
+from devgraph.runtime.arguments import ReadOnly, TensorGiven, is_tensor, within
 from devgraph.runtime.layout import as_flag
 
 _T = TypeVar("_T")
@@ -61,19 +64,20 @@ class Graph:
 
     Attributes:
         device: Where it runs.
-        debug: Replay node by node and wait for each, so that a device fault names its node.
-            `$DEVGRAPH_DEBUG=1` sets it on every new graph.
     """
 
     __slots__ = (
         "__weakref__",
+        "_captured",
         "_core",
+        "_debug",
         "_final",
+        "_homes",
         "_launches",
         "_listing",
         "_queue",
         "_turn",
-        "debug",
+        "_wary",
         "device",
     )
     create: ClassVar[_Create]
@@ -83,12 +87,31 @@ class Graph:
         if not isinstance(bindings, Bindings):
             raise ArgumentError("graphs come from build, GraphBuilder.build and Graph.create")
         self.device = bindings.instance.recording.device
-        self.debug = os.environ.get("DEVGRAPH_DEBUG", "").lower() in ("1", "true", "yes", "on")
+        self._debug = os.environ.get("DEVGRAPH_DEBUG", "").lower() in ("1", "true", "yes", "on")
         self._queue, self._turn = bindings.queue, bindings.instance.turn
         self._core: Bindings | None = bindings
         self._listing: NodeList | None = None
         self._final: GraphStats | None = None
         self._launches = 0
+        self._captured: Captured | None = None
+        self._homes: set[tensors.Home] | None = None
+        if self._queue.has_guests:
+            with self._queue.lock:
+                self._homes = homes_with(bindings, {})
+        # Whether a replay may have more to do than patch and launch. It is never cleared.
+        self._wary = bool(self._turn or self._debug or self._homes)
+
+    @property
+    def debug(self) -> bool:
+        """Whether to replay node by node and wait for each, so that a device fault names its node.
+
+        `$DEVGRAPH_DEBUG=1` sets it on every new graph.
+        """
+        return self._debug
+
+    @debug.setter
+    def debug(self, value: bool) -> None:
+        self._wary, self._debug = self._wary or bool(value), value
 
     def replay(self, /, *, wait: bool = False, **values: object) -> float | None:
         """Patches the named parameters and launches, as one step. The values persist.
@@ -97,28 +120,60 @@ class Graph:
         """
         if wait is not False and wait is not True:
             wait = as_flag(wait, "wait")
-        if self._turn or self.debug:
-            return self._replay_in_steps(values, wait, Stepper() if self.debug else None)
         queue = self._queue
-        with queue.lock:
-            bindings = self._core or bindings_of(self)
-            instance = bindings.instance
-            if instance.owner is not bindings.token or bindings.epoch != queue.epoch:
-                self._listing = None
-                if bindings.staged:
-                    edits.commit_all(bindings)
-                bindings.apply(values)
-            elif values:
-                self._listing = None
-                if (updated := instance.patch_fast(bindings.values, values)) is None:
-                    bindings.apply_and_learn(values)
-                else:
-                    bindings.node_updates += updated
-            seconds = instance.loaded.launch(wait)  # type: ignore[union-attr]
-            self._launches += 1
-        if queue.pending:
-            queue.synchronize() if wait else queue.reap()
-        return seconds
+        if self._wary or queue.borrowers:
+            values = share_values(self._core or bindings_of(self), values)
+            if queue.has_guests and (homes := self._find_homes(values)):
+                return tensors.in_step(queue, homes, self._replay_slowly, values, wait)
+            if self._turn or self._debug or queue.borrowers:
+                return self._replay_slowly(values, wait)
+        try:
+            with queue.lock:
+                bindings = self._core or bindings_of(self)
+                instance = bindings.instance
+                if instance.owner is not bindings.token or bindings.epoch != queue.epoch:
+                    self._listing = None
+                    if bindings.staged:
+                        edits.commit_all(bindings)
+                    bindings.apply(values)
+                elif values:
+                    self._listing = None
+                    if (updated := instance.patch_fast(bindings.values, values)) is None:
+                        bindings.apply_and_learn(values)
+                    else:
+                        bindings.node_updates += updated
+                seconds = instance.loaded.launch(wait)  # type: ignore[union-attr]
+                self._launches += 1
+        except TensorGiven:
+            self._wary = True
+        else:
+            if queue.pending:
+                queue.synchronize() if wait else queue.reap()
+            return seconds
+        return self.replay(wait=wait, **values)
+
+    def _find_homes(self, values: dict[str, object]) -> set[tensors.Home]:
+        """Returns the homes of a replay's tensors. They are found afresh only when they change."""
+        bound, home_of = bindings_of(self).values, tensors.home_of
+        for name, value in values.items():
+            if home_of(value) is not home_of(bound.get(name)):
+                self._homes = None
+                return locked(self, homes_with, values)
+        if (homes := self._homes) is None:
+            homes = self._homes = locked(self, homes_with, {})
+        return homes
+
+    def _replay_slowly(self, values: dict[str, object], wait: bool) -> float | None:
+        if (capture := self._queue.capture()) is None:
+            return self._replay_in_steps(values, wait, Stepper() if self._debug else None)
+        locked(self, self._join, values, wait, capture)
+        return None
+
+    def _join(
+        self, bindings: Bindings, values: dict[str, object], wait: bool, capture: Any
+    ) -> None:
+        self._listing, self._captured = None, self._captured or Captured()
+        self._captured.join(bindings, values, wait, capture)
 
     def _replay_in_steps(
         self, values: dict[str, object], wait: bool, stepper: Stepper | None
@@ -140,7 +195,18 @@ class Graph:
 
     def set_buf(self, node: int, position: int, buffer: object) -> None:
         """Stages one of a node's bufs. On a copy, 0 is dest and 1 is src."""
-        locked(self, edits.set_buf, node, position, buffer)
+        if type(buffer) is Buffer or not is_tensor(
+            buffer.buffer if type(buffer) is ReadOnly else buffer
+        ):
+            self._homes = None
+            return locked(self, edits.set_buf, node, position, buffer)
+        place = locked(self, edits.name_buf, node, position)
+        try:
+            shared = tensors.share_argument(self._queue, buffer)
+        except Error as error:
+            raise within(place, error) from error.__cause__
+        self._wary, self._homes = True, None
+        locked(self, edits.set_buf, node, position, shared, tensors.is_lazy(buffer))
 
     def set_val(self, node: int, position: int, value: object) -> None:
         """Stages one of a node's vals. A copy's nbytes and a memset's value are val 0."""
@@ -209,7 +275,8 @@ class Graph:
         with self._turn or self._queue.lock:
             locked(self, edits.commit_all)
             nodes = self._nodes()
-            self._replay_in_steps({}, False, stepper)
+            homes = self._find_homes({}) if self._queue.has_guests else ()
+            tensors.in_step(self._queue, homes, self._replay_in_steps, {}, False, stepper)
         return Profile(self.device.name, nodes, stepper.timings)
 
     @property
@@ -221,7 +288,8 @@ class Graph:
         with self._queue.lock:
             if self._core is not None:
                 self._final = self.stats
-                self._core = self._listing = None
+                self._queue.captured.discard(self._captured)
+                self._core = self._listing = self._captured = None
         self._queue.reap()
 
     def __enter__(self) -> Self:

@@ -15,7 +15,7 @@ from devgraph.engine.ir.ops.base import AnyOp
 from devgraph.engine.ir.recording import Bound, Recording
 from devgraph.engine.ir.views import Operand, Root, View, settle, span_of, usable
 from devgraph.engine.replay.bindings import check_like, flatten, scalar
-from devgraph.runtime import Buffer, Local
+from devgraph.runtime import Buffer, Local, tensors
 from devgraph.runtime.arguments import ReadOnly, within
 
 
@@ -40,8 +40,11 @@ class Inliner:
                 value = self._parent.scope.unwrap(values[key])
                 if root is None:
                     self._cells[cell.index] = value if type(value) is Cell else scalar(value)
+                elif tensors.is_lazy(value) and self._child.is_written(key):
+                    raise tensors.immutable_error()
                 else:
-                    self._place(root, self._fitted(root, value))
+                    shared = tensors.share_argument(self._parent.queue, value)
+                    self._place(root, self._fitted(root, shared))
             except Error as error:
                 raise within(f"add_graph: parameter {key!r}", error) from None
         for op in blocks.walk(self._child.block):

@@ -17,8 +17,8 @@ from devgraph.engine.ir.ops.base import AnyOp, Block
 from devgraph.engine.ir.recording import Bound, Parameter, Recording, check_device
 from devgraph.engine.ir.views import Root, View
 from devgraph.engine.replay.bindings import scalar
-from devgraph.runtime import Buffer, Device
-from devgraph.runtime.arguments import check_buffer, within
+from devgraph.runtime import Buffer, Device, tensors
+from devgraph.runtime.arguments import check_buffer, is_tensor, within
 from devgraph.runtime.claims import Claims
 from devgraph.runtime.layout import DType, HostArray, Shape, as_flag, describe
 
@@ -80,6 +80,7 @@ class Recorder:
         self.chains: dict[object, list[Node]] = {}
         self._made: list[Root] = []  # The scratch that was made in `block`.
         self.values: Bound = {}
+        self._immutable: set[str] = set()  # The parameters that were given lazy arrays.
         self.claims: Claims | None = None
         self._unplaced = _UNPLACED
 
@@ -92,10 +93,12 @@ class Recorder:
         if name in params or name in self.recording.groups:
             raise ArgumentError(f"there is already a parameter called {name!r}")
         try:
-            held = check_buffer(value, self.queue) if isinstance(value, Buffer) else scalar(value)
+            shared = tensors.share(self.queue, value) if is_tensor(value) else value
+            held = check_buffer(shared, self.queue) if isinstance(shared, Buffer) else scalar(value)
         except Error as error:
             raise within(f"parameter {name!r}", error) from None
         self.values[name] = held
+        (self._immutable.add if tensors.is_lazy(value) else self._immutable.discard)(name)
         if not isinstance(held, Buffer):
             params[name] = Parameter(table.source(held), None)
             return Expr(self.scope, params[name].cell, name)
@@ -250,6 +253,9 @@ class Recorder:
         if self.outer:
             raise StateError("a graph cannot be built from inside one of its bodies")
         blocks.check_node_count(len(blocks.walk(self.block)))
+        for name in self._immutable.intersection(self.recording.params):
+            if self.recording.is_written(name):
+                raise within(f"parameter {name!r}", tensors.immutable_error())
         recording = self.recording.clone()
         recording.check_races = as_flag(check_races, "check_races")
         kept = set()

@@ -10,6 +10,7 @@ import itertools
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,6 +22,7 @@ from devgraph.runtime.queue import Queue
 
 _E = TypeVar("_E", bound=Error)
 _MAX_LISTED = 30
+_CUDA_ARRAY = "__cuda_array_interface__"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,11 +41,34 @@ class ReadOnly:
     buffer: Any
 
 
+class TensorGiven(ArgumentError):
+    """A tensor stands where a buffer is taken. A caller catches this, shares it and tries again.
+
+    So calls with buffers pay nothing for tensors, and no library is called under a device's lock.
+    """
+
+
+def is_tensor(value: object) -> bool:
+    """Whether a value is another library's device memory, or a lazy array. NumPy's is host data."""
+    found = _is_tensor_type(type(value))  # type: ignore[arg-type]
+    return _CUDA_ARRAY in value.__dict__ if found is None else found
+
+
+@lru_cache(maxsize=1024)
+def _is_tensor_type(kind: type) -> bool | None:
+    """Returns None if that depends on the instance."""
+    if issubclass(kind, Buffer | np.ndarray | np.generic | type):
+        return False
+    if hasattr(kind, "__dlpack__") or hasattr(kind, _CUDA_ARRAY):
+        return True
+    return None if kind.__dictoffset__ else False
+
+
 def read_only(buffer: object) -> ReadOnly:
     """Promises that a kernel only reads this argument, though its pointer is not `const`."""
     if isinstance(buffer, ReadOnly):
         return buffer
-    if not isinstance(buffer, Buffer | Symbolic):
+    if not isinstance(buffer, Buffer | Symbolic) and not is_tensor(buffer):
         raise ArgumentError(f"read_only takes a buffer, got {describe(buffer)}")
     return ReadOnly(buffer)
 
@@ -67,6 +92,8 @@ def check_buffer(value: object, queue: Queue | None) -> Buffer:
     """Returns `value` if it is an open buffer of this queue's device; with None, of any device."""
     if not isinstance(value, Buffer):
         hint = "; upload it with device.asarray" if isinstance(value, np.ndarray) else ""
+        if is_tensor(value):
+            raise TensorGiven(f"expected a buffer, got a {type(value).__name__}")
         raise ArgumentError(f"expected a buffer, got {describe(value)}{hint}")
     memory = value._core.memory
     if queue is not None and memory.queue is not queue:

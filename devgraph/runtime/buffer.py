@@ -180,6 +180,7 @@ class Buffer:
             if self._core.is_view:
                 self._core.memory = Memory(queue, None, pinned=memory.pinned)
             else:
+                memory.bypass_pool()
                 memory.lease = None
             del memory
         queue.reap()

@@ -1,4 +1,4 @@
-"""Sharing memory with other libraries: DLPack both ways, and the CUDA array interface.
+"""DLPack's capsules, and giving out memory through those and the CUDA array interface.
 
 NumPy makes and owns the capsules that go out, so that their deleters are native code that stays
 safe on any thread and at exit. It never touches the data, and only the device field is rewritten.
@@ -7,30 +7,24 @@ safe on any thread and at exit. It never touches the data, and only the device f
 from __future__ import annotations
 
 import ctypes
-import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from devgraph.backend import ArgumentError, Error, UnsupportedError
+from devgraph.backend import ArgumentError, UnsupportedError
 from devgraph.runtime.buffer_core import BufferCore
-from devgraph.runtime.layout import DType, Shape, as_int, describe
-from devgraph.runtime.memory import Lease, Memory
-from devgraph.runtime.messages import bad_input, refusal
-from devgraph.runtime.queue import Queue
+from devgraph.runtime.layout import as_int, describe
+from devgraph.runtime.memory import Memory
 
 _CPU, _CUDA, _ROCM = 1, 2, 10
-_DEFAULT_STREAMS = {_CUDA: 1, _ROCM: 0}
-_NO_SYNC = -1
-_VERSION = (1, 0)
-_READ_ONLY, _COPIED = 1, 2
-_KINDS = {0: "i", 1: "u", 2: "f", 4: "u", 5: "c", 6: "b"}  # 4 is bfloat16
+DEFAULT_STREAMS = {_CUDA: 1, _ROCM: 0}
+NO_SYNC = -1
+VERSION = (1, 0)
+READ_ONLY, _COPIED = 1, 2
 
 
-class _Tensor(ctypes.Structure):
+class DLTensor(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_uint64),
         ("device_type", ctypes.c_int32),
@@ -52,7 +46,7 @@ class _Versioned(ctypes.Structure):
         ("context", ctypes.c_void_p),
         ("deleter", ctypes.c_void_p),
         ("flags", ctypes.c_uint64),
-        ("tensor", _Tensor),
+        ("tensor", DLTensor),
     )
 
 
@@ -72,20 +66,13 @@ class _NoInterface(UnsupportedError, AttributeError):
     """Libraries probe for the interface with `hasattr`."""
 
 
-class Imported(NamedTuple):
-    memory: Memory
-    address: int
-    shape: Shape
-    dtype: DType
-
-
-def open_capsule(capsule: object) -> tuple[_Tensor, int]:
+def open_capsule(capsule: object) -> tuple[DLTensor, int]:
     """Returns a capsule's tensor and flags."""
     if type(capsule).__name__ != "PyCapsule":
         raise ArgumentError(f"from_dlpack: the producer gave {describe(capsule)}, not a capsule")
     name = _capsule_name(capsule)
     if name == b"dltensor":
-        return _Tensor.from_address(_capsule_pointer(capsule, name)), 0
+        return DLTensor.from_address(_capsule_pointer(capsule, name)), 0
     if name == b"dltensor_versioned":
         managed = _Versioned.from_address(_capsule_pointer(capsule, name))
         if managed.major == 1:
@@ -104,7 +91,7 @@ def _flag(capsule: object, flag: int) -> object:
 
 def flag_read_only(capsule: object) -> object:
     """Tells the consumer not to write to the shared memory."""
-    return _flag(capsule, _READ_ONLY)
+    return _flag(capsule, READ_ONLY)
 
 
 def _pair(value: object, what: str) -> tuple[int, int]:
@@ -113,10 +100,10 @@ def _pair(value: object, what: str) -> tuple[int, int]:
     return as_int(value[0], what), as_int(value[1], what)
 
 
-def stream_handle(stream: object) -> int:
-    handle = as_int(stream, "a stream's handle")
+def as_address(stream: object, what: str = "a stream's handle") -> int:
+    handle = as_int(stream, what)
     if not 0 <= handle < 1 << 64:
-        raise ArgumentError(f"a stream's handle is an address, got {describe(handle)}")
+        raise ArgumentError(f"{what} is an address, got {describe(handle)}")
     return handle
 
 
@@ -131,6 +118,8 @@ class _Exported:
     """The base of the NumPy array behind a capsule."""
 
     def __init__(self, buffer: BufferCore) -> None:
+        # The consumer may drop it while work on its own stream is still using it.
+        buffer.memory.bypass_pool()
         self._lease = buffer.memory.lease
         # NumPy allocates for a null pointer, which only an empty buffer has.
         self.__array_interface__ = _interface(buffer, if_null=id(self))
@@ -157,10 +146,10 @@ def export(
 ) -> object:
     """Returns a capsule whose consumer's stream, or the host, follows the work so far."""
     place = device_of(buffer.memory)
-    if stream is not None and as_int(stream, "a stream's handle") != _NO_SYNC:
-        stream = stream_handle(stream)
+    if stream is not None and as_int(stream, "a stream's handle") != NO_SYNC:
+        stream = as_address(stream)
     if max_version is not None:
-        max_version = min(_pair(max_version, "max_version"), _VERSION)
+        max_version = min(_pair(max_version, "max_version"), VERSION)
     if not isinstance(copy, int | np.bool_ | None):
         raise ArgumentError(f"copy must be True, False or None, got {describe(copy)}")
     if dl_device is not None and (wanted := _pair(dl_device, "dl_device")) != place:
@@ -170,8 +159,8 @@ def export(
     if copy:
         buffer = duplicate()
     queue = buffer.memory.queue
-    if stream != _NO_SYNC:
-        consumer = _DEFAULT_STREAMS.get(place[0]) if stream is None else stream
+    if stream != NO_SYNC:
+        consumer = DEFAULT_STREAMS.get(place[0]) if stream is None else stream
         with queue.lock:
             queue.check()
             ordered = consumer is not None and queue.driver.hand_over(consumer)
@@ -186,7 +175,7 @@ def export(
 
 def _capsule(array: Any, max_version: tuple[int, int] | None) -> object:
     try:
-        if max_version == _VERSION and np.lib.NumpyVersion(np.__version__) >= "2.1.0":
+        if max_version == VERSION and np.lib.NumpyVersion(np.__version__) >= "2.1.0":
             return array.__dlpack__(max_version=max_version)
         return array.__dlpack__()
     except BufferError:
@@ -200,72 +189,7 @@ def cuda_array_interface(buffer: BufferCore) -> dict[str, Any]:
         raise _NoInterface(f"{buffer!r} is not CUDA device memory")
     buffer.check_open()
     buffer.check_unclaimed(write=False)
+    memory.bypass_pool()
     # Some consumers, PyTorch among them, ignore the interface's stream.
     memory.queue.synchronize()
     return _interface(buffer) | {"descr": buffer.dtype.descr, "stream": None}
-
-
-def borrow(queue: Queue, producer: object, read_only_too: bool = False) -> Imported:
-    """Takes a tensor's memory; later work on `queue` follows the producer's."""
-    place = queue.driver.info.dlpack
-    if place is None:
-        raise UnsupportedError(f"{queue.name} cannot share memory through DLPack")
-    if not hasattr(producer, "__dlpack__") or not hasattr(producer, "__dlpack_device__"):
-        raise ArgumentError(f"from_dlpack: {describe(producer)} does not support DLPack")
-    with blaming_the_producer():
-        found = tuple(int(part) for part in producer.__dlpack_device__())
-    if found != place:
-        raise ArgumentError(
-            f"from_dlpack: the tensor is on DLPack device {found}, and {queue.name} is {place}"
-        )
-    with queue.lock:
-        queue.check()
-        taking_over = queue.driver.take_over()
-    with taking_over as given, blaming_the_producer():
-        stream = _DEFAULT_STREAMS.get(place[0]) if given == 0 else given
-        try:
-            capsule = producer.__dlpack__(stream=stream, max_version=_VERSION)
-        except TypeError:
-            capsule = producer.__dlpack__(stream=stream)
-    tensor, flags = open_capsule(capsule)
-    if flags & _READ_ONLY and not (read_only_too or hasattr(producer, "_lends_buffer")):
-        raise bad_input(BufferError, "from_dlpack: the tensor is read-only; copy it with asarray")
-    shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
-    _check_contiguous(tensor, shape)
-    # The capsule stays unconsumed, so its own destructor calls the producer's deleter. The producer
-    # is held beside the lease, where the collector sees it, since it may hold the new buffer.
-    lease = Lease(queue, partial(list.clear, [capsule])), producer
-    address = tensor.data + tensor.byte_offset if math.prod(shape) else 0
-    return Imported(Memory(queue, lease, borrowed=True), address, shape, _dtype(tensor))
-
-
-@contextmanager
-def blaming_the_producer() -> Iterator[None]:
-    """Libraries refuse to export with errors of many classes, which callers can still catch."""
-    try:
-        yield
-    except Error:
-        raise
-    except Exception as error:
-        raise refusal(error, f"from_dlpack: {error}") from error
-
-
-def _check_contiguous(tensor: _Tensor, shape: Shape) -> None:
-    if not tensor.strides or not math.prod(shape):
-        return
-    strides = tuple(tensor.strides[: len(shape)])
-    for axis, (length, stride) in enumerate(zip(shape, strides, strict=True)):
-        if length != 1 and stride != math.prod(shape[axis + 1 :]):
-            message = f"from_dlpack: the tensor is not contiguous: shape {shape}, strides {strides}"
-            raise bad_input(BufferError, message)
-
-
-def _dtype(tensor: _Tensor) -> DType:
-    if tensor.lanes == 1 and not tensor.bits % 8:
-        with suppress(KeyError, TypeError):
-            return np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")
-    raise bad_input(
-        BufferError,
-        f"from_dlpack: no dtype for DLPack type code {tensor.code} "
-        f"with {tensor.bits} bits and {tensor.lanes} lanes",
-    )

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,8 +14,8 @@ import numpy as np
 
 from devgraph import backend
 from devgraph.backend import ArgumentError, Error, UnsupportedError
-from devgraph.runtime import dlpack, eager, layout, modules, transfer
-from devgraph.runtime.arguments import check_buffer, within
+from devgraph.runtime import borrowing, dlpack, eager, guests, layout, modules, transfer
+from devgraph.runtime.arguments import TensorGiven, check_buffer, within
 from devgraph.runtime.buffer import Buffer, as_host_array, new_buffer, wrap
 from devgraph.runtime.events import Event
 from devgraph.runtime.function import Function, check_function
@@ -61,6 +62,7 @@ class Device:
         self.max_local_bytes = driver.info.max_local_bytes
         self.max_param_bytes = driver.info.max_param_bytes
         self._core = DeviceCore(self, family, driver.info, Queue(self.name, driver))
+        self._core.queue.device = self
 
     def empty(self, shape: int | Iterable[int], dtype: object = np.float32) -> Buffer:
         """Returns a buffer with undefined contents."""
@@ -96,7 +98,7 @@ class Device:
 
     def from_dlpack(self, tensor: object) -> Buffer:
         """Returns a buffer that shares a contiguous tensor's memory and keeps the tensor alive."""
-        return wrap(self, *dlpack.borrow(self._core.queue, tensor))
+        return wrap(self, *borrowing.borrow(self._core.queue, tensor))
 
     def compile(
         self,
@@ -116,7 +118,8 @@ class Device:
         text = make_source(
             self.name, self.languages, source, language, defines, include_dirs, options
         )
-        module = modules.compile_module(self._core.family, self._core.queue.driver, text)
+        queue = self._core.queue
+        module = queue.with_room(modules.compile_module, self._core.family, queue.driver, text)
         return Program(self._core.device, module)
 
     def load(
@@ -159,26 +162,55 @@ class Device:
                         variable.write(data)
                 if 0 not in record.grid:
                     queue.driver.launch(record)
+                if queue.borrowers:
+                    guests.keep_if_captured(queue, args, kernel._core.lease)
+            return
+        except TensorGiven:
+            pass
         except Error as error:
             within(f"kernel {kernel.name}", error)
             raise
+        again = partial(self.launch, kernel, grid=grid, block=block, shared_bytes=shared_bytes)
+        again = partial(again, cluster=cluster, attributes=attributes, constants=constants)
+        core = kernel._core
+        uses = [
+            (each.argument, f"kernel {kernel.name}: {core.argument(each.argument)}", not each.const)
+            for each in core.pointers
+        ]
+        guests.call_with_tensors(queue, again, args, uses)
 
-    def copy(self, dest: Buffer, src: Buffer) -> None:
+    def copy(self, dest: Any, src: Any) -> None:
         """Queues a copy between buffers of equal dtype and size, on any devices or pinned."""
+        queue = self._core.queue
         for role, buffer in (("dest", dest), ("src", src)):
             try:
                 check_buffer(buffer, None)
+            except TensorGiven:
+                break
             except Error as error:
                 raise within(f"copy: {role}", error) from None
-        transfer.copy(self._core.queue, dest, src)
+        else:
+            transfer.copy(queue, dest, src)
+            if queue.borrowers:
+                guests.keep_if_captured(queue, (dest, src))
+            return
+        uses = (0, "copy: dest", True), (1, "copy: src", False)
+        guests.call_with_tensors(queue, self.copy, (dest, src), uses)
 
-    def memset(self, dest: Buffer, value: object) -> None:
+    def memset(self, dest: Any, value: object) -> None:
         """Queues setting every element of `dest` to `value`."""
+        queue = self._core.queue
         try:
-            eager.fill(self._core.queue, dest, value)
+            eager.fill(queue, dest, value)
+            if queue.borrowers:
+                guests.keep_if_captured(queue, (dest,))
+            return
+        except TensorGiven:
+            pass
         except Error as error:
             within("memset", error)
             raise
+        guests.call_with_tensors(queue, self.memset, (dest, value), [(0, "memset: dest", True)])
 
     def event(self) -> Event:
         """Marks the work so far."""
@@ -197,13 +229,15 @@ class Device:
     def on_stream(self, stream: object) -> AbstractContextManager[None]:
         """Within `with`, puts this thread's work on a foreign stream, in order with the rest.
 
-        `stream` is the vendor's handle as an int, or an object with `__cuda_stream__`.
+        `stream` is the vendor's handle as an int, or an object with `__cuda_stream__`. If it is
+        capturing another library's graph, launches, copies, fills and replays join that graph.
         """
-        self._core.queue.check()
+        queue = self._core.queue
+        queue.check()
         if hasattr(stream, "__cuda_stream__"):
             stream = stream.__cuda_stream__()[1]
         try:
-            return self._core.queue.driver.on_stream(dlpack.stream_handle(stream))
+            return queue.borrowing(queue.driver.on_stream(dlpack.as_address(stream)))
         except UnsupportedError as error:
             raise within(f"on_stream: {self.name}", error) from None
 

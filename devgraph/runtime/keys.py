@@ -19,8 +19,12 @@ from typing import Any
 
 import numpy as np
 
+from devgraph.backend import Error
+from devgraph.runtime.arguments import is_tensor
+from devgraph.runtime.borrowing import peek
 from devgraph.runtime.layout import describe
 from devgraph.runtime.messages import bad_input
+from devgraph.runtime.tensors import is_lazy
 
 
 class _Same:
@@ -101,6 +105,10 @@ def _key(value: Any, contents: bool | None, walk: _Walk) -> Hashable:
         (compared or _attributes(value)) if contents else (compared and kind.__hash__)
     ):
         return _object(value, contents, walk)
+    if is_tensor(value) and not is_lazy(value):
+        # Recorded work has the tensor's address, which can change while the tensor stays.
+        with suppress(Error):
+            return _Same(value), peek(value.detach() if hasattr(kind, "detach") else value)
     if compared:
         # A tensor is hashable, but its == gives another tensor.
         with suppress(Exception):

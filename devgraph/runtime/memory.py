@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ctypes
-import gc
 import itertools
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 
 from devgraph.backend import OutOfMemoryError
+from devgraph.runtime.pool import Pool, block_size
 from devgraph.runtime.queue import Queue
 
 _serials = itertools.count(1)
@@ -41,6 +42,21 @@ class Lease:
         hide_from_collector(self)
 
 
+class Block(Lease):
+    """The lease of device memory that goes to the queue's pool when its last holder is gone."""
+
+    __slots__ = ("_address", "_size")
+
+    def __init__(self, pool: Pool, address: int, size: int) -> None:
+        self._address, self._size = address, size
+        self._finaliser = pool.finaliser(address, size)
+        hide_from_collector(self)
+
+    def bypass_pool(self, queue: Queue) -> None:
+        """Has the memory freed instead."""
+        self._finaliser = queue.finaliser(partial(queue.driver.free, self._address), self._size)
+
+
 class Memory:
     """One allocation, shared by a buffer and its views.
 
@@ -63,6 +79,11 @@ class Memory:
         self.serial = -next(_serials) if borrowed else next(_serials)
         self.bound, self.fixed = 0, False
 
+    def bypass_pool(self) -> None:
+        """Has the memory go back to the driver in the end, and not to another buffer."""
+        if type(lease := self.lease) is Block:
+            lease.bypass_pool(self.queue)
+
 
 def allocate(queue: Queue, nbytes: int, pinned: bool) -> tuple[Memory, int]:
     """Returns new memory and its address, which is 0 for no bytes."""
@@ -75,15 +96,23 @@ def allocate(queue: Queue, nbytes: int, pinned: bool) -> tuple[Memory, int]:
             f"{queue.name}: cannot allocate {nbytes:,} bytes; "
             f"the limit for one buffer is {driver.info.max_alloc_bytes:,}"
         )
-    take = driver.allocate_pinned if pinned else driver.allocate
-    queue.make_room()
-    try:
-        with queue.lock:
-            address = take(nbytes)
-    except OutOfMemoryError:
-        gc.collect()
-        queue.synchronize()
-        with queue.lock:
-            address = take(nbytes)
+    pool = queue.pool
+    if pool is not None and not pinned and (size := block_size(nbytes)) <= pool.limit:
+        with suppress(OutOfMemoryError):  # The exact size may still fit.
+            address = pool.take(size) or _ask_driver(queue, driver.allocate, size)
+            return Memory(queue, Block(pool, address, size)), address
+    address = _ask_driver(queue, driver.allocate_pinned if pinned else driver.allocate, nbytes)
     lease = Lease(queue, partial(driver.free, address), nbytes)
     return Memory(queue, lease, pinned=pinned), address
+
+
+def _ask_driver(queue: Queue, take: Callable[[int], int], nbytes: int) -> int:
+    if queue.pending:
+        queue.make_room()
+    try:
+        with queue.lock:
+            return take(nbytes)
+    except OutOfMemoryError:
+        queue.give_back()
+        with queue.lock:
+            return take(nbytes)

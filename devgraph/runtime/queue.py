@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import gc
 import os
 import sys
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from operator import attrgetter
+from typing import Any, TypeVar
 
 from devgraph import backend
-from devgraph.backend import CleanupWarning, Error, Fence, StateError
+from devgraph.backend import CleanupWarning, Error, Fence, OutOfMemoryError, StateError
 from devgraph.backend.locks import ReentrantLock
 from devgraph.runtime.claims import Claims
 from devgraph.runtime.finalisers import deferred, in_turn
+from devgraph.runtime.pool import Pool
 
+_T = TypeVar("_T")
 # Allocating waits for the device once this much dropped memory is still in use.
 _MAX_PENDING_BYTES = 256 << 20
 _EXIT_LOCK_SECONDS = 2.0
@@ -41,7 +45,15 @@ class Queue:
         claims: What each recording context that is at work on this device will touch.
         replays: The replays that have yet to queue some of their work, and may have let go of the
             lock. Each has a function that lists the leases of its memory, and a list to hold them.
+        pool: Keeps dropped memory for use again, if the backend asks for that.
+        borrowers: Has a token for each `on_stream` block that any thread is in.
+        captured: Keeps alive what the graphs that other libraries have captured may use.
+        shared: What `tensors.py` remembers of the tensors that it has shared, by their ids.
+        has_guests: Whether any of those had a home, as defined there.
+        device: The `devgraph.Device`.
     """
+
+    device: Any
 
     def __init__(self, name: str, driver: backend.Device) -> None:
         self.name = name
@@ -52,6 +64,12 @@ class Queue:
         self.pending: deque[tuple[Callable[[], object], int]] = deque()
         self.claims: set[weakref.ref[Claims]] = set()
         self.replays: dict[object, tuple[Callable[[], list[object]], list[object]]] = {}
+        limit = driver.info.cache_bytes
+        self.pool = Pool(limit, self._free_later) if limit else None
+        self.borrowers: set[object] = set()
+        self.captured: set[object] = set()
+        self.shared: dict[int, Any] = {}
+        self.has_guests = False
         self._pending_bytes = 0
         self._uncounted_sizes: deque[int] = deque()  # Finalisers cannot add to `_pending_bytes`.
         self._reap_soon = deferred(self.reap)
@@ -120,13 +138,49 @@ class Queue:
 
     def make_room(self) -> None:
         """Releases what it can before an allocation, and waits if too much is held up."""
-        if self.pending:
-            self.reap()
-            with self.lock:
-                while self._uncounted_sizes:
-                    self._pending_bytes += self._uncounted_sizes.popleft()
-            if self._pending_bytes > _MAX_PENDING_BYTES:
-                self.synchronize()
+        self.reap()
+        with self.lock:
+            while self._uncounted_sizes:
+                self._pending_bytes += self._uncounted_sizes.popleft()
+        if self._pending_bytes > _MAX_PENDING_BYTES and not self.capture():
+            self.synchronize()
+
+    def give_back(self) -> None:
+        """Frees all the memory that nothing uses. A thread whose work is captured cannot."""
+        gc.collect()
+        if self.pool:
+            self.pool.shrink(0)
+        if not self.capture():
+            self.synchronize()
+
+    def with_room(self, work: Callable[..., _T], *args: object) -> _T:
+        """Returns `work(*args)`, which has a second try if the device's memory runs out."""
+        try:
+            return work(*args)
+        except OutOfMemoryError:
+            if not (self.pool and self.pool.nbytes):
+                raise
+        self.give_back()
+        return work(*args)
+
+    def _free_later(self, address: int, nbytes: int) -> None:
+        self.finaliser(partial(self.driver.free, address), nbytes)()
+
+    @contextmanager
+    def borrowing(self, on_stream: AbstractContextManager[None]) -> Iterator[None]:
+        """Runs a block inside the backend's `on_stream`."""
+        token = object()
+        try:
+            self.borrowers.add(token)
+            with on_stream:
+                yield
+        finally:
+            self.borrowers.discard(token)
+
+    def capture(self) -> Hashable | None:
+        """Names the capture that this thread's work would join, if there is one."""
+        interop = self.driver.interop
+        return interop.capture() if self.borrowers and interop else None
 
     def finaliser(self, release: Callable[[], object], nbytes: int) -> Callable[[], object]:
         """Returns a finaliser, which has `release` called once the work before it has finished."""

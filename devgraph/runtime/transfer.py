@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from devgraph.backend import Error
+from devgraph.backend import Error, StateError
 from devgraph.runtime.arguments import check_copy_dtypes, copied_bytes
 from devgraph.runtime.buffer import Buffer
 from devgraph.runtime.buffer_core import BufferCore
@@ -21,6 +21,8 @@ def copy(queue: Queue, dest: Buffer, src: Buffer) -> None:
     if to is source is queue:
         _copy_within(dest._core, src._core)
         return
+    if queue.capture() or to.capture() or source.capture():
+        raise StateError("a stream is capturing a graph, which a copy between devices cannot join")
     dest._core.check_unclaimed(write=True)
     src._core.check_unclaimed(write=False)
     third = queue is not to and queue is not source

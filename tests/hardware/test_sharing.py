@@ -6,37 +6,7 @@ import numpy as np
 import pytest
 
 import devgraph as dg
-from tests.drivers import control
-from tests.hardware.raw import STEP
-
-N = 256 if control.active() else 1 << 20
-
-
-def library(name):
-    if control.active():
-        pytest.skip(f"{name} cannot run on the stand-in")
-    return pytest.importorskip(name)
-
-
-@pytest.fixture(scope="module")
-def torch():
-    return library("torch")
-
-
-@pytest.fixture(scope="module")
-def cupy():
-    return library("cupy")
-
-
-@pytest.fixture(scope="module")
-def add_500(gpu):
-    """A graph that takes milliseconds to add 500 to the `x` that it is given."""
-    step = gpu.compile(STEP, language="cuda")["step"]
-    b = dg.GraphBuilder(gpu)
-    x = b.param("x", gpu.zeros(N, np.float32))
-    for _ in range(500):
-        b.add_kernel(step, x, 1.0, N, grid=N // 256, block=256)
-    return b.build()
+from tests.hardware.conftest import N
 
 
 def test_the_graph_of_these_tests_adds_500(gpu, add_500):
@@ -115,9 +85,6 @@ def test_sharing_leaves_a_torch_capture_alone(torch, gpu, add_500):
         tensor.add_(torch.as_tensor(x, device="cuda"))
         with pytest.raises(dg.StateError, match="capturing"):
             gpu.from_dlpack(tensor)
-        stream = torch.cuda.current_stream().cuda_stream
-        with pytest.raises(dg.StateError, match="capturing"), gpu.on_stream(stream):
-            pytest.fail("the block ran")
         assert set(x.numpy()) == {500}
     theirs.replay()
     assert set(gpu.from_dlpack(tensor).numpy()) == {1001}

@@ -102,7 +102,7 @@ def test_a_copy_between_devices_can_be_interrupted(devgraph_device):
 class Clock:
     """A driver whose work is numbered, and finishes when the test says so or someone waits."""
 
-    info = SimpleNamespace(synchronous=False)
+    info = SimpleNamespace(synchronous=False, cache_bytes=0)
     queued = finished = 0
 
     def fence(self):

@@ -22,7 +22,7 @@ class Mark(Fence):
 class Driver:
     """Fails the fences that are queued while a doomed kernel runs, and no later ones."""
 
-    info = SimpleNamespace(synchronous=False)
+    info = SimpleNamespace(synchronous=False, cache_bytes=0)
 
     def __init__(self):
         self.doomed, self.waiting = False, []

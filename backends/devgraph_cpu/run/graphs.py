@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Callable, Sequence
 
 from devgraph.backend import (
+    Child,
     Dims,
     Empty,
     Exec,
@@ -49,6 +50,7 @@ class CpuExec(Exec):
         every = all_nodes(nodes)
         self._has_bodies = every is not nodes
         for index, node in enumerate(every):
+            assert not isinstance(node, Child)
             record, layout = (b"", _NO_FIELDS) if isinstance(node, Empty) else pack(runtime, node)
             self._offsets.append(len(self._records))
             self._layouts.append(layout)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from devgraph.backend import ArgumentError, StateError
+from devgraph.engine.ir.blocks import walk
 from devgraph.engine.ir.cells import Cell, Table
 from devgraph.engine.ir.ops.base import Block
-from devgraph.engine.ir.views import Operand, Root
+from devgraph.engine.ir.views import Operand, Root, View
 from devgraph.runtime import Device
 from devgraph.runtime.layout import describe
 
@@ -50,6 +51,12 @@ class Recording:
         return Recording(
             self.device, table, block, params, self.groups, self.outputs, self.check_races
         )
+
+    def is_written(self, key: Key) -> bool:
+        """Whether some op may write to a parameter."""
+        root = self.params[key].root
+        touches = (touch for op in walk(self.block) for touch in op.touches())
+        return any(written and type(v) is View and v.root is root for _, v, written, _ in touches)
 
     def parameters_behind(self, cell: int) -> list[Key]:
         """Returns the parameters that a cell depends on."""

@@ -79,7 +79,7 @@ Operand = Buffer | View
 
 def is_operand(value: object) -> bool:
     """Whether an argument is memory, perhaps read-only, and not a number or some other object."""
-    return isinstance(value, Buffer | View | ReadOnly)
+    return isinstance(value, Buffer | View | ReadOnly) or arguments.is_tensor(value)
 
 
 def usable(value: object, queue: Queue, pinned_too: bool) -> Operand:

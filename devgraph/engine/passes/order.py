@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from devgraph.backend import RaceError
-from devgraph.engine.ir.blocks import has_host_steps, label, walk
+from devgraph.engine.ir.blocks import label, walk
 from devgraph.engine.ir.cells import Values
 from devgraph.engine.ir.ops.base import AnyOp, Block
 from devgraph.engine.ir.recording import Recording
@@ -43,7 +43,7 @@ def analyse(recording: Recording, block: Block, aliased: Collection[int]) -> Sch
         if 0 < op.infer_before < node:
             askers.setdefault(op.infer_before, []).append(node)
     outside: dict[int, set[int]] = {}
-    last_on_host: set[int] = set()
+    last_in_order: set[int] = set()
 
     for node, op in enumerate(block):
         for asker in askers.pop(node, ()):
@@ -55,9 +55,8 @@ def analyse(recording: Recording, block: Block, aliased: Collection[int]) -> Sch
         if is_checked and not inferred:
             checked.conflicts(uses[node], required)
         earlier = conflicts(node) if inferred else outside.pop(node, set())
-        # Host steps keep their recorded order, whatever they touch and whatever deps they name.
-        if op.on_host or (op.blocks and has_host_steps([op])):
-            earlier, last_on_host = earlier | last_on_host, {node}
+        if op.keeps_order or (op.blocks and any(each.keeps_order for each in walk([op]))):
+            earlier, last_in_order = earlier | last_in_order, {node}
         edges.connect(node, op.deps, earlier)
         if required:
             races.require(node, required)

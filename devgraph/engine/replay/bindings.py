@@ -191,7 +191,7 @@ class Bindings:
         try:
             return scalar(value)
         except Error as error:
-            raise within(self._where(name), error) from None
+            raise within(self.where(name), error) from None
 
     def _check_buffer(self, name: str, root: Root, value: object) -> None:
         try:
@@ -202,7 +202,7 @@ class Bindings:
                 raise pinned_error()
             self.check_not_scratch(buffer)
         except Error as error:
-            raise within(self._where(name), error) from None
+            raise within(self.where(name), error) from None
         buffer._core.memory.bound += 1
 
     def _check_open(self, changed: Bound) -> None:
@@ -210,9 +210,10 @@ class Bindings:
         self.instance.check_open()
         for key, value in self.values.items():
             if key not in changed and isinstance(value, Buffer) and value.closed:
-                raise StateError(f"{self._where(key)}: {value!r} is closed")
+                raise StateError(f"{self.where(key)}: {value!r} is closed")
 
-    def _where(self, key: Key) -> str:
+    def where(self, key: Key) -> str:
+        """Names a parameter and its first use in a message."""
         what = f"parameter {key!r}" if isinstance(key, str) else f"output {key}"
         use = self._first_use(key, pinned_too=False) or self._first_use(key, pinned_too=True)
         return f"{what}, used by {use}" if use else what

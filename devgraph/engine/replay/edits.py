@@ -13,12 +13,20 @@ from devgraph.engine.ir.cells import Cell
 from devgraph.engine.ir.ops.base import AnyOp
 from devgraph.engine.ir.views import Root, View
 from devgraph.engine.replay.bindings import Bindings
-from devgraph.runtime import Buffer, launch
+from devgraph.runtime import Buffer, launch, tensors
 from devgraph.runtime.arguments import ReadOnly, within
 from devgraph.runtime.layout import IndexingError, as_int
 
 
-def set_buf(bindings: Bindings, node: object, position: object, buffer: object) -> None:
+def name_buf(bindings: Bindings, node: object, position: object) -> str:
+    """Names one of a node's bufs in a message."""
+    op = bindings.instance.recording.block[index := _index(bindings, node)]
+    return f"{op.label(index)}: {op.argument('buf', _position(position, len(op.bufs), 'bufs'))}"
+
+
+def set_buf(
+    bindings: Bindings, node: object, position: object, buffer: object, immutable: bool = False
+) -> None:
     index, op = _draft(bindings, node)
     try:
         place = _position(position, len(op.bufs), "bufs")
@@ -28,6 +36,8 @@ def set_buf(bindings: Bindings, node: object, position: object, buffer: object) 
         if isinstance(given, Buffer):
             bindings.check_not_scratch(given)
         op.set_buf(bindings.instance.recording.table, bindings.queue, place, buffer)
+        if immutable and op.writes >> place & 1:
+            raise within(op.argument("buf", place), tensors.immutable_error())
     except Error as error:
         raise within(op.label(index), error) from None
     bindings.staged[index] = op

@@ -73,10 +73,9 @@ def _lacking(graphs: Graphs, nodes: Sequence[Node]) -> tuple[set[type], list[str
     """Returns the kinds that a backend lacks for `nodes`, and why one graph cannot hold them."""
     every = all_nodes(nodes)
     missing = {kind for kind in set(map(type, every)) if not kind_of_node(kind).declared_by(graphs)}
-    reasons = sorted(
-        kind_of_node(kind).why_eager or f"the backend's graphs have no {kind.__name__} nodes"
-        for kind in missing - {Empty}
-    )
+    told = missing - {Empty}
+    undeclared = [node for node in every if type(node) in told] if told else []
+    reasons = sorted({kind_of_node(type(node)).why_undeclared(node) for node in undeclared})
     if graphs.max_nodes is not None and len(every) > graphs.max_nodes:
         reasons.append(f"the backend's graphs hold at most {graphs.max_nodes} nodes")
     return missing, reasons

@@ -13,7 +13,7 @@ from devgraph.engine.ir.recording import Bound, Recording
 from devgraph.engine.ir.views import fixed_buffer, span_of
 from devgraph.engine.passes.aliasing import Overlaps, Pattern
 from devgraph.engine.passes.edges import Schedule
-from devgraph.engine.passes.scratch import NO_SCRATCH, place_scratch
+from devgraph.engine.passes.scratch import NO_SCRATCH, Scratch, place_scratch
 from devgraph.engine.replay.fast_path import FastPath, make_fast_path
 from devgraph.engine.replay.loaded import Change, Loaded
 from devgraph.engine.replay.schedules import Schedules
@@ -220,19 +220,26 @@ class Instance:
         return False
 
     def _load(self, schedule: Schedule) -> None:
-        slots, values, scratch = self._get_slots(), self.values, self.scratch
+        values, scratch = self.values, self.scratch
         if schedule is not self.schedule:
             scratch = place_scratch(self.recording, schedule)
-            if spans := scratch.spans():
-                values = values[:]
-                self._evaluate(values, spans, slots.steps(slots.downstream(spans)))
-        loaded = Loaded(self.recording, slots, schedule, values)
+            values = self.values_with(scratch)
+        queue = self.recording.device._core.queue
+        loaded = queue.with_room(Loaded, self.recording, self._get_slots(), schedule, values)
         # Scratch shares memory where these edges allow it, so the two must change as one.
         self.schedule, self.scratch = schedule, scratch
         self.values[:] = values
         self.loaded, self._fast_paths = loaded, {}
         self.mode, self.reason = loaded.mode, loaded.reason
         self.instantiations += 1
+
+    def values_with(self, scratch: Scratch) -> Values:
+        """Returns what the cells would hold with other scratch."""
+        slots, values = self._get_slots(), self.values
+        if spans := scratch.spans():
+            values = values[:]
+            self._evaluate(values, spans, slots.steps(slots.downstream(spans)))
+        return values
 
     def replace(self, index: int, op: AnyOp, in_place: bool) -> int:
         """Swaps an op for an edited clone, or raises and keeps it. Races are left to `patch`.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from devgraph.backend import ArgumentError, OutOfMemoryError
 from devgraph.lazy.trace.dtypes import DType, as_dtype
-from devgraph.runtime import Buffer, Device, dlpack
+from devgraph.runtime import Buffer, Device, borrowing, dlpack
 from devgraph.runtime import device as default_device
 from devgraph.runtime.buffer import wrap
 from devgraph.runtime.messages import bad_input, refusal
@@ -60,7 +60,7 @@ class Tensor:
     def __dlpack_device__(self) -> tuple[int, int]:
         if not hasattr(self._producer, "__dlpack_device__"):
             return _HOST[0], 0  # NumPy refuses the capsule if that is not so.
-        with dlpack.blaming_the_producer():
+        with borrowing.blaming_the_producer():
             kind, index = self._producer.__dlpack_device__()
             return int(kind), int(index)
 
@@ -70,13 +70,13 @@ class Tensor:
 
     def host_view(self) -> NDArray[Any]:
         """A NumPy array over the memory of a host tensor, with any strides."""
-        with dlpack.blaming_the_producer():
+        with borrowing.blaming_the_producer():
             return np.from_dlpack(self)
 
     def borrowed(self, device: Device | None) -> Buffer:
         """A buffer over the memory of a contiguous tensor, which lazy arrays never write to."""
         device = device or default_device()
-        return wrap(device, *dlpack.borrow(device._core.queue, self, read_only_too=True))
+        return wrap(device, *borrowing.borrow(device._core.queue, self, read_only_too=True))
 
     def data(self, device: Device | None) -> NDArray[Any] | Buffer:
         """The elements on the host, or in a buffer if they already lie on `device`."""
@@ -85,7 +85,7 @@ class Tensor:
         if self._lies_on(device):
             return self.borrowed(device)
         # A library's own conversion knows more dtypes and devices than NumPy's DLPack does.
-        with dlpack.blaming_the_producer():
+        with borrowing.blaming_the_producer():
             return np.asarray(self._producer)
 
     def _lies_on(self, device: Device | None) -> bool:

@@ -19,7 +19,7 @@ from devgraph.lazy.trace.layout import Layout
 from devgraph.lazy.trace.primitive import ViewPrimitive
 from devgraph.lazy.trace.storage import Storage
 from devgraph.lazy.transforms.cache import Cache
-from devgraph.lazy.transforms.recipe_graph import Feed, RecipeGraph
+from devgraph.lazy.transforms.recipe_graph import Feed, RecipeGraph, check_not_captured
 from devgraph.runtime import Buffer, Device, trees
 from devgraph.runtime import device as default_device
 from devgraph.runtime.claims import ClaimedError
@@ -99,6 +99,7 @@ def evaluate(arrays: Sequence[Array], home: Device | None = None) -> None:
             device = array._core.spec.device or home or default_device()
             pending.setdefault(device, []).append(array)
     for device, group in pending.items():
+        check_not_captured(device)
         _evaluate_on(device, group)
 
 

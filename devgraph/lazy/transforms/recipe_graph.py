@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from devgraph.backend import StateError
 from devgraph.builder import Graph, GraphBuilder, apply
 from devgraph.builder.graph import bindings_of
 from devgraph.lazy import codegen
@@ -124,6 +125,8 @@ class RecipeGraph:
     def run(self, feeds: Sequence[Feed]) -> list[Storage]:
         """Replay without waiting. Returns the storage of each of the recipe's outputs."""
         queue = self._queue
+        if queue.borrowers:
+            check_not_captured(self.device)
         if queue.claims:
             self._check_unclaimed(feeds[feed] for _, feed in self._inputs)
         results = []
@@ -165,6 +168,15 @@ class RecipeGraph:
         for value in (*inputs, *fixed):
             if isinstance(value, Buffer):
                 value._core.check_unclaimed(write=False)
+
+
+def check_not_captured(device: Device) -> None:
+    """Raises if work would join a capture: an array would then count as computed, and not be."""
+    if device._core.queue.capture():
+        raise StateError(
+            "lazy: the stream is capturing a graph, so no array can be computed now; "
+            "evaluate it before the capture"
+        )
 
 
 class _Recorder:

@@ -16,8 +16,8 @@ from devgraph import backend
 from devgraph.backend import ArgumentError, Dims, Error, Field, UnsupportedError
 from devgraph.engine.ir.cells import Cell, Table, Values
 from devgraph.engine.ir.views import Operand, View
-from devgraph.runtime import Device, arguments
-from devgraph.runtime.arguments import ReadOnly, within
+from devgraph.runtime import Device, arguments, tensors
+from devgraph.runtime.arguments import ReadOnly, TensorGiven, within
 from devgraph.runtime.layout import Span, describe
 from devgraph.runtime.messages import OWN_MODULES
 from devgraph.runtime.queue import Queue
@@ -139,6 +139,8 @@ class Op(Generic[_R, _N]):
     """What drawings call each of its blocks."""
     on_host: ClassVar[bool] = False
     """Whether it runs through `call`. Its lowered node then has the op as its one val."""
+    keeps_order: ClassVar[bool] = False
+    """Whether it follows the earlier ops that have this too, whatever they touch."""
     why_eager: ClassVar[str | None] = None
     """Words for `stats.reason` where it is not declared, in place of the usual ones."""
     colour: ClassVar[str] = "#f3f4f6"
@@ -151,6 +153,8 @@ class Op(Generic[_R, _N]):
         super().__init_subclass__()
         if "record_type" in vars(cls):  # Without one, it is a base that several kinds share.
             _KINDS[cls.record_type] = _KINDS[cls.node_type] = cls
+        elif "node_type" in vars(cls):
+            _KINDS[cls.node_type] = cls
 
     def __init__(self, name: str | None, origin: Origin, bufs: int = 0, vals: int = 0) -> None:
         self.name = name
@@ -218,7 +222,13 @@ class Op(Generic[_R, _N]):
 
     def set_buf(self, table: Table, queue: Queue, position: int, value: object) -> None:
         try:
-            self._set_buf(table, queue, position, value)
+            try:
+                return self._set_buf(table, queue, position, value)
+            except TensorGiven:
+                pass
+            self._set_buf(table, queue, position, tensors.share_argument(queue, value))
+            if self.writes >> position & 1 and tensors.is_lazy(value):
+                raise tensors.immutable_error()
         except Error as error:
             raise within(self.argument("buf", position), error) from error.__cause__
 
@@ -327,6 +337,11 @@ class Op(Generic[_R, _N]):
     def declared_by(graphs: backend.Graphs) -> bool:
         """Whether a backend's graphs take this kind. If not, the engine uses a rule below."""
         return False
+
+    @classmethod
+    def why_undeclared(cls, node: _N) -> str:
+        """Returns the words for `stats.reason` where a node is not declared."""
+        return cls.why_eager or f"the backend's graphs have no {type(node).__name__} nodes"
 
     @staticmethod
     def run(driver: backend.Device, node: _N) -> None:

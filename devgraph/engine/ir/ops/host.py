@@ -6,7 +6,7 @@ import gc
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from devgraph.backend import ArgumentError, Field
 from devgraph.engine.ir.cells import Cell, Table, Values, gather
@@ -46,10 +46,12 @@ class HostOp(Op[Host, HostNode]):
     """
 
     __slots__ = ("_args", "_cells", "_spans", "function", "places")
-    record_type, node_type = Host, HostNode
+    record_type: ClassVar[type[Host]] = Host
+    node_type: ClassVar[type] = HostNode
     colour = "#fee2e2"
+    noun = "host step"
     why_eager = "host steps run in Python, so the engine drives the work around them"
-    takes_pinned = on_host = True
+    takes_pinned = on_host = keeps_order = True
 
     def __init__(
         self, name: str | None, origin: Origin, function: object, in_memory: Sequence[bool]
@@ -68,8 +70,13 @@ class HostOp(Op[Host, HostNode]):
         twin.function, twin.places = self.function, self.places
         return twin
 
+    @staticmethod
+    def check_device(device: Device) -> None:
+        """Raises if the device cannot have such a step."""
+
     @classmethod
     def blank(cls, record: Host, device: Device) -> Self:
+        cls.check_device(device)
         if not isinstance(record.args, tuple | list):
             raise ArgumentError(f"args must be a tuple, got {describe(record.args)}")
         return cls(record.name, record._core, record.function, [*map(is_operand, record.args)])
@@ -82,7 +89,8 @@ class HostOp(Op[Host, HostNode]):
         self.bind(table, device._core.queue, *self.sort(record.args))
 
     def to_record(self, present: Translate, bodies: object, common: Common) -> Host:
-        return Host(self.function, tuple(map(present, self._merged(self.given()))), **common)
+        args = tuple(map(present, self._merged(self.given())))
+        return self.record_type(self.function, args, **common)
 
     def _merged(self, bufs: Sequence[object]) -> list[object]:
         """The reverse of `sort`."""
@@ -122,7 +130,8 @@ class HostOp(Op[Host, HostNode]):
         return [("val", 0, self)]
 
     def lower(self, values: Values, deps: tuple[int, ...], bodies: object = ()) -> HostNode:
-        return HostNode((self,), deps)
+        node: HostNode = self.node_type((self,), deps)
+        return node
 
     def call(self, queue: Queue, values: Values, bindings: Present, memo: Memo) -> None:
         args = self._args
@@ -150,19 +159,19 @@ class HostOp(Op[Host, HostNode]):
 
     @property
     def title(self) -> str:
-        return f"host step {_name(self.function)}"
+        return f"{self.noun} {_name(self.function)}"
 
     def argument(self, field: Field, position: int) -> str:
         return f"argument {self.places[field][position]}"
 
     @classmethod
     def summary(cls, record: Host) -> tuple[str, str]:
-        return f"host step {_name(record.function)}", ""
+        return f"{cls.noun} {_name(record.function)}", ""
 
 
 def _checked(function: object) -> Callable[..., object]:
     if not callable(function):
-        raise ArgumentError(f"a host step takes a function first, got {describe(function)}")
+        raise ArgumentError(f"a step takes a function first, got {describe(function)}")
     tests = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
     if any(test(function) for test in tests):
         raise ArgumentError("a generator or an async function does nothing when it is called")

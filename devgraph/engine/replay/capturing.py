@@ -1,0 +1,61 @@
+"""Replays that join a graph which another library is capturing."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from devgraph.backend import StateError
+from devgraph.engine.ir.blocks import walk
+from devgraph.engine.passes.edges import Schedule
+from devgraph.engine.passes.lowering import lower
+from devgraph.engine.passes.scratch import Scratch, place_scratch
+from devgraph.engine.replay import edits
+from devgraph.engine.replay.bindings import Bindings
+from devgraph.runtime.memory import Lease
+
+
+class Captured:
+    """All that one graph's captured replays use. The queue holds it until the graph is closed.
+
+    The other library runs that work when it likes, even beside our own replays. So it has scratch
+    of its own, which only the replays that follow each other on one stream share.
+    """
+
+    def __init__(self) -> None:
+        self._held: dict[int, object] = {}
+        self._last: tuple[Hashable, Schedule, Scratch] | None = None
+
+    def join(
+        self, bindings: Bindings, given: dict[str, object], wait: bool, capture: Hashable
+    ) -> None:
+        """Patches the graph, and adds its nodes with their present values to this thread's capture.
+
+        The caller holds the device's lock. If this raises, the capture is as it was.
+        """
+        queue, instance = bindings.queue, bindings.instance
+        if wait:
+            raise StateError("the stream is capturing a graph, so replay has nothing to wait for")
+        _check_native(bindings)
+        edits.commit_all(bindings)
+        bindings.apply(given)
+        _check_native(bindings)
+        recording, schedule, last = instance.recording, instance.schedule, self._last
+        if last is None or last[0] != capture or last[1] is not schedule:
+            last = self._last = capture, schedule, place_scratch(recording, schedule)
+        _, _, scratch = last
+        nodes, _ = lower(recording.block, schedule, instance.values_with(scratch), False)
+        needed = [op.needs_open() for op in walk(recording.block)]
+        self._held |= {id(each): each for each in (scratch, *needed, *bindings.leases())}
+        queue.captured.add(self)
+        if nodes:
+            assert queue.driver.interop is not None
+            lease = Lease(queue, queue.driver.interop.add_to_capture(nodes))
+            self._held[id(lease)] = lease
+
+
+def _check_native(bindings: Bindings) -> None:
+    if bindings.instance.mode != "native":
+        raise StateError(
+            "the stream is capturing a graph, which only a native graph can join, and in this one "
+            f"{bindings.instance.reason}; replay it before or after the capture"
+        )

@@ -1,0 +1,40 @@
+"""Tensors as the values of a graph's parameters."""
+
+from __future__ import annotations
+
+from devgraph.backend import Error
+from devgraph.engine.replay import edits
+from devgraph.engine.replay.bindings import Bindings, flatten
+from devgraph.runtime import Buffer, tensors
+from devgraph.runtime.arguments import is_tensor, within
+
+_PLAIN = frozenset([Buffer, float, int])
+
+
+def share_values(bindings: Bindings, given: dict[str, object]) -> dict[str, object]:
+    """Returns `given` with buffers in place of tensors. The device's lock need not be held."""
+    recording = bindings.instance.recording
+    for name, value in given.items():
+        if type(value) in _PLAIN:
+            continue
+        if (param := recording.params.get(name)) is None:
+            return share_values(bindings, flatten(recording, given))
+        if param.root is None:
+            continue
+        try:
+            if (buffer := tensors.remembered(bindings.queue, value)) is not None:
+                given[name] = buffer
+            elif is_tensor(value):
+                if tensors.is_lazy(value) and recording.is_written(name):
+                    raise tensors.immutable_error()
+                given[name] = tensors.share(bindings.queue, value, bindings.values[name])
+        except Error as error:
+            raise within(bindings.where(name), error) from error.__cause__
+    return given
+
+
+def homes_with(bindings: Bindings, given: dict[str, object]) -> set[tensors.Home]:
+    """Returns the homes of all the tensors that a replay with these values would use."""
+    edits.commit_all(bindings)
+    values = (bindings.values | given).values()
+    return tensors.homes_of([*values, *bindings.instance.fixed_buffers()])

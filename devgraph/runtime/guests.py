@@ -1,0 +1,45 @@
+"""Eager calls among other libraries: with their tensors, and inside their captures."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from devgraph.backend import Error
+from devgraph.runtime import tensors
+from devgraph.runtime.arguments import ReadOnly, is_tensor, within
+from devgraph.runtime.buffer import Buffer
+from devgraph.runtime.queue import Queue
+
+Use = tuple[int, str, bool]
+"""A place among a call's arguments that takes a buffer, its name, and whether it is written."""
+
+
+def call_with_tensors(
+    queue: Queue, call: Callable[..., None], args: Sequence[object], uses: Iterable[Use]
+) -> None:
+    """Makes an eager call again, with buffers in place of the tensors among its arguments."""
+    shared = list(args)
+    for place, name, written in uses:
+        given = args[place]
+        tensor = given.buffer if type(given) is ReadOnly else given
+        if is_tensor(tensor):
+            try:
+                if written and given is tensor and tensors.is_lazy(tensor):
+                    raise tensors.immutable_error()
+                shared[place] = tensors.share(queue, tensor)
+            except Error as error:
+                raise within(name, error) from error.__cause__
+    tensors.in_step(queue, tensors.homes_of(shared), call, *shared)
+
+
+def keep_if_captured(queue: Queue, args: Iterable[object], program: object = None) -> None:
+    """If an eager call has joined a capture, keeps each of its buffers until that is closed.
+
+    Tensors are left to their own library, which may have them from the capture's own pool.
+    """
+    if queue.capture():
+        queue.captured.update(filter(None, [program]))
+        for given in args:
+            buffer = given.buffer if type(given) is ReadOnly else given
+            if isinstance(buffer, Buffer) and type(buffer._core.memory) is not tensors.Guest:
+                queue.captured.add(buffer._core.memory)
