@@ -18,6 +18,10 @@ def ok(result):
     return values[0] if len(values) == 1 else values
 
 
+def words(values):
+    return (ctypes.c_uint64 * len(values))(*map(int, values))
+
+
 class Arguments:
     """`kernelParams` for Python ints (as int), `np.uint64` addresses and other NumPy scalars."""
 
@@ -84,13 +88,42 @@ class Bindings:
         for value in args.values:
             value[...] = 0
 
+    def add_child(self, graph, child, deps=()):
+        return self.GraphAddChildGraphNode(graph, self.nodes(deps), len(deps), child)
+
+    def raw(self, name, *args):
+        """Calls a symbol of the driver, where the bindings differ between vendors or versions."""
+        function = ctypes.CDLL(self.library)[self.prefix + name]
+        pointers = [a if isinstance(a, ctypes.Array) else ctypes.c_void_p(int(a)) for a in args]
+        ok([function(*pointers)])
+
+    def capture_info(self, stream):
+        """Returns the status, the id, the graph and the dependencies, as integers."""
+        cells = [words([0]) for _ in range(5)]
+        self.raw("StreamGetCaptureInfo_v2", stream, *cells)
+        *info, first, count = (cell[0] for cell in cells)
+        return *info, list((ctypes.c_uint64 * count).from_address(first))
+
+    def set_dependencies(self, stream, nodes, add=False):
+        self.raw("StreamUpdateCaptureDependencies", stream, words(nodes), len(nodes), not add)
+
+    def node_types(self, graph):
+        nodes, count, kind = words([0] * 16), words([16]), words([0])
+        self.raw("GraphGetNodes", graph, nodes, count)
+        return [self.raw("GraphNodeGetType", node, kind) or kind[0] for node in nodes[: count[0]]]
+
+    def edges(self, graph):
+        first, second, count = words([0] * 16), words([0] * 16), words([16])
+        self.raw("GraphGetEdges", graph, first, second, count)
+        return set(zip(first[: count[0]], second, strict=False))
+
     def instantiate(self, graph):
         return self.GraphInstantiateWithFlags(graph, 0)
 
 
 class Cuda(Bindings):
     prefix, rtc_prefix, output = "cu", "nvrtc", "CUBIN"
-    launch_name = "cuLaunchKernel"
+    launch_name, library = "cuLaunchKernel", "libcuda.so.1"
     target, other_target = "--gpu-architecture=sm_90", "--gpu-architecture=sm_80"
 
     def __init__(self):
@@ -101,7 +134,8 @@ class Cuda(Bindings):
         self.contexts = [self.DevicePrimaryCtxRetain(index) for index in range(2)]
         self.launch_raw, self.synchronize = self.LaunchKernel, self.CtxSynchronize
         self.free = lambda address: self.MemFree(int(address))
-        self.nodes, self.GraphInstantiateWithFlags = list, self.GraphInstantiate
+        self.GraphInstantiateWithFlags = self.GraphInstantiate
+        self.nodes = lambda nodes: [driver.CUgraphNode(int(node)) for node in nodes]
 
     def select(self, index):
         self.context = self.contexts[index]
@@ -186,7 +220,7 @@ class Cuda(Bindings):
 
 class Hip(Bindings):
     prefix, rtc_prefix, output = "hip", "hiprtc", "Code"
-    launch_name = "hipModuleLaunchKernel"
+    launch_name, library = "hipModuleLaunchKernel", "libamdhip64.so"
     target, other_target = "--offload-arch=gfx942", "--offload-arch=gfx1100"
 
     def __init__(self):
@@ -194,12 +228,9 @@ class Hip(Bindings):
 
         self.api, self.rtc = hip, hiprtc
         self.select, self.synchronize = self.SetDevice, self.DeviceSynchronize
-        self.launch_raw = self.ModuleLaunchKernel
+        self.launch_raw, self.nodes = self.ModuleLaunchKernel, words
         self.free = lambda address: self.Free(int(address))
         self.default = hip.hipMemcpyKind.hipMemcpyDefault
-
-    def nodes(self, nodes):
-        return (ctypes.c_uint64 * len(nodes))(*map(int, nodes))
 
     def enable_peer(self, index):
         self.DeviceEnablePeerAccess(index, 0)

@@ -1,8 +1,9 @@
 """Stream capture, and what ruins one."""
 
+import numpy as np
 import pytest
 
-from tests.drivers.checks.fixtures import driver, refused
+from tests.drivers.checks.fixtures import driver, on_cuda, refused
 
 MISTAKES = {
     "edge of a capture": lambda gpu, stream, event: gpu.StreamWaitEvent(stream, event, 0),
@@ -51,3 +52,69 @@ def test_work_on_a_stream_that_was_drawn_in_must_be_joined(gpu, stream):
     gpu.fill(x, 7, 1, other)
     with refused("unjoined", 904):
         gpu.StreamEndCapture(stream)
+
+
+def test_forks_and_joins_keep_their_edges(gpu, stream):
+    x, other, event = gpu.allocate(16), gpu.stream(), gpu.event()
+
+    def fill(index, where):
+        gpu.fill(x + np.uint64(4 * index), index, 1, where)
+        (node,) = gpu.capture_info(where)[3]
+        return node
+
+    begin(gpu, stream)
+    top = fill(0, stream)
+    gpu.EventRecord(event, stream)
+    gpu.StreamWaitEvent(other, event, 0)
+    left, right = fill(1, stream), fill(2, other)
+    assert gpu.capture_info(other)[:3] == gpu.capture_info(stream)[:3]
+    gpu.EventRecord(event, other)
+    gpu.StreamWaitEvent(stream, event, 0)
+    bottom = fill(3, stream)
+    edges = gpu.edges(gpu.StreamEndCapture(stream))
+    assert edges == {(top, left), (top, right), (left, bottom), (right, bottom)}
+    assert gpu.capture_info(other)[0] == 0
+
+
+def test_nodes_can_be_added_straight_to_the_graph_of_a_capture(gpu, kernel, stream):
+    log, child, append = gpu.upload([0] * 5), gpu.GraphCreate(0), kernel("append")
+    gpu.add_kernel(child, append, log, 3)
+    begin(gpu, stream)
+    gpu.launch(append, log, 1, stream=stream)
+    status, _, graph, deps = gpu.capture_info(stream)
+    second = gpu.add_kernel(graph, append, log, 2, deps=deps)
+    gpu.set_dependencies(stream, [second], add=True)
+    assert set(gpu.capture_info(stream)[3]) == {*deps, int(second)}
+    gpu.set_dependencies(stream, [gpu.add_child(graph, child, [second])])
+    gpu.add_kernel(child, append, log, 9)
+    gpu.launch(append, log, 4, stream=stream)
+    assert (status, graph) == (1, int(gpu.StreamEndCapture(stream)))
+    assert sorted(gpu.node_types(gpu.GraphClone(graph))) == [0, 0, 0, 4]
+    gpu.GraphLaunch(gpu.instantiate(graph), stream)
+    assert gpu.read(log, 5) == [4, 1, 2, 3, 4]
+
+
+def test_a_graph_is_not_destroyed_or_instantiated_during_its_capture(gpu, stream):
+    begin(gpu, stream)
+    for call in gpu.GraphDestroy, gpu.instantiate:
+        with refused("being captured"):
+            call(gpu.capture_info(stream)[2])
+    gpu.GraphDestroy(gpu.StreamEndCapture(stream))
+    with refused("not capturing", 401):
+        gpu.set_dependencies(stream, [])
+
+
+@on_cuda
+def test_a_capture_can_fill_the_body_of_a_node_in_another(gpu, kernel, stream):
+    log, inner = gpu.upload([0] * 3), gpu.stream()
+    begin(gpu, stream)
+    _, first_id, graph, _ = gpu.capture_info(stream)
+    node, body = gpu.add_conditional(graph, gpu.condition(graph, 1), "IF")
+    gpu.set_dependencies(stream, [node])
+    gpu.raw("StreamBeginCaptureToGraph", inner, body, 0, 0, 0, 0)
+    assert int(gpu.StreamGetCaptureInfo(inner)[1]) != first_id
+    gpu.launch(kernel("append"), log, 1, stream=inner)
+    gpu.StreamEndCapture(inner)
+    gpu.launch(kernel("append"), log, 2, stream=stream)
+    gpu.GraphLaunch(gpu.instantiate(gpu.StreamEndCapture(stream)), stream)
+    assert gpu.read(log, 3) == [2, 1, 2]

@@ -5,13 +5,6 @@ namespace standin {
 
 namespace {
 
-shared_ptr<Graph> new_graph(const Graph* parent) {
-    auto graph = std::make_shared<Graph>();
-    graph->parent = parent;
-    give_handle(Graph::name, graph);
-    return graph;
-}
-
 void require_no_conditional(const Graph& graph, const char* reason) {
     for (auto& node : graph.nodes) require(!node->task.condition, NotSupported, reason);
 }
@@ -61,7 +54,7 @@ Address new_condition(const void* handle, Context& context, std::optional<unsign
 
 Node& add_conditional(const void* handle, const void* deps, size_t count, Task task) {
     auto graph = find<Graph>(handle);
-    auto condition = find<Condition>(reinterpret_cast<void*>(task.condition));
+    auto condition = find<Condition>(task.condition);
     const Graph* holder = graph.get();
     while (holder && holder != condition->graph) holder = holder->parent;
     require(holder, InvalidValue, "the conditional handle belongs to another graph");
@@ -89,6 +82,12 @@ Address add_child(const void* handle, const void* deps, size_t count, const void
     Address node = add_node(handle, deps, count, task);
     graph->nodes.back()->bodies.push_back(copy_of(*child, graph.get()));
     return node;
+}
+
+Address child_graph(const void* handle) {
+    auto node = find<Node>(handle);
+    require(node->task.kind == Task::Child, InvalidValue, "not a child graph node");
+    return node->bodies[0]->handle;
 }
 
 Address clone_graph(const void* handle) {

@@ -50,10 +50,13 @@ enum Status {
     NotSupported = 801,
     CaptureUnsupported = 900,
     CaptureInvalidated = 901,
+    CaptureMerge = 902,
+    CaptureUnmatched = 903,
     CaptureUnjoined = 904,
     CaptureIsolation = 905,
     CaptureImplicit = 906,
     CapturedEvent = 907,
+    CaptureWrongThread = 908,
     InvalidClusterSize = 912,
 };
 
@@ -166,6 +169,11 @@ void tally(const char* kind, long change);
 template <class T>
 shared_ptr<T> find(const void* handle) {
     return std::static_pointer_cast<T>(find_object(T::name, handle));
+}
+
+template <class T>
+shared_ptr<T> find(Address handle) {
+    return find<T>(reinterpret_cast<const void*>(handle));
 }
 
 template <class T, class Handle>
@@ -359,6 +367,7 @@ struct Graph : Object {
     const Graph* parent = nullptr;  // The graph with the node that owns this one.
     vector<shared_ptr<Condition>> conditions;
     std::weak_ptr<Exec> exec;
+    bool capturing = false;  // Whether a stream capture is adding to it.
 };
 
 // The tasks of one graph within a plan, and the task that owns them.
@@ -397,7 +406,12 @@ struct Exec : Object {
     Mark last;
 };
 
+shared_ptr<Graph> new_graph(const Graph* parent = nullptr);
 void destroy_graph(const void* graph);
+// Refuses a list that has a node twice, or a node of another graph.
+vector<Address> nodes_in(const Graph& graph, const void* list, size_t count);
+// Both vendors number the types of node alike, HIP from its version 6.
+int node_type(const void* node);
 Address add_node(const void* graph, const void* deps, size_t count, Task task);
 void list_nodes(const void* graph, void* nodes, size_t* count);
 void list_edges(const void* graph, void* from, void* to, size_t* count);
@@ -408,11 +422,12 @@ void update_node(const void* exec, const void* node, Task task);
 void enable_node(const void* exec, const void* node, bool enabled);
 void launch_graph(const void* exec, const void* stream);
 
-// ---- bodies.cpp: conditional nodes, child graphs and clones, which only CUDA's stand-in offers
+// ---- bodies.cpp: child graphs, clones, and conditional nodes, which only CUDA has
 
 Address new_condition(const void* graph, Context& context, std::optional<unsigned> initial);
 Node& add_conditional(const void* graph, const void* deps, size_t count, Task task);
 Address add_child(const void* graph, const void* deps, size_t count, const void* child);
+Address child_graph(const void* node);
 Address clone_graph(const void* graph);
 // Refuses to instantiate a graph whose conditions or bodies break the rules.
 void check_bodies(const Graph& graph);
@@ -442,7 +457,7 @@ struct Stream : Object, std::enable_shared_from_this<Stream> {
     uint64_t submitted = 0, wanted = 0, finished = 0;
     size_t backlog = 0;
     shared_ptr<Capture> capture;
-    size_t captured = 0;  // How many of the capture's tasks this stream follows.
+    vector<Address> dependencies;  // The nodes that the next captured one will follow.
     Mark end() { return {shared_from_this(), submitted}; }
 };
 
@@ -453,7 +468,7 @@ struct Event : Object {
     Mark mark;
     shared_ptr<double> stamp;
     shared_ptr<Capture> capture;
-    size_t captured = 0;
+    vector<Address> dependencies;  // Those of the capturing stream that recorded it.
 };
 
 shared_ptr<Stream> new_stream(Context& context, bool blocking);
@@ -480,9 +495,16 @@ bool on_worker();
 // Sets this thread's stream capture mode, and returns the one before.
 int exchange_capture_mode(int mode);
 void check_capture(const Call& call);
-void begin_capture(const void* stream, int mode);
-shared_ptr<Graph> end_capture(const void* stream);
-int capture_status(const void* stream);
+// With no graph, the capture makes its own.
+void begin_capture(const void* stream, int mode, const void* graph = nullptr,
+                   const void* deps = nullptr, size_t count = 0);
+Address end_capture(const void* stream);
+// Returns the status. The other results are optional, and only an active capture has them.
+int capture_info(const void* stream, void* id = nullptr, void* graph = nullptr,
+                 void* deps = nullptr, size_t* count = nullptr);
+void update_dependencies(const void* stream, const void* deps, size_t count, unsigned flags);
+// Ruins any capture in a context that is about to be synchronised as a whole.
+void require_no_capture(const Context& context);
 // Each of these two ruins the capture that it finds.
 void require_not_capturing(Stream& stream);
 void require_not_captured(Event& event);

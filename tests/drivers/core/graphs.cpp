@@ -12,17 +12,6 @@ namespace {
 constexpr long hip_slot_bytes = 5800;  // Reported: 354 MiB after 2,000 updates of 32 nodes.
 constexpr size_t hip_frame_bytes = 385;  // Reported: 21,800 frames overflow a stack of 8 MiB.
 
-shared_ptr<Node> node_in(Address graph, const void* handle) {
-    auto node = find<Node>(handle);
-    require(node->graph == graph, InvalidValue, "the node belongs to another graph");
-    return node;
-}
-
-const void* handle_at(const void* list, size_t index) {
-    require(list, InvalidValue, "a null list of nodes");
-    return static_cast<const void* const*>(list)[index];
-}
-
 void check_node(const Task& task) {
     bool copy = task.kind == Task::Copy, fill = task.kind == Task::Fill;
     require(!(copy || fill) || task.count, InvalidValue, "a node of zero bytes");
@@ -65,6 +54,13 @@ unsigned index_in(Exec& exec, const void* handle) {
 bool is_conditional(const Exec& exec, unsigned index) {
     unsigned number = exec.plan->body_of[index], owner = exec.plan->bodies[number].owner;
     return number && (exec.tasks[owner].condition || is_conditional(exec, owner));
+}
+
+bool is_capturing(const Graph& graph) {
+    for (auto& node : graph.nodes)
+        for (auto& body : node->bodies)
+            if (is_capturing(*body)) return true;
+    return graph.capturing;
 }
 
 void retire_graph(Graph& graph) {
@@ -112,21 +108,50 @@ void mark_changed(Exec& exec, unsigned index) {
 
 }  // namespace
 
+shared_ptr<Graph> new_graph(const Graph* parent) {
+    auto graph = std::make_shared<Graph>();
+    graph->parent = parent;
+    give_handle(Graph::name, graph);
+    return graph;
+}
+
 void destroy_graph(const void* handle) {
     auto graph = find<Graph>(handle);
     require(!graph->parent, InvalidValue, "the driver owns a body");
+    require(!is_capturing(*graph), IllegalState, "the graph is being captured");
     retire_graph(*graph);
+}
+
+vector<Address> nodes_in(const Graph& graph, const void* list, size_t count) {
+    require(list || !count, InvalidValue, "a null list of nodes");
+    auto* first = static_cast<const Address*>(list);
+    vector<Address> nodes(first, first + count);
+    for (Address node : nodes)
+        require(find<Node>(node)->graph == graph.handle, InvalidValue,
+                "the node belongs to another graph");
+    std::sort(nodes.begin(), nodes.end());
+    require(std::adjacent_find(nodes.begin(), nodes.end()) == nodes.end(), InvalidValue,
+            "a dependency is repeated");
+    return nodes;
+}
+
+int node_type(const void* node) {
+    switch (find<Node>(node)->task.kind) {
+        case Task::Kernel: return 0;
+        case Task::Copy: return 1;
+        case Task::Fill: return 2;
+        case Task::Host: return 3;
+        case Task::Child: return 4;
+        case Task::Empty: return 5;
+        default: return 13;
+    }
 }
 
 Address add_node(const void* handle, const void* deps, size_t count, Task task) {
     auto graph = find<Graph>(handle);
     auto node = std::make_shared<Node>();
     check_node(task);
-    for (size_t i = 0; i < count; i++)
-        node->deps.push_back(node_in(graph->handle, handle_at(deps, i))->index);
-    std::sort(node->deps.begin(), node->deps.end());
-    require(std::adjacent_find(node->deps.begin(), node->deps.end()) == node->deps.end(),
-            InvalidValue, "a dependency is repeated");
+    for (Address dep : nodes_in(*graph, deps, count)) node->deps.push_back(find<Node>(dep)->index);
     node->graph = graph->handle, node->index = graph->nodes.size(), node->task = std::move(task);
     graph->nodes.push_back(node);
     return give_handle(Node::name, node);
@@ -160,6 +185,7 @@ shared_ptr<Exec> instantiate(const void* handle) {
     auto graph = find<Graph>(handle);
     auto exec = std::make_shared<Exec>();
     exec->context = &current();
+    require(!is_capturing(*graph), IllegalState, "the graph is being captured");
     check_depth(*graph);
     check_bodies(*graph);
     exec->null_stream_work = exec->context->legacy->submitted;
@@ -242,6 +268,7 @@ void launch_graph(const void* handle, const void* stream_handle) {
     auto stream = stream_at(stream_handle);
     require(stream->context == exec->context, InvalidValue,
             "the stream belongs to another context than the executable");
+    require_not_capturing(*stream);
     for (size_t index = 0; !exec->has_twins && index < exec->tasks.size(); index++) {
         const Task& task = exec->tasks[index];
         if (task.kind != Task::Kernel) continue;

@@ -187,7 +187,7 @@ void record(const void* event_handle, const void* stream_handle) {
     auto stream = stream_at(stream_handle);
     require(event->context == stream->context, InvalidHandle,
             "the event belongs to another context than the stream");
-    event->capture = stream->capture, event->captured = stream->captured;
+    event->capture = stream->capture, event->dependencies = stream->dependencies;
     if (event->capture) return;
     Operation operation;
     event->stamp = operation.stamp = std::make_shared<double>();

@@ -1,6 +1,8 @@
 // Every function here is defined against its prototype in NVIDIA's own header.
 #pragma once
 
+#include <algorithm>
+
 #pragma GCC visibility push(default)
 #include <cuda.h>
 #pragma GCC visibility pop
@@ -13,3 +15,13 @@ using Result = CUresult;
 // Applies one of the attributes that launches and kernel nodes share.
 void set_attribute(Dims& cluster, bool& cooperative, CUlaunchAttributeID id,
                    const CUlaunchAttributeValue& value);
+
+inline bool is_zero(const void* first, const void* end) {
+    return std::all_of(static_cast<const char*>(first), static_cast<const char*>(end),
+                       [](char byte) { return !byte; });
+}
+
+inline void require_plain(const CUgraphEdgeData* edges, size_t count) {
+    require(!edges || is_zero(edges, edges + count), InvalidValue,
+            "edge data is for kernels, and the stand-in has none");
+}

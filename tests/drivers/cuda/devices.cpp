@@ -204,7 +204,7 @@ CUresult cuCtxGetCurrent(CUcontext* out) {
 }
 
 CUresult cuCtxGetDevice(CUdevice* device) { CALL(*device = current().device->index); }
-CUresult cuCtxSynchronize() { WORK(drain(&current()); current()); }
+CUresult cuCtxSynchronize() { WORK(require_no_capture(current()); drain(&current()); current()); }
 
 CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
     CALL(current(); *least = 0; *greatest = -5);

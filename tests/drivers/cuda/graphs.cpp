@@ -1,6 +1,4 @@
 // CUDA: graphs and executables.
-#include <algorithm>
-
 #include "api.h"
 
 namespace {
@@ -44,18 +42,13 @@ Task fill_of(const CUDA_MEMSET_NODE_PARAMS* p, CUcontext context) {
     return in_context(fill_task(p->dst, p->value, p->elementSize, p->width), context);
 }
 
-bool is_zero(const void* first, const void* end) {
-    return std::all_of(static_cast<const char*>(first), static_cast<const char*>(end),
-                       [](char byte) { return !byte; });
-}
-
 CUgraphNode add_any(CUgraph graph, const CUgraphNode* deps, const CUgraphEdgeData* edges,
                     size_t count, CUgraphNodeParams* params) {
     require(params, InvalidValue, "null parameters");
     require(params->type == CU_GRAPH_NODE_TYPE_CONDITIONAL, NotSupported,
             "the stand-in adds other kinds of node with their own calls only");
     require(settings.version >= 12030, InvalidValue, "conditional nodes need 12.3");
-    require(!edges || is_zero(edges, edges + count), InvalidValue, "edge data is for kernels");
+    require_plain(edges, count);
     auto& p = params->conditional;
     require(is_zero(params->reserved0, &p) && is_zero(&p + 1, params + 1), InvalidValue,
             "an unused byte is not 0");
@@ -115,6 +108,14 @@ CUresult cuGraphAddChildGraphNode(CUgraphNode* out, CUgraph graph, const CUgraph
                                   size_t count, CUgraph child) {
     Exclusive exclusive(graph);
     CALL(*out = CUgraphNode(add_child(graph, deps, count, child)));
+}
+
+CUresult cuGraphChildGraphNodeGetGraph(CUgraphNode node, CUgraph* out) {
+    CALL(*out = CUgraph(child_graph(node)));
+}
+
+CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType* out) {
+    CALL(*out = CUgraphNodeType(node_type(node)));
 }
 
 CUresult cuGraphClone(CUgraph* out, CUgraph graph) {

@@ -138,23 +138,6 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext* out) {
     CALL(*out = CUcontext(stream_at(stream)->context->handle));
 }
 
-CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
-    CALL(*status = CUstreamCaptureStatus(capture_status(stream)));
-}
-
-CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
-    CALL(begin_capture(stream, mode));
-}
-
-CUresult cuStreamEndCapture(CUstream stream, CUgraph* out) {
-    CALL(*out = CUgraph(end_capture(stream)->handle));
-}
-
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
-    *mode = CUstreamCaptureMode(exchange_capture_mode(*mode));
-    return CUDA_SUCCESS;
-}
-
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
     CALL(enqueue(stream, host_task(function, data)));
 }

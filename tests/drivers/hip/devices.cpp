@@ -67,11 +67,6 @@ hipError_t Result(int status) {
     return hipError_t(status);
 }
 
-hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode* mode) {
-    *mode = hipStreamCaptureMode(exchange_capture_mode(*mode));
-    return hipSuccess;
-}
-
 hipError_t hipGetLastError() { return std::exchange(last_error, hipSuccess); }
 hipError_t hipPeekAtLastError() { return last_error; }
 
@@ -92,7 +87,9 @@ hipError_t hipGetDeviceCount(int* count) { CALL(*count = settings.devices); }
 hipError_t hipSetDevice(int index) {
     QUICK(known_primary(index), context_stack() = {&primary_context(index)});
 }
-hipError_t hipDeviceSynchronize() { WORK(drain(&current()); current()); }
+hipError_t hipDeviceSynchronize() {
+    WORK(require_no_capture(current()); drain(&current()); current());
+}
 
 hipError_t hipGetDevice(int* index) {
     auto& stack = context_stack();

@@ -56,6 +56,25 @@ hipError_t hipGraphAddEmptyNode(hipGraphNode_t* out, hipGraph_t graph, const hip
     CALL(*out = hipGraphNode_t(add_node(graph, deps, count, {})));
 }
 
+hipError_t hipGraphAddChildGraphNode(hipGraphNode_t* out, hipGraph_t graph,
+                                     const hipGraphNode_t* deps, size_t count, hipGraph_t child) {
+    Exclusive exclusive(&any_graph);
+    CALL(*out = hipGraphNode_t(add_child(graph, deps, count, child)));
+}
+
+hipError_t hipGraphChildGraphNodeGetGraph(hipGraphNode_t node, hipGraph_t* out) {
+    CALL(*out = hipGraph_t(child_graph(node)));
+}
+
+hipError_t hipGraphClone(hipGraph_t* out, hipGraph_t graph) {
+    Exclusive exclusive(&any_graph);
+    CALL(*out = hipGraph_t(clone_graph(graph)));
+}
+
+hipError_t hipGraphNodeGetType(hipGraphNode_t node, hipGraphNodeType* out) {
+    CALL(*out = hipGraphNodeType(node_type(node)));
+}
+
 hipError_t hipGraphGetNodes(hipGraph_t graph, hipGraphNode_t* nodes, size_t* count) {
     CALL(list_nodes(graph, nodes, count));
 }

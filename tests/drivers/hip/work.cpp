@@ -109,18 +109,6 @@ hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned) {
     WORK(wait_event(stream, event));
 }
 
-hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus* status) {
-    CALL(*status = hipStreamCaptureStatus(capture_status(stream)));
-}
-
-hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode mode) {
-    CALL(begin_capture(stream, mode));
-}
-
-hipError_t hipStreamEndCapture(hipStream_t stream, hipGraph_t* out) {
-    CALL(*out = hipGraph_t(end_capture(stream)->handle));
-}
-
 hipError_t hipLaunchHostFunc(hipStream_t stream, hipHostFn_t function, void* data) {
     CALL(enqueue(stream, host_task(function, data)));
 }
