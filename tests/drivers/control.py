@@ -56,9 +56,9 @@ class StandIn:
     def handles(self) -> Counter[str]:
         """Returns what is alive, by kind.
 
-        The kinds are allocation, pinned, context, stream, event, module, function, graph, node,
-        condition and exec. Then come device_bytes, and update_bytes, the part of it that HIP's
-        updates leak.
+        The kinds are allocation, pinned, context, stream, event, module, function, library,
+        kernel, graph, node, condition and exec. Then come device_bytes, and update_bytes, the part
+        of it that HIP's updates leak.
         """
         return self._counts("handles")
 

@@ -164,6 +164,7 @@ struct Object {
 Address give_handle(const char* kind, shared_ptr<Object> object);
 void retire(Object& object);
 const shared_ptr<Object>& find_object(const char* kind, const void* handle);
+bool is_live(const char* kind, const void* handle);
 void tally(const char* kind, long change);
 
 template <class T>
@@ -281,7 +282,8 @@ void write_file(const string& path, const string& data);
 string read_file(const string& path);
 void run_tool(const char* verb, const string& key);
 
-shared_ptr<Module> load_module(const void* image);
+// With no context, the module only describes the image, and its functions get no handles.
+shared_ptr<Module> load_module(const void* image, Context* context = &current());
 void unload_module(const void* handle);
 Address function_named(const void* module, const char* name);
 Region variable_named(const void* module, const char* name);

@@ -34,6 +34,11 @@ void retire(Object& object) {
     objects.erase(handle);
 }
 
+bool is_live(const char* kind, const void* handle) {
+    auto found = objects.find(Address(handle));
+    return found != objects.end() && found->second->kind == kind;
+}
+
 const shared_ptr<Object>& find_object(const char* kind, const void* handle) {
     auto found = objects.find(Address(handle));
     if (found != objects.end() && found->second->kind == kind) return found->second;

@@ -35,8 +35,6 @@ string description_of(const string& key, const void* image, size_t size) {
 }
 
 void check_target(const Device& device, const string& format, const string& arch, long needs) {
-    require(format != "invalid" && (format == "hsaco") == vendor.hip, InvalidImage,
-            "not an image of this vendor");
     int sm = atoi(arch.c_str() + 3);
     bool runs = vendor.hip ? arch == device.arch
                            : sm <= device.sm && (format == "ptx" || sm / 10 == device.sm / 10);
@@ -97,9 +95,9 @@ Module::~Module() {
     if (library) dlclose(library);
 }
 
-shared_ptr<Module> load_module(const void* image) {
+shared_ptr<Module> load_module(const void* image, Context* context) {
     auto module = std::make_shared<Module>();
-    module->context = &current();
+    module->context = context;
     require(image, InvalidValue, "null image");
     size_t size = image_size(image);
     require(size && mapped(image, size), InvalidImage, "the image is empty or cut short");
@@ -107,7 +105,10 @@ shared_ptr<Module> load_module(const void* image) {
     Words words{description_of(module->key, image, size)};
     require(words.more(), NotSupported, "the stand-in's tool could not describe the image");
     string format = words.word(), arch = words.word();
-    check_target(*module->context->device, format, arch, words.number());
+    long needs = words.number();
+    require(format != "invalid" && (format == "hsaco") == vendor.hip, InvalidImage,
+            "not an image of this vendor");
+    if (context) check_target(*context->device, format, arch, needs);
     while (words.more()) {
         if (words.word() == "kernel") {
             module->functions.push_back(read_function(words, *module));
@@ -116,7 +117,8 @@ shared_ptr<Module> load_module(const void* image) {
             module->variables.emplace_back(name, words.number());
         }
     }
-    for (auto& function : module->functions) give_handle(Function::name, function);
+    if (context)
+        for (auto& function : module->functions) give_handle(Function::name, function);
     return module;
 }
 

@@ -25,3 +25,16 @@ inline void require_plain(const CUgraphEdgeData* edges, size_t count) {
     require(!edges || is_zero(edges, edges + count), InvalidValue,
             "edge data is for kernels, and the stand-in has none");
 }
+
+int function_attribute(const Function& function, CUfunction_attribute attribute);
+void set_function_attribute(Function& function, CUfunction_attribute attribute, int value);
+void parameter_info(const Function& function, size_t index, size_t* offset, size_t* size);
+
+// A kernel of a library. It belongs to no context, and has a function in each.
+struct LibraryKernel : Object {
+    static constexpr char name[] = "kernel";
+    struct Library* library;
+    size_t index;  // Among the functions of the library's modules.
+};
+
+Function& function_in(Context& context, CUkernel kernel);

@@ -5,7 +5,12 @@ namespace {
 
 Launch launch_of(const CUDA_KERNEL_NODE_PARAMS* p) {
     require(p, InvalidValue, "null parameters");
-    return {p->func,
+    CUfunction function = p->func;
+    if (!function && p->kern) {
+        Context& context = p->ctx ? *find<Context>(p->ctx) : current();
+        function = CUfunction(function_in(context, p->kern).handle);
+    }
+    return {function,
             {p->gridDimX, p->gridDimY, p->gridDimZ},
             {p->blockDimX, p->blockDimY, p->blockDimZ},
             p->sharedMemBytes,
