@@ -97,6 +97,19 @@ class Bindings:
         pointers = [a if isinstance(a, ctypes.Array) else ctypes.c_void_p(int(a)) for a in args]
         ok([function(*pointers)])
 
+    def begin_capture(self, stream, mode=0):
+        """The modes are 0 for global, 1 for thread-local and 2 for relaxed."""
+        modes = getattr(self.api, "CUstreamCaptureMode", None) or self.api.hipStreamCaptureMode
+        self.StreamBeginCapture(stream, modes(mode))
+
+    def allocate_async(self, nbytes, stream):
+        address = words([0])
+        self.raw("MemAllocAsync" if self.prefix == "cu" else "MallocAsync", address, nbytes, stream)
+        return np.uint64(address[0])
+
+    def free_async(self, address, stream):
+        self.raw("MemFreeAsync" if self.prefix == "cu" else "FreeAsync", address, stream)
+
     def capture_info(self, stream):
         """Returns the status, the id, the graph and the dependencies, as integers."""
         cells = [words([0]) for _ in range(5)]
@@ -131,7 +144,9 @@ class Cuda(Bindings):
 
         self.api, self.rtc = driver, nvrtc
         self.Init(0)
-        self.contexts = [self.DevicePrimaryCtxRetain(index) for index in range(2)]
+        self.contexts = [
+            self.DevicePrimaryCtxRetain(index) for index in range(self.DeviceGetCount())
+        ]
         self.launch_raw, self.synchronize = self.LaunchKernel, self.CtxSynchronize
         self.free = lambda address: self.MemFree(int(address))
         self.GraphInstantiateWithFlags = self.GraphInstantiate

@@ -1,30 +1,15 @@
-"""Stream capture, and what ruins one."""
+"""The graphs that stream capture builds."""
+
+import ctypes
 
 import numpy as np
-import pytest
 
-from tests.drivers.checks.fixtures import driver, on_cuda, refused
-
-MISTAKES = {
-    "edge of a capture": lambda gpu, stream, event: gpu.StreamWaitEvent(stream, event, 0),
-    "outside the relaxed mode": lambda gpu, stream, event: gpu.allocate(4),
-    "legacy stream would wait": lambda gpu, stream, event: gpu.EventRecord(event, 0),
-}
-
-
-@pytest.fixture
-def stream(gpu):
-    return gpu.StreamCreate(0) if driver.vendor == "cuda" else gpu.StreamCreate()
-
-
-def begin(gpu, stream):
-    modes = getattr(gpu.api, "CUstreamCaptureMode", None) or gpu.api.hipStreamCaptureMode
-    gpu.StreamBeginCapture(stream, modes(0))
+from tests.drivers.checks.fixtures import on_cuda, on_stand_in, refused
 
 
 def test_captured_work_runs_only_when_its_graph_does(gpu, stream):
     x = gpu.upload([0])
-    begin(gpu, stream)
+    gpu.begin_capture(stream)
     gpu.fill(x, 7, 1, stream)
     graph = gpu.StreamEndCapture(stream)
     assert gpu.read(x, 1) == [0]
@@ -32,21 +17,9 @@ def test_captured_work_runs_only_when_its_graph_does(gpu, stream):
     assert gpu.read(x, 1) == [7]
 
 
-@pytest.mark.parametrize("mistake", MISTAKES)
-def test_a_mistake_ruins_the_capture(gpu, stream, mistake):
-    event = gpu.event()
-    gpu.EventRecord(event, stream)
-    begin(gpu, stream)
-    with refused(mistake):
-        MISTAKES[mistake](gpu, stream, event)
-    with refused("was ruined", 901):
-        gpu.StreamEndCapture(stream)
-    assert len(driver.violations()) == 1
-
-
 def test_work_on_a_stream_that_was_drawn_in_must_be_joined(gpu, stream):
     x, other, event = gpu.upload([0]), gpu.stream(), gpu.event()
-    begin(gpu, stream)
+    gpu.begin_capture(stream)
     gpu.EventRecord(event, stream)
     gpu.StreamWaitEvent(other, event, 0)
     gpu.fill(x, 7, 1, other)
@@ -62,7 +35,7 @@ def test_forks_and_joins_keep_their_edges(gpu, stream):
         (node,) = gpu.capture_info(where)[3]
         return node
 
-    begin(gpu, stream)
+    gpu.begin_capture(stream)
     top = fill(0, stream)
     gpu.EventRecord(event, stream)
     gpu.StreamWaitEvent(other, event, 0)
@@ -79,7 +52,7 @@ def test_forks_and_joins_keep_their_edges(gpu, stream):
 def test_nodes_can_be_added_straight_to_the_graph_of_a_capture(gpu, kernel, stream):
     log, child, append = gpu.upload([0] * 5), gpu.GraphCreate(0), kernel("append")
     gpu.add_kernel(child, append, log, 3)
-    begin(gpu, stream)
+    gpu.begin_capture(stream)
     gpu.launch(append, log, 1, stream=stream)
     status, _, graph, deps = gpu.capture_info(stream)
     second = gpu.add_kernel(graph, append, log, 2, deps=deps)
@@ -94,8 +67,9 @@ def test_nodes_can_be_added_straight_to_the_graph_of_a_capture(gpu, kernel, stre
     assert gpu.read(log, 5) == [4, 1, 2, 3, 4]
 
 
+@on_stand_in
 def test_a_graph_is_not_destroyed_or_instantiated_during_its_capture(gpu, stream):
-    begin(gpu, stream)
+    gpu.begin_capture(stream)
     for call in gpu.GraphDestroy, gpu.instantiate:
         with refused("being captured"):
             call(gpu.capture_info(stream)[2])
@@ -107,7 +81,7 @@ def test_a_graph_is_not_destroyed_or_instantiated_during_its_capture(gpu, stream
 @on_cuda
 def test_a_capture_can_fill_the_body_of_a_node_in_another(gpu, kernel, stream):
     log, inner = gpu.upload([0] * 3), gpu.stream()
-    begin(gpu, stream)
+    gpu.begin_capture(stream)
     _, first_id, graph, _ = gpu.capture_info(stream)
     node, body = gpu.add_conditional(graph, gpu.condition(graph, 1), "IF")
     gpu.set_dependencies(stream, [node])
@@ -118,3 +92,27 @@ def test_a_capture_can_fill_the_body_of_a_node_in_another(gpu, kernel, stream):
     gpu.launch(kernel("append"), log, 2, stream=stream)
     gpu.GraphLaunch(gpu.instantiate(gpu.StreamEndCapture(stream)), stream)
     assert gpu.read(log, 3) == [2, 1, 2]
+
+
+def test_host_functions_and_external_records_become_nodes(gpu, stream):
+    calls, event = [], gpu.event(2)
+    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(calls.append)
+    gpu.begin_capture(stream)
+    gpu.raw("LaunchHostFunc", stream, ctypes.cast(function, ctypes.c_void_p).value, 7)
+    gpu.raw("EventRecordWithFlags", event, stream, 1)
+    graph = gpu.StreamEndCapture(stream)
+    assert (sorted(gpu.node_types(graph)), calls) == ([3, 7], [])
+    gpu.GraphLaunch(gpu.instantiate(graph), stream)
+    gpu.EventSynchronize(event)
+    assert calls == [7]
+
+
+@on_cuda
+def test_a_body_holds_no_event_node_even_in_a_child(gpu, stream):
+    gpu.begin_capture(stream)
+    gpu.EventRecordWithFlags(gpu.event(), stream, 1)
+    child, graph = gpu.StreamEndCapture(stream), gpu.GraphCreate(0)
+    _, body = gpu.add_conditional(graph, gpu.condition(graph, 1), "IF")
+    with refused("event node"):
+        gpu.add_child(body, child)
+        gpu.instantiate(graph)

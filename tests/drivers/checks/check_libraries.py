@@ -1,6 +1,6 @@
 """CUDA's libraries, whose kernels belong to no context."""
 
-from tests.drivers.checks.fixtures import on_cuda, refused
+from tests.drivers.checks.fixtures import on_cuda, real, refused
 
 pytestmark = on_cuda
 
@@ -13,14 +13,15 @@ def test_a_kernel_has_a_function_in_each_context(gpu, program):
         gpu.KernelGetParamInfo(put, 3)
     with refused("no such kernel", 500):
         gpu.LibraryGetKernel(library, b"absent")
-    for index in range(2):
+    for index in range(len(gpu.contexts)):
         gpu.select(index)
         x, function = gpu.upload([0, 0]), gpu.KernelGetFunction(put)
         gpu.launch(function, x, 0, 5)
         gpu.launch(int(put), x, 1, 6)
         assert (gpu.FuncGetName(function), gpu.read(x, 2)) == (b"put", [5, 6])
         functions.add(int(function))
-    assert len(functions) == 2
+    assert len(functions) == len(gpu.contexts)
     gpu.LibraryUnload(library)
-    with refused("not a live handle"):
-        gpu.launch(function, x, 0, 5)
+    if not real:
+        with refused("not a live handle"):
+            gpu.launch(function, x, 0, 5)

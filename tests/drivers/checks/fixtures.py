@@ -9,7 +9,10 @@ import pytest
 from tests.drivers import control, toolchain
 from tests.drivers.checks.bindings import Cuda, Hip, Refused
 
-driver = control.active()
+# Without a stand-in, the checks run on NVIDIA's own driver, which tells only a call's status.
+real = not control.active()
+driver = control.active() or SimpleNamespace(vendor="cuda", recover=list, violations=list)
+on_stand_in = pytest.mark.devgraph_only(where=lambda: not real)
 on_cuda = pytest.mark.devgraph_only(where=lambda: driver.vendor == "cuda")
 on_hip = pytest.mark.devgraph_only(where=lambda: driver.vendor == "hip")
 
@@ -18,7 +21,7 @@ on_hip = pytest.mark.devgraph_only(where=lambda: driver.vendor == "hip")
 def refused(reason, status=None):
     with pytest.raises(Refused) as caught:
         yield
-    assert reason in driver.last_refusal()
+    assert real or reason in driver.last_refusal()
     assert status in (None, caught.value.status)
 
 
@@ -33,6 +36,12 @@ def gpu(bindings):
     yield bindings
     driver.recover()
     assert driver.violations() == []
+
+
+@pytest.fixture
+def stream(gpu):
+    """A blocking stream."""
+    return gpu.StreamCreate(0) if driver.vendor == "cuda" else gpu.StreamCreate()
 
 
 @pytest.fixture(scope="session")

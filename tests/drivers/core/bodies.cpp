@@ -5,15 +5,18 @@ namespace standin {
 
 namespace {
 
-void require_no_conditional(const Graph& graph, const char* reason) {
-    for (auto& node : graph.nodes) require(!node->task.condition, NotSupported, reason);
+// A graph with a conditional, allocation or free node has state that cannot exist twice.
+void require_copyable(const Graph& graph, const char* reason) {
+    for (auto& node : graph.nodes)
+        require(!node->task.condition && !node->task.lease, NotSupported, reason);
 }
 
 shared_ptr<Graph> copy_of(const Graph& graph, const Graph* parent) {
     auto copy = new_graph(parent);
+    copy->user_objects = graph.user_objects;
     for (auto& original : graph.nodes) {
         auto node = copy->nodes.emplace_back(std::make_shared<Node>(*original));
-        node->graph = copy->handle;
+        node->graph = copy->handle, node->original = original->handle;
         for (auto& body : node->bodies) body = copy_of(*body, copy.get());
         give_handle(Node::name, node);
     }
@@ -22,6 +25,7 @@ shared_ptr<Graph> copy_of(const Graph& graph, const Graph* parent) {
 
 void check_in_body(const Task& task, const Context& context) {
     require(task.kind != Task::Host, InvalidValue, "a body cannot hold a host node");
+    require(!task.event, InvalidValue, "a body cannot hold an event node");
     require(!task.context || task.context == &context, InvalidValue,
             "a node in a body is of another context than the conditional node");
     require(task.dest_kind != Region::OnDevice || context.reaches(task.dest_context), InvalidValue,
@@ -69,14 +73,14 @@ Node& add_conditional(const void* handle, const void* deps, size_t count, Task t
     condition->used = true;
     Node& node = *graph->nodes.back();
     while (node.bodies.size() < task.body_count)
-        node.body_handles.push_back(node.bodies.emplace_back(new_graph(graph.get()))->handle);
+        node.lent.push_back(node.bodies.emplace_back(new_graph(graph.get()))->handle);
     return node;
 }
 
 Address add_child(const void* handle, const void* deps, size_t count, const void* child_handle) {
     auto graph = find<Graph>(handle), child = find<Graph>(child_handle);
     require(graph != child, InvalidValue, "a graph cannot be its own child");
-    require_no_conditional(*child, "a graph with a conditional node cannot be a child");
+    require_copyable(*child, "a graph with conditional or memory nodes cannot be a child");
     Task task;
     task.kind = Task::Child, task.body_count = 1;
     Address node = add_node(handle, deps, count, task);
@@ -92,14 +96,14 @@ Address child_graph(const void* handle) {
 
 Address clone_graph(const void* handle) {
     auto graph = find<Graph>(handle);
-    require_no_conditional(*graph, "a graph with a conditional node cannot be cloned");
+    require_copyable(*graph, "a graph with conditional or memory nodes cannot be cloned");
     return copy_of(*graph, nullptr)->handle;
 }
 
 void check_bodies(const Graph& graph) {
     require(!graph.parent, InvalidValue, "a body cannot be instantiated by itself");
     if (auto exec = graph.exec.lock(); exec && exec->handle)
-        require_no_conditional(graph, "a graph with a conditional node has one executable at most");
+        require_copyable(graph, "conditional and memory nodes allow one executable at most");
     check_graph(graph, nullptr);
 }
 

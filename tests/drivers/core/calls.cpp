@@ -79,6 +79,7 @@ void inject(Call& call) {
 }
 
 bool is_unsafe_in_capture(const string& name) {
+    if (name.find("Async") != string::npos) return false;  // These depend on their stream.
     for (auto part : {"Alloc", "Malloc", "Free", "Query", "Synchronize", "Unload", "ExecDestroy"})
         if (name.find(part) != string::npos) return true;
     return false;
@@ -147,7 +148,7 @@ int enter(Call& call, void (*body)(void*), void* closure) {
             initialize();
         }
         if (call.needs_context) current();
-        check_capture(call);
+        if (call.unsafe_in_capture) check_unsafe(call.name);
         answered = Success;
         body(closure);
         return answered;

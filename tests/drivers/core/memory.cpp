@@ -68,19 +68,30 @@ Address allocate(Region::Kind kind, size_t size) {
 }
 
 void release(Region::Kind kind, Address address) {
+    if (kind == Region::OnDevice && free_lease(address)) return;
     auto found = regions.find(address);
     require(found != regions.end() && found->second.owned && found->second.kind == kind,
             InvalidValue, "not the start of a live allocation of that kind");
-    Region region = found->second;
-    region.context->healthy();
-    regions.erase(found);
+    found->second.context->healthy();
+    discard(address);
+}
+
+void discard(Address address) {
+    Region region = regions.extract(address).mapped();
     size_t padded = round_up(region.size, alignment), span = round_up(region.size, page);
     char* start = reinterpret_cast<char*>(address);
     if (size_t(std::count(start + region.size, start + padded, garbage)) != padded - region.size)
         violation("a write went past an allocation of " + std::to_string(region.size) + " bytes");
     munmap(start + padded - span, span);
-    if (kind == Region::OnDevice) charge(*region.context->device, -long(padded));
-    tally(kind_name(kind), -1);
+    if (region.kind == Region::OnDevice) charge(*region.context->device, -long(padded));
+    tally(kind_name(region.kind), -1);
+}
+
+void set_accessible(Address address, bool accessible) {
+    size_t size = regions.at(address).size;
+    mprotect(reinterpret_cast<void*>(address / page * page), round_up(size, page),
+             accessible ? PROT_READ | PROT_WRITE : PROT_NONE);
+    if (accessible) memset(reinterpret_cast<void*>(address), garbage, std::min(size, scribbled));
 }
 
 void adopt(Region region) { regions[region.start] = region; }

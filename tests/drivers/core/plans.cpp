@@ -98,7 +98,8 @@ class Run {
 }  // namespace
 
 void run_task(const Task& task, Context& context, Conditions& conditions) {
-    if (task.kind == Task::Empty || !task.enabled || context.fault) return;
+    if (task.kind == Task::Empty || task.event || !task.enabled || context.fault) return;
+    if (task.lease) return set_accessible(task.lease->address, task.kind == Task::Alloc);
     int status = IllegalAddress;
     if (task.kind != Task::Kernel || task.module->handle) {
         Task spare;

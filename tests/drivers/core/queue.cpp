@@ -110,6 +110,12 @@ void add_implicit_waits(Stream& stream, Operation& operation) {
     }
 }
 
+bool is_external(const Stream& stream, unsigned flags) {
+    require(flags <= 1, InvalidValue, "an unknown flag");
+    require(!flags || stream.capture, IllegalState, "the external flag is for captures");
+    return flags;
+}
+
 }  // namespace
 
 bool on_worker() { return pthread_self() == worker_id; }
@@ -182,11 +188,13 @@ void run_now(Task task) {
     wait_for(current().legacy->end(), current());
 }
 
-void record(const void* event_handle, const void* stream_handle) {
+void record(const void* event_handle, const void* stream_handle, unsigned flags) {
     auto event = event_at(event_handle);
     auto stream = stream_at(stream_handle);
     require(event->context == stream->context, InvalidHandle,
             "the event belongs to another context than the stream");
+    if (is_external(*stream, flags))
+        return capture_task(*stream, event_task(Task::Record, event_handle));
     event->capture = stream->capture, event->dependencies = stream->dependencies;
     if (event->capture) return;
     Operation operation;
@@ -194,9 +202,11 @@ void record(const void* event_handle, const void* stream_handle) {
     event->mark = submit(*stream, std::move(operation));
 }
 
-void wait_event(const void* stream_handle, const void* event_handle) {
+void wait_event(const void* stream_handle, const void* event_handle, unsigned flags) {
     auto event = event_at(event_handle);
     auto stream = stream_at(stream_handle);
+    if (is_external(*stream, flags))
+        return capture_task(*stream, event_task(Task::Wait, event_handle));
     if (stream->capture || event->capture) return capture_wait(stream, *event);
     submit(*stream, {{event->mark}});
 }

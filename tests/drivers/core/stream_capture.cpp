@@ -42,9 +42,9 @@ Capture* blocking_capture(const Stream& legacy) {
 }
 
 // HIP 7.0 to 7.2.0 hold these two calls to the global mode, whatever the thread's own is.
-bool ignores_mode(const Call& call) {
+bool ignores_mode(const string& call) {
     return settings.version >= 70000000 && settings.version < 70300000 &&
-           (call.name == "hipEventQuery" || call.name == "hipEventSynchronize");
+           (call == "hipEventQuery" || call == "hipEventSynchronize");
 }
 
 Capture& intact_capture(const Stream& stream) {
@@ -78,8 +78,8 @@ bool is_joined(const Capture& capture) {
 
 int exchange_capture_mode(int mode) { return std::exchange(capture_mode, mode); }
 
-void check_capture(const Call& call) {
-    if (!call.unsafe_in_capture || (capture_mode == relaxed_mode && !ignores_mode(call))) return;
+void check_unsafe(const string& call) {
+    if (capture_mode == relaxed_mode && !ignores_mode(call)) return;
     bool heeds_others = capture_mode == global_mode || ignores_mode(call);
     for (auto& capture : captures)
         if (capture->thread == std::this_thread::get_id()

@@ -155,4 +155,10 @@ Task host_task(void (*callback)(void*), void* data) {
     return task;
 }
 
+Task event_task(Task::Kind kind, const void* event) {
+    Task task;
+    task.kind = kind, task.event = event_at(event);
+    return task;
+}
+
 }  // namespace standin

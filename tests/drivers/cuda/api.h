@@ -38,3 +38,6 @@ struct LibraryKernel : Object {
 };
 
 Function& function_in(Context& context, CUkernel kernel);
+
+// Returns a function that refuses every call, or null if the name needs none.
+void* placeholder_for(const char* name);

@@ -55,6 +55,7 @@ int attribute_of(const Device& device, CUdevice_attribute attribute) {
         case CU_DEVICE_ATTRIBUTE_MPS_ENABLED: return settings.mps;
         case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: return device.index;
         case CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH:
+        case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
         case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
         case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
         case CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS:
@@ -86,6 +87,7 @@ CUresult cuGetProcAddress(const char* name, void** function, int version, cuuint
     for (auto& abi : abis)
         if (!strcmp(abi.name, name) && abi.since <= version) chosen = &abi;
     *function = chosen && chosen->since <= settings.version ? own_symbol(chosen->symbol) : nullptr;
+    if (!*function) *function = placeholder_for(name);
     if (found)
         *found = *function ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
     return CUDA_SUCCESS;

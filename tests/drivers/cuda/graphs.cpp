@@ -62,7 +62,7 @@ CUgraphNode add_any(CUgraph graph, const CUgraphNode* deps, const CUgraphEdgeDat
     task.kind = Task::Kind(Task::If + int(p.type));
     task.condition = p.handle, task.body_count = p.size;
     Node& node = add_conditional(graph, deps, count, in_context(task, p.ctx));
-    p.phGraph_out = reinterpret_cast<CUgraph*>(node.body_handles.data());
+    p.phGraph_out = reinterpret_cast<CUgraph*>(node.lent.data());
     return CUgraphNode(node.handle);
 }
 
@@ -109,18 +109,22 @@ CUresult cuGraphAddHostNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* 
     CALL(*out = CUgraphNode(add_node(graph, deps, count, host_task(params->fn, params->userData))));
 }
 
+CUresult cuGraphAddEventRecordNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* deps,
+                                   size_t count, CUevent event) {
+    Exclusive exclusive(graph);
+    CALL(*out = CUgraphNode(add_node(graph, deps, count, event_task(Task::Record, event))));
+}
+
+CUresult cuGraphAddEventWaitNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* deps,
+                                 size_t count, CUevent event) {
+    Exclusive exclusive(graph);
+    CALL(*out = CUgraphNode(add_node(graph, deps, count, event_task(Task::Wait, event))));
+}
+
 CUresult cuGraphAddChildGraphNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* deps,
                                   size_t count, CUgraph child) {
     Exclusive exclusive(graph);
     CALL(*out = CUgraphNode(add_child(graph, deps, count, child)));
-}
-
-CUresult cuGraphChildGraphNodeGetGraph(CUgraphNode node, CUgraph* out) {
-    CALL(*out = CUgraph(child_graph(node)));
-}
-
-CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType* out) {
-    CALL(*out = CUgraphNodeType(node_type(node)));
 }
 
 CUresult cuGraphClone(CUgraph* out, CUgraph graph) {
@@ -171,24 +175,19 @@ CUresult cuGraphKernelNodeSetAttribute(CUgraphNode handle, CUkernelNodeAttrID id
     });
 }
 
-CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
-    CALL(list_nodes(graph, nodes, count));
-}
-
-// A header declares only one of these two.
-#undef cuGraphGetEdges
-EXPORT Result cuGraphGetEdges(CUgraph graph, CUgraphNode* from, CUgraphNode* to, size_t* count) {
-    CALL(list_edges(graph, from, to, count));
-}
-
-EXPORT Result cuGraphGetEdges_v2(CUgraph graph, CUgraphNode* from, CUgraphNode* to,
-                                 CUgraphEdgeData* data, size_t* count) {
-    CALL(list_edges(graph, from, to, count); if (data) memset(data, 0, *count * sizeof *data));
-}
-
-CUresult cuGraphInstantiateWithFlags(CUgraphExec* out, CUgraph graph, unsigned long long) {
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* out, CUgraph graph, unsigned long long flags) {
     Exclusive exclusive(graph);
-    CALL(publish(out, instantiate(graph)));
+    CALL(publish(out, instantiate(graph, flags)));
+}
+
+CUresult cuGraphInstantiateWithParams(CUgraphExec* out, CUgraph graph,
+                                      CUDA_GRAPH_INSTANTIATE_PARAMS* params) {
+    Exclusive exclusive(graph);
+    CALL({
+        params->hErrNode_out = nullptr, params->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;
+        publish(out, instantiate(graph, params->flags));
+        params->result_out = CUDA_GRAPH_INSTANTIATE_SUCCESS;
+    });
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec exec) {

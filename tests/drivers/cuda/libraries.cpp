@@ -15,6 +15,8 @@ Module& module_in(Context& context, Library& library) {
     if (!library.modules.count(&context)) {
         auto module = load_module(library.image.c_str(), &context);
         give_handle(Module::name, module);
+        for (auto& kernel : library.kernels)
+            module->functions[kernel->index]->kernel = kernel->handle;
         library.modules.emplace(&context, module);
     }
     return *library.modules[&context];

@@ -9,7 +9,6 @@ CUresult cuMemAllocHost(void** out, size_t size) {
     CALL(*out = (void*)allocate(Region::Pinned, size));
 }
 CUresult cuMemFreeHost(void* address) { CALL(release(Region::Pinned, Address(address))); }
-CUresult cuMemAllocAsync(CUdeviceptr*, size_t, CUstream) { CALL(refuse(NotSupported, "no pools")); }
 
 CUresult cuMemHostAlloc(void** out, size_t size, unsigned) {
     CALL(*out = (void*)allocate(Region::Pinned, size));

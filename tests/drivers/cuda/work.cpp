@@ -13,8 +13,8 @@ CUresult cuStreamDestroy(CUstream stream) { CALL(retire(*find<Stream>(stream)));
 CUresult cuStreamQuery(CUstream handle) {
     WORK(query(stream_end(handle), *stream_at(handle)->context));
 }
-CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
-    WORK(wait_event(stream, event));
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+    WORK(wait_event(stream, event, flags));
 }
 
 CUresult cuStreamSynchronize(CUstream handle) {
@@ -23,6 +23,10 @@ CUresult cuStreamSynchronize(CUstream handle) {
 
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* out) {
     CALL(*out = CUcontext(stream_at(stream)->context->handle));
+}
+
+CUresult cuStreamGetFlags(CUstream stream, unsigned* flags) {
+    CALL(*flags = stream_at(stream)->blocking || Address(stream) <= 2 ? 0 : CU_STREAM_NON_BLOCKING);
 }
 
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
@@ -35,6 +39,10 @@ CUresult cuEventCreate(CUevent* out, unsigned flags) {
 
 CUresult cuEventDestroy(CUevent event) { CALL(retire(*event_at(event))); }
 CUresult cuEventRecord(CUevent event, CUstream stream) { WORK(record(event, stream)); }
+CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
+    WORK(record(event, stream, flags));
+}
+
 CUresult cuEventQuery(CUevent handle) {
     WORK(query(event_mark(handle), *event_at(handle)->context));
 }

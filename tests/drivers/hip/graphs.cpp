@@ -84,9 +84,10 @@ hipError_t hipGraphGetEdges(hipGraph_t graph, hipGraphNode_t* from, hipGraphNode
     CALL(list_edges(graph, from, to, count));
 }
 
-hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t* out, hipGraph_t graph, unsigned long long) {
+hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t* out, hipGraph_t graph,
+                                        unsigned long long flags) {
     Exclusive exclusive(&any_graph);
-    CALL(publish(out, instantiate(graph)));
+    CALL(publish(out, instantiate(graph, flags)));
 }
 
 hipError_t hipGraphExecDestroy(hipGraphExec_t exec) {

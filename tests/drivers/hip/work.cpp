@@ -32,6 +32,14 @@ hipError_t hipHostMalloc(void** out, size_t size, unsigned) {
 hipError_t hipFree(void* address) { CALL(free_allocation(Region::OnDevice, address)); }
 hipError_t hipHostFree(void* address) { CALL(free_allocation(Region::Pinned, address)); }
 
+hipError_t hipMallocAsync(void** out, size_t size, hipStream_t stream) {
+    CALL(*out = reinterpret_cast<void*>(allocate_async(size, stream)));
+}
+
+hipError_t hipFreeAsync(void* address, hipStream_t stream) {
+    CALL(free_async(Address(address), stream));
+}
+
 hipError_t hipMemGetInfo(size_t* free, size_t* total) {
     CALL(*total = settings.memory; *free = *total - current().device->used);
 }
@@ -105,8 +113,8 @@ hipError_t hipStreamSynchronize(hipStream_t handle) {
     WORK(wait_for(stream_end(handle), *stream_at(handle)->context));
 }
 
-hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned) {
-    WORK(wait_event(stream, event));
+hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned flags) {
+    WORK(wait_event(stream, event, flags));
 }
 
 hipError_t hipLaunchHostFunc(hipStream_t stream, hipHostFn_t function, void* data) {
@@ -116,6 +124,10 @@ hipError_t hipLaunchHostFunc(hipStream_t stream, hipHostFn_t function, void* dat
 hipError_t hipEventCreate(hipEvent_t* out) { CALL(publish(out, new_event(true))); }
 hipError_t hipEventDestroy(hipEvent_t event) { CALL(retire(*event_at(event))); }
 hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) { WORK(record(event, stream)); }
+
+EXPORT hipError_t hipEventRecordWithFlags(hipEvent_t event, hipStream_t stream, unsigned flags) {
+    WORK(record(event, stream, flags));
+}
 
 hipError_t hipEventCreateWithFlags(hipEvent_t* out, unsigned flags) {
     CALL(publish(out, new_event(!(flags & hipEventDisableTiming))));
