@@ -1,13 +1,16 @@
 // CUDA: graphs and executables.
-#include <algorithm>
-
 #include "api.h"
 
 namespace {
 
 Launch launch_of(const CUDA_KERNEL_NODE_PARAMS* p) {
     require(p, InvalidValue, "null parameters");
-    return {p->func,
+    CUfunction function = p->func;
+    if (!function && p->kern) {
+        Context& context = p->ctx ? *find<Context>(p->ctx) : current();
+        function = CUfunction(function_in(context, p->kern).handle);
+    }
+    return {function,
             {p->gridDimX, p->gridDimY, p->gridDimZ},
             {p->blockDimX, p->blockDimY, p->blockDimZ},
             p->sharedMemBytes,
@@ -44,18 +47,13 @@ Task fill_of(const CUDA_MEMSET_NODE_PARAMS* p, CUcontext context) {
     return in_context(fill_task(p->dst, p->value, p->elementSize, p->width), context);
 }
 
-bool is_zero(const void* first, const void* end) {
-    return std::all_of(static_cast<const char*>(first), static_cast<const char*>(end),
-                       [](char byte) { return !byte; });
-}
-
 CUgraphNode add_any(CUgraph graph, const CUgraphNode* deps, const CUgraphEdgeData* edges,
                     size_t count, CUgraphNodeParams* params) {
     require(params, InvalidValue, "null parameters");
     require(params->type == CU_GRAPH_NODE_TYPE_CONDITIONAL, NotSupported,
             "the stand-in adds other kinds of node with their own calls only");
     require(settings.version >= 12030, InvalidValue, "conditional nodes need 12.3");
-    require(!edges || is_zero(edges, edges + count), InvalidValue, "edge data is for kernels");
+    require_plain(edges, count);
     auto& p = params->conditional;
     require(is_zero(params->reserved0, &p) && is_zero(&p + 1, params + 1), InvalidValue,
             "an unused byte is not 0");
@@ -64,7 +62,7 @@ CUgraphNode add_any(CUgraph graph, const CUgraphNode* deps, const CUgraphEdgeDat
     task.kind = Task::Kind(Task::If + int(p.type));
     task.condition = p.handle, task.body_count = p.size;
     Node& node = add_conditional(graph, deps, count, in_context(task, p.ctx));
-    p.phGraph_out = reinterpret_cast<CUgraph*>(node.body_handles.data());
+    p.phGraph_out = reinterpret_cast<CUgraph*>(node.lent.data());
     return CUgraphNode(node.handle);
 }
 
@@ -109,6 +107,18 @@ CUresult cuGraphAddHostNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* 
                             const CUDA_HOST_NODE_PARAMS* params) {
     Exclusive exclusive(graph);
     CALL(*out = CUgraphNode(add_node(graph, deps, count, host_task(params->fn, params->userData))));
+}
+
+CUresult cuGraphAddEventRecordNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* deps,
+                                   size_t count, CUevent event) {
+    Exclusive exclusive(graph);
+    CALL(*out = CUgraphNode(add_node(graph, deps, count, event_task(Task::Record, event))));
+}
+
+CUresult cuGraphAddEventWaitNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* deps,
+                                 size_t count, CUevent event) {
+    Exclusive exclusive(graph);
+    CALL(*out = CUgraphNode(add_node(graph, deps, count, event_task(Task::Wait, event))));
 }
 
 CUresult cuGraphAddChildGraphNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* deps,
@@ -165,24 +175,19 @@ CUresult cuGraphKernelNodeSetAttribute(CUgraphNode handle, CUkernelNodeAttrID id
     });
 }
 
-CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
-    CALL(list_nodes(graph, nodes, count));
-}
-
-// A header declares only one of these two.
-#undef cuGraphGetEdges
-EXPORT Result cuGraphGetEdges(CUgraph graph, CUgraphNode* from, CUgraphNode* to, size_t* count) {
-    CALL(list_edges(graph, from, to, count));
-}
-
-EXPORT Result cuGraphGetEdges_v2(CUgraph graph, CUgraphNode* from, CUgraphNode* to,
-                                 CUgraphEdgeData* data, size_t* count) {
-    CALL(list_edges(graph, from, to, count); if (data) memset(data, 0, *count * sizeof *data));
-}
-
-CUresult cuGraphInstantiateWithFlags(CUgraphExec* out, CUgraph graph, unsigned long long) {
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* out, CUgraph graph, unsigned long long flags) {
     Exclusive exclusive(graph);
-    CALL(publish(out, instantiate(graph)));
+    CALL(publish(out, instantiate(graph, flags)));
+}
+
+CUresult cuGraphInstantiateWithParams(CUgraphExec* out, CUgraph graph,
+                                      CUDA_GRAPH_INSTANTIATE_PARAMS* params) {
+    Exclusive exclusive(graph);
+    CALL({
+        params->hErrNode_out = nullptr, params->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;
+        publish(out, instantiate(graph, params->flags));
+        params->result_out = CUDA_GRAPH_INSTANTIATE_SUCCESS;
+    });
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec exec) {
