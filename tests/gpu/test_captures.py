@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import devgraph as dg
+from devgraph import lazy
 from tests.gpu.vendors import address
 
 
@@ -89,38 +90,154 @@ def test_an_import_does_not_draw_a_borrowed_stream_into_the_capture(gpu, host, s
         assert ours.numpy()[0] == 3
 
 
-def test_a_capturing_stream_cannot_be_borrowed(gpu, stream, capture):
-    with capture(), pytest.raises(dg.StateError, match="capturing"), gpu.on_stream(stream):
-        pytest.fail("the block ran")
+@pytest.fixture
+def joined(gpu, host, stream):
+    """Gives a block whose work joins a capture. The block's value then replays that capture."""
+    with contextlib.ExitStack() as graphs:
+
+        @contextlib.contextmanager
+        def joining():
+            with host.recording(stream, graphs) as theirs, gpu.on_stream(stream):
+                yield lambda: host.replay(theirs.handle, stream)
+
+        yield joining
 
 
-def test_no_work_goes_to_a_borrowed_stream_once_it_captures(gpu, kernels, stream, capture):
-    counter, dropped = gpu.zeros(1, np.int32), gpu.zeros(1, np.int32)
-    bump = dg.Kernel(handle=kernels["bump"], grid=1, block=1, bufs=(counter,), vals=(1,))
-    graph = dg.build(gpu, [bump])
+def bump(kernels, counter, step):
+    return dg.Kernel(kernels["bump"], 1, 1, (counter,), (step,))
+
+
+def test_eager_work_joins_in_order_and_runs_only_when_replayed(gpu, host, kernels, stream, joined):
+    x, y = gpu.zeros(1, np.int32), gpu.zeros(3, np.complex128)
+    total, out = gpu.zeros(1, np.int32), gpu.zeros(1, np.int32)
+    gpu.memset(total, 100)
+    with joined() as replay:
+        host.fill(address(x, stream), 5, 1, stream)
+        gpu.launch(kernels["bump"], x, 2, grid=1, block=1)
+        gpu.copy(out, x)
+        gpu.memset(y, 1 + 2j)
+        gpu.launch(kernels["bump"], total, 1, grid=1, block=1)
+    replay()
+    replay()
+    assert (out.numpy()[0], total.numpy()[0], y.numpy()[2]) == (7, 102, 1 + 2j)
+
+
+def test_a_replay_keeps_the_values_and_the_memory_that_it_joined_with(gpu, kernels, joined):
+    out, b = gpu.zeros(2, np.int32), dg.GraphBuilder(gpu)
+    src, work = b.param("src", gpu.zeros(1, np.int32)), b.scratch(1, np.int32)
+    b.add_kernel(kernels["add"], work, src, b.param("step", 1), 1, grid=b.param("n", 1), block=1)
+    b.add_copy(out[b.param("at", 0)].reshape(1), work)
+    b.add_kernel(kernels["bump"], out, 1000, grid=b.param("idle", 0), block=1)
+    graph, sources = b.build(), [gpu.asarray(np.int32([10 * i])) for i in (1, 2)]
+    with joined() as replay:
+        graph.replay(src=sources[0], step=3)
+        graph.replay(src=sources[1], at=1)
+    assert out.numpy().tolist() == [0, 0]
+    graph.replay(src=gpu.zeros(1, np.int32), step=9)
+    assert out.numpy().tolist() == [0, 9]
+    sources[0].close()
+    del graph, sources
+    gc.collect()
+    others = [gpu.asarray(np.int32([-1])) for _ in range(8)]
+    replay()
+    assert out.numpy().tolist() == [13, 23]
+    assert all(other.numpy()[0] == -1 for other in others)
+
+
+def test_closing_lets_go_of_what_joined_a_capture(gpu, host, kernels, joined, standin):
+    recorded, eager = gpu.empty(1, np.int32), gpu.empty(1, np.int32)
+    graph = dg.build(gpu, [bump(kernels, recorded, 1)])
+    with joined():
+        graph.replay()
+        gpu.memset(eager, 1)
+    gpu.synchronize()
+    for owner in (recorded, graph, eager):
+        with standin.counting() as calls:
+            owner.close()
+            gpu.synchronize()
+        assert calls[host.free] == (owner is not recorded)
+
+
+def test_independent_nodes_join_between_the_captures_own_work(gpu, host, kernels, stream, joined):
+    x, out = gpu.zeros(4, np.int32), gpu.zeros(4, np.int32)
+    graph = dg.build(gpu, [bump(kernels, each, 1 + at) for at, each in enumerate(x)])
+    with joined() as replay:
+        host.fill(address(x, stream), 10, 4, stream)
+        graph.replay()
+        dg.build(gpu, []).replay()
+        gpu.copy(out, x)
+    replay()
+    assert out.numpy().tolist() == [11, 12, 13, 14]
+
+
+def test_native_loops_join(native, kernels, joined):
+    left, total = native.zeros(1, np.int32), native.zeros(1, np.int32)
+    body = [bump(kernels, left, -1), dg.If(left, [bump(kernels, total, 10)])]
+    graph = dg.build(native, [dg.Memset(left, 3), dg.While(left, body)])
+    with joined() as replay:
+        graph.replay()
+        native.launch(kernels["bump"], total, 1, grid=1, block=1)
+        graph.replay()
+    replay()
+    replay()
+    assert total.numpy()[0] == 82
+
+
+def test_a_tensor_of_the_capturing_library_joins(gpu, host, kernels, stream, joined):
+    memory = gpu.zeros(1, np.int32)
+    with joined() as replay:
+        host.fill(address(memory), 4, 1, stream)
+        gpu.launch(kernels["bump"], Tensor(host, memory, stream), 1, grid=1, block=1)
+    replay()
+    assert memory.numpy()[0] == 5
+
+
+def test_what_cannot_be_captured_raises_and_adds_nothing(gpu, kernels, joined):
+    counter, dropped, calls = gpu.zeros(1, np.int32), gpu.zeros(1, np.int32), []
+    one, elsewhere = bump(kernels, counter, 1), dg.device("cpu").zeros(1, np.int32)
+    graph, pending = dg.build(gpu, [one]), lazy.asarray(counter) + 2
+    wide = np.array((np.arange(999),), [("items", np.int32, 999)])[()]
     attempts = (
-        graph.launch,
-        lambda: gpu.launch(kernels["bump"], counter, 1, grid=1, block=1),
-        lambda: gpu.memset(counter, 9),
+        dg.build(gpu, [one, dg.Host(calls.append, (1,))]).replay,
+        dg.build(gpu, [one, dg.External(calls.append)]).replay,
+        lambda: graph.replay(wait=True),
+        graph.profile,
+        lambda: gpu.copy(counter, elsewhere),
+        lambda: gpu.memset(gpu.empty(2, wide.dtype), wide),
+        lambda: counter.write([5]),
         counter.numpy,
         counter.__dlpack__,
+        gpu.event,
         gpu.synchronize,
+        pending.numpy,
     )
-    with gpu.on_stream(stream):
-        with capture():
-            for attempt in attempts:
-                with pytest.raises(dg.StateError, match="capturing"):
-                    attempt()
-            del dropped
-            gc.collect()
-        graph.launch()
-    assert counter.numpy()[0] == 1
+    with joined() as replay:
+        for attempt in attempts:
+            with pytest.raises(dg.StateError, match="capturing"):
+                attempt()
+        del dropped
+        gc.collect()
+        gpu.empty(77777).close()
+        graph.replay()
+    replay()
+    assert (counter.numpy()[0], pending.numpy()[0], calls) == (1, 3, [])
 
 
-def test_a_borrowed_stream_cannot_be_left_while_it_captures(gpu, stream, capture):
-    ours = gpu.zeros(1, np.int32)
+def test_a_capture_may_begin_inside_the_block_and_outlast_it(gpu, host, kernels, stream):
+    counter = gpu.zeros(1, np.int32)
+    graph = dg.build(gpu, [bump(kernels, counter, 1)])
     with contextlib.ExitStack() as outlives:
-        with pytest.raises(dg.StateError, match="capturing"), gpu.on_stream(stream):
-            outlives.enter_context(capture())
-        gpu.memset(ours, 3)
-        assert ours.numpy()[0] == 3
+        with gpu.on_stream(stream):
+            graph.replay()
+            outlives.enter_context(host.capture(stream))
+            graph.replay()
+        assert counter.numpy()[0] == 1
+    assert counter.numpy()[0] == 2
+
+
+def test_the_null_stream_cannot_join_the_capture_of_another(gpu, host):
+    with host.stream(blocking=True) as stream, host.capture(stream):
+        host.fill(address(kept := gpu.empty(1)), 7, 1, stream)
+        with pytest.raises(dg.StateError, match="null stream"), gpu.on_stream(0):
+            pytest.fail("the block ran")
+    assert kept.view(np.int32).numpy()[0] == 7

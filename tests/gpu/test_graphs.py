@@ -173,8 +173,7 @@ def test_updates_hold_a_bounded_amount_of_memory(gpu, kernels, standin, vendor):
 @pytest.mark.parametrize("call", ["GraphAddKernelNode", "GraphUpload", "GraphCreate"])
 def test_a_failed_build_leaks_nothing(gpu, kernels, standin, host, call):
     def handles():
-        gc.collect()
-        gpu.synchronize()
+        gpu._core.queue.give_back()
         return {kind: standin.handles()[kind] for kind in ("graph", "exec", "allocation")}
 
     before = handles()

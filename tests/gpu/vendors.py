@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import types
 
 import devgraph as dg
 
@@ -33,25 +34,36 @@ class Host:
         self.call("EventDestroy", event)
 
     @contextlib.contextmanager
-    def capture(self, stream):
-        """Captures the block in the strictest mode, checks that all went well, and replays it."""
+    def recording(self, stream, graphs):
+        """Captures the block in the strictest mode. The exit stack `graphs` destroys the result."""
+        result = types.SimpleNamespace()
         self.call("StreamBeginCapture", stream, self.global_mode)
         try:
-            yield
+            yield result
         finally:
-            graph = self.call("StreamEndCapture", stream)
+            result.handle = self.call("StreamEndCapture", stream)
+        graphs.callback(self.call, "GraphDestroy", result.handle)
+
+    def replay(self, graph, stream):
         executable = self.call(self.instantiate, graph, 0)
         self.call("GraphLaunch", executable, stream)
         self.call("StreamSynchronize", stream)
         self.call("GraphExecDestroy", executable)
-        self.call("GraphDestroy", graph)
+
+    @contextlib.contextmanager
+    def capture(self, stream):
+        """Captures the block, checks that all went well, and replays it."""
+        with contextlib.ExitStack() as graphs:
+            with self.recording(stream, graphs) as result:
+                yield
+            self.replay(result.handle, stream)
 
 
 class Cuda(Host):
     prefix = "cu"
     launch = "cuGraphLaunch"
     update = "cuGraphExecKernelNodeSetParams"
-    allocate = "cuMemAlloc"
+    allocate, free = "cuMemAlloc", "cuMemFree"
     create_stream, create_event, instantiate = "StreamCreate", "EventCreate", "GraphInstantiate"
 
     def __init__(self):
@@ -72,6 +84,9 @@ class Cuda(Host):
             check(self.api.cuCtxPopCurrent())
             check(self.api.cuDevicePrimaryCtxRelease(ordinal))
 
+    def use_pool(self, stream):
+        self.call("MemFreeAsync", self.call("MemAllocAsync", 64, stream), stream)
+
     def fill(self, address, value, count, stream):
         check(self.api.cuMemsetD32Async(address, value, count, stream))
 
@@ -84,7 +99,7 @@ class Hip(Host):
     prefix = "hip"
     launch = "hipGraphLaunch"
     update = "hipGraphExecKernelNodeSetParams"
-    allocate = "hipMalloc"
+    allocate, free = "hipMalloc", "hipFree"
     create_stream, create_event = "StreamCreateWithFlags", "EventCreateWithFlags"
     instantiate = "GraphInstantiateWithFlags"
 
@@ -105,6 +120,9 @@ class Hip(Host):
             yield
         finally:
             check(self.api.hipSetDevice(previous))
+
+    def use_pool(self, stream):
+        self.call("FreeAsync", self.call("MallocAsync", 64, stream), stream)
 
     def fill(self, address, value, count, stream):
         check(self.api.hipMemsetD32Async(address, value, count, stream))
