@@ -57,6 +57,9 @@ class CudaContext(GpuContext):
 
         return kernel.options.cluster or (required("WIDTH"), required("HEIGHT"), required("DEPTH"))
 
+    def function_of(self, kernel: int) -> int:
+        return int(self.call(self._cu.cuKernelGetFunction, kernel))
+
     def param_sizes(self, function: int) -> list[int] | None:
         if self._version < 12040:
             return None

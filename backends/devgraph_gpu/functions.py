@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import cast
 
@@ -19,9 +19,12 @@ class GpuFunction:
     Arguments go to the driver as an array of pointers to them, the one form that both vendors read
     alike. One launch's memory holds that array, then the bufs, then the vals.
 
+    The array leaves out the parameters whose places are in `omitted`. It ends with the addresses of
+    `null_pointers` null pointers, which all lie in one word after the vals.
+
     Attributes:
         layout: Packs that memory.
-        offsets: Where each parameter is in it, in declared order.
+        offsets: Where each parameter that the driver gets is in it, in declared order.
         buf_offsets: Where each buf is in it.
         val_offsets: Where each val is in it.
         local_aligns: For each `__local` pointer, by its position among the vals, its alignment.
@@ -29,7 +32,13 @@ class GpuFunction:
             template specialization that was compiled apart the variables of its program.
     """
 
-    def __init__(self, handle: int, params: Sequence[Param]) -> None:
+    def __init__(
+        self,
+        handle: int,
+        params: Sequence[Param],
+        omitted: Collection[int] = (),
+        null_pointers: int = 0,
+    ) -> None:
         self.handle = handle
         self.before: tuple[Copy, ...] = ()
         self.after: tuple[Copy, ...] = ()
@@ -39,18 +48,21 @@ class GpuFunction:
             for position, param in enumerate(vals)
             if param.kind == "local"
         }
-        layout = f"{len(params)}Q"
+        passed = len(params) - len(omitted) + null_pointers
+        layout = f"{passed}Q"
         self.buf_offsets: list[int] = []
         self.val_offsets: list[int] = []
         for _ in range(len(params) - len(vals)):
-            self.buf_offsets.append(8 * (len(params) + len(self.buf_offsets)))
+            self.buf_offsets.append(8 * (passed + len(self.buf_offsets)))
         layout += f"{len(self.buf_offsets)}Q"
         for param in vals:
             self.val_offsets.append(struct.calcsize(layout))
             layout += "I0Q" if param.kind == "local" else f"{param.size}s0Q"
-        self.layout = struct.Struct(layout)
+        self.layout = struct.Struct(layout + "8x" * bool(null_pointers))
         bufs_left, vals_left = iter(self.buf_offsets), iter(self.val_offsets)
-        self.offsets = [next(bufs_left if p.kind == "buffer" else vals_left) for p in params]
+        offsets = [next(bufs_left if p.kind == "buffer" else vals_left) for p in params]
+        self.offsets = [offset for place, offset in enumerate(offsets) if place not in omitted]
+        self.offsets += [struct.calcsize(layout)] * null_pointers
 
     @cached_property
     def eager(self) -> GpuArguments:

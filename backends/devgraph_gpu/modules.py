@@ -57,6 +57,24 @@ class GpuLoader:
         program = GpuProgram(binary, target, symbols, blocks, variable_symbols(contents))
         return GpuModule(self, program, signatures, contents)
 
+    def kernel(self, handle: int, params: tuple[Param, ...], block: Dims | None) -> KernelInfo:
+        """Prepares a loaded function for launches, and describes it."""
+        context, calls = self.context, self.context.driver.calls
+        local_bytes = int(context.call(calls.static_shared, handle))
+        context.prepare(handle, self.max_shared_bytes - local_bytes)
+        return KernelInfo(
+            GpuFunction(handle, params),
+            params,
+            max_block=int(context.call(calls.max_block, handle)),
+            required_block=block,
+            local_bytes=local_bytes,
+        )
+
+    def driver_params(self, handle: int) -> tuple[BinaryParam, ...] | None:
+        """Returns what the driver reveals of a loaded function's parameters."""
+        sizes = self.context.param_sizes(handle)
+        return None if sizes is None else tuple(BinaryParam(size) for size in sizes)
+
     def contents(self, binary: bytes) -> Contents:
         return self.context.driver.inspect(binary, self.compiler.target)[1]
 
@@ -150,24 +168,13 @@ class GpuModule(Module):
                 if status == NOT_FOUND
                 else error
             )
-        handle = int(found)
-        local_bytes = int(context.call(calls.static_shared, handle))
-        context.prepare(handle, self._loader.max_shared_bytes - local_bytes)
-        return KernelInfo(
-            GpuFunction(handle, params),
-            params,
-            max_block=int(context.call(calls.max_block, handle)),
-            required_block=block,
-            local_bytes=local_bytes,
-        )
+        return self._loader.kernel(int(found), params, block)
 
     def _check(self, contents: Contents) -> None:
-        context = self._context
         for name, kernel in self.kernels.items():
             actual = (contents.kernels or {}).get(self._program.symbols[name])
             if actual is None:
-                sizes = context.param_sizes(kernel.handle.handle)
-                actual = None if sizes is None else tuple(BinaryParam(size) for size in sizes)
+                actual = self._loader.driver_params(kernel.handle.handle)
             foreign.check_signature(name, kernel.params, actual)
 
     def _specialize(self, name: str) -> KernelInfo | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Literal
@@ -54,6 +54,34 @@ class Param:
 
 
 Signatures = Mapping[str, tuple[Param, ...]]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ForeignKernel:
+    """A kernel of another library. It comes either as an `image`, or through `find`.
+
+    Attributes:
+        vendor: The driver that it is for, "cuda" or "hip".
+        params: What a launch gives it.
+        image: A vendor's binary for `target`, such as "sm_90", with a kernel of the same name.
+        omitted: The places in `params` of those that were compiled into the image. A launch
+            gives them like any other, and the driver must not get them.
+        null_pointers: How many null pointers the image's kernel takes after the others.
+        find: Called with the device current. It returns the handle of a kernel that the library
+            has loaded, and an object to keep alive for as long as that is used.
+        any_context: Whether that handle is tied to no context, as a `CUkernel` is.
+        text: The C++ source behind that handle, where known.
+    """
+
+    vendor: str
+    params: tuple[Param, ...]
+    image: bytes = b""
+    target: str = ""
+    omitted: frozenset[int] = frozenset()
+    null_pointers: int = 0
+    find: Callable[[], tuple[int, object]] | None = None
+    any_context: bool = False
+    text: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

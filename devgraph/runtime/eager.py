@@ -9,6 +9,7 @@ from devgraph.runtime.arguments import ReadOnly, within
 from devgraph.runtime.function import FunctionCore
 from devgraph.runtime.queue import Queue
 from devgraph.runtime.scalars import element_packer
+from devgraph.runtime.specializations import assumed_address
 
 
 def kernel_record(
@@ -19,13 +20,15 @@ def kernel_record(
     options: LaunchOptions,
 ) -> backend.Kernel:
     """Checks and lowers a launch. The caller holds the queue's lock, so no buffer can close."""
+    if function.specialization:
+        args = launch.flattened(args)
     function.check_count(len(args))
     queue = function.queue
     bufs: list[int] = []
     vals: list[bytes | int] = []
     sizes = []
     try:
-        for place, dtypes, align, _, item_bytes in function.pointers:
+        for place, dtypes, align, _, item_bytes, assumed in function.pointers:
             value = args[place]
             if value is None:
                 bufs.append(0)
@@ -38,6 +41,8 @@ def kernel_record(
             arguments.check_dtype(dtypes, buffer.dtype)
             if item_bytes:
                 function.check_items(place, buffer.dtype, buffer.shape)
+            if assumed:
+                assumed_address(assumed, buffer.span)
             bufs.append(arguments.aligned_address(align, buffer.span))
         for place, pack in function.values:
             if pack is None:
@@ -54,6 +59,8 @@ def kernel_record(
     groups, items = launch.launch_dims(
         function.dim_limits(options), *launch.three(grid, "grid"), *launch.three(block, "block")
     )
+    if function.specialization:
+        options = function.specialization.complete(options)
     return backend.Kernel(
         function.info.handle, groups, items, tuple(bufs), tuple(vals), (), options
     )

@@ -18,6 +18,7 @@ from devgraph.runtime.memory import Lease
 from devgraph.runtime.messages import warn
 from devgraph.runtime.queue import Queue
 from devgraph.runtime.scalars import LAYOUT_ADVICE, Packer, param_packer
+from devgraph.runtime.specializations import Assumed, Specialization
 
 
 class Pointer(NamedTuple):
@@ -28,6 +29,7 @@ class Pointer(NamedTuple):
     align: int
     const: bool
     item_bytes: int
+    assumed: Assumed | None
 
 
 class Value(NamedTuple):
@@ -52,6 +54,7 @@ class FunctionCore:
         lease: Keeps the program loaded.
         writes: Has a bit set for each of `pointers` that is not const.
         may_exceed_local: Whether each launch's local memory must be added up and checked.
+        specialization: What another library has settled for its kernel.
     """
 
     def __init__(
@@ -61,21 +64,31 @@ class FunctionCore:
         info: backend.KernelInfo,
         lease: Lease,
         variables: tuple[ProgramVariable, ...],
+        specialization: Specialization | None = None,
     ) -> None:
+        self.specialization = specialization
+        settled = specialization or Specialization()
         self.device, self.name, self.info = device, name, info
         self.lease, self.variables = lease, variables
         self.queue: Queue = device._core.queue
         self.max_local_bytes: int = device.max_local_bytes
         self.pointers = tuple(
             Pointer(
-                place, accepted_dtypes(param), max(param.align, 1), param.const, item_bytes(param)
+                place,
+                accepted_dtypes(param),
+                max(param.align, 1),
+                param.const,
+                item_bytes(param),
+                settled.pointers.get(place),
             )
             for place, param in enumerate(info.params)
             if param.kind == "buffer"
         )
         self.writes = sum((not p.const) << place for place, p in enumerate(self.pointers))
         self.values = tuple(
-            Value(place, param_packer(param) if param.kind == "value" else None)
+            Value(place, settled.packers.get(place) or param_packer(param))
+            if param.kind == "value"
+            else Value(place, None)
             for place, param in enumerate(info.params)
             if param.kind != "buffer"
         )
@@ -84,14 +97,18 @@ class FunctionCore:
         self.may_exceed_local = bool(self.local_aligns) or info.local_bytes > limits.max_local_bytes
         self._limits = DimLimits(
             info.max_block,
-            info.required_block,
+            settled.block or info.required_block,
             limits.max_block,
             limits.max_grid,
             limits.max_groups,
             limits.max_items,
+            widening=settled.widening,
         )
 
     def dim_limits(self, options: LaunchOptions) -> DimLimits:
+        """Takes the options that the user gave, and refuses any that the kernel has settled."""
+        if self.specialization:
+            options = self.specialization.complete(options)
         return self._limits._replace(cluster=options.cluster) if options.cluster else self._limits
 
     def check_count(self, given: int) -> None:

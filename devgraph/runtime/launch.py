@@ -15,7 +15,10 @@ NO_OPTIONS = LaunchOptions()
 
 
 class DimLimits(NamedTuple):
-    """What one kernel accepts on one device."""
+    """What one kernel accepts on one device.
+
+    `widening` is the number of work-groups that run for each one along x in the user's grid.
+    """
 
     max_block_items: int
     required_block: Dims | None
@@ -24,19 +27,27 @@ class DimLimits(NamedTuple):
     max_groups: int
     max_items: int
     cluster: Dims | None = None
+    widening: int = 1
 
 
 def three(value: object, what: str) -> tuple[Any, ...]:
-    """Pads a size to three entries."""
+    """Pads a size to three entries. One that was left out is None along each axis."""
     if not isinstance(value, (tuple, list)):
-        return (value, 1, 1)
+        return (None, None, None) if value is None else (value, 1, 1)
     if not 1 <= len(value) <= 3:
         raise ArgumentError(f"{what} is an int or up to three, got {describe(value)}")
     return (*value, 1, 1)[:3]
 
 
+def flattened(args: tuple[object, ...]) -> tuple[object, ...]:
+    """Returns arguments with the items of each tuple in its place, as Triton passes them."""
+    return tuple(
+        item for arg in args for item in (flattened(arg) if isinstance(arg, tuple) else (arg,))
+    )
+
+
 def launch_dims(limits: DimLimits, *sizes: object) -> tuple[Dims, Dims]:
-    """Returns `(grid, block)` from their six entries."""
+    """Returns the `(grid, block)` that a backend gets, from the user's six entries."""
     try:
         return _checked_dims(limits, *sizes)
     except ArgumentError:
@@ -47,7 +58,14 @@ def launch_dims(limits: DimLimits, *sizes: object) -> tuple[Dims, Dims]:
 
 @lru_cache(maxsize=1024, typed=True)
 def _checked_dims(limits: DimLimits, *sizes: object) -> tuple[Dims, Dims]:
-    grid, block = _dims(sizes[:3], "grid"), _dims(sizes[3:], "block")
+    x, y, z = _dims(sizes[:3], "grid")
+    grid = x * limits.widening, y, z
+    if any(size is not None for size in sizes[3:]):
+        block = _dims(sizes[3:], "block")
+    elif limits.required_block:
+        block = limits.required_block
+    else:
+        raise ArgumentError("this kernel does not fix its block, so the launch needs block=")
     if 0 in block:
         raise ArgumentError(f"block {block} needs at least one work-item along each axis")
     if math.prod(block) > limits.max_block_items:

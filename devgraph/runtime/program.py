@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from devgraph.runtime.function import Function, FunctionCore, ProgramVariable
 from devgraph.runtime.layout import describe
 from devgraph.runtime.memory import Lease, Memory
 from devgraph.runtime.messages import bad_input
+from devgraph.runtime.specializations import Specialization
 
 _BYTE = np.dtype(np.uint8)
 
@@ -27,9 +28,15 @@ class Program:
     Iterating gives the names.
     """
 
-    def __init__(self, device: PublicDevice, module: backend.Module) -> None:
+    def __init__(
+        self,
+        device: PublicDevice,
+        module: backend.Module,
+        specializations: Mapping[str, Specialization] | None = None,
+    ) -> None:
         self.device = device
         self._module = module
+        self._specializations = specializations or {}
         self._lease = Lease(device._core.queue, module.close)
         self._lock = ReentrantLock()
         memory = Memory(device._core.queue, self._lease, borrowed=True)
@@ -42,7 +49,9 @@ class Program:
         self._functions = {name: self._load(name, info) for name, info in module.kernels.items()}
 
     def _load(self, name: str, info: backend.KernelInfo) -> Function:
-        return Function(FunctionCore(self.device, name, info, self._lease, self._variables))
+        settled = self._specializations.get(name)
+        core = FunctionCore(self.device, name, info, self._lease, self._variables, settled)
+        return Function(core)
 
     def __getitem__(self, name: str) -> Function:
         if not isinstance(name, str):

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from devgraph.backend import ArgumentError, Param, Signatures
+from devgraph.compiler.read.scanner.declarations import declaration_from
 from devgraph.compiler.read.scanner.declarators import declarator
 from devgraph.compiler.read.scanner.dialects import CUDA_CXX
 from devgraph.compiler.read.scanner.structure import Scanner
@@ -50,6 +51,9 @@ _DIALECT = CUDA_CXX._replace(
 )
 # The outer tokens of a parameter that is understood, with "n" for each name and no qualifiers.
 _SHAPE = re.compile(r"n+(\*n?|\[*)")
+# A name that a macro or `using` defines, and the rest of a `typedef`, where each name ends a part.
+_DEFINED = re.compile(r"(?:#\s*define\s+|(?<!\S)(?:-D|--define-macro=?)\s*|\busing\s+)(\w+)")
+_TYPEDEF = re.compile(r"\btypedef\b[^;]*")
 _NAMESPACE = re.compile(r"(?:::)?\b(?:cuda::)?std::")
 
 
@@ -73,6 +77,32 @@ def parse_signatures(signatures: object) -> Signatures:
             )
         parsed[name] = tuple(_param(name, param) for param in params)
     return parsed
+
+
+def read_signature(text: str, name: str, options: Sequence[str]) -> tuple[Param, ...] | None:
+    """Returns the parameters of a kernel in C++ source, or None if they are in any doubt.
+
+    The source is not preprocessed. So it must define the kernel once, with types that a signature
+    may have, and no macro or alias in it or in the compiler's options may redefine their words.
+    """
+    scanner = Scanner(tokenize_unexpanded(text), CUDA_CXX)
+    texts = scanner.texts
+    found = [
+        kernel.params
+        for kernel in (declaration_from(scanner, at) for at in scanner.find("__global__"))
+        if kernel.body is not None and kernel.name is not None and texts[kernel.name] == name
+    ]
+    if len(found) != 1 or (span := found[0]) is None:
+        return None
+    redefined = set(_DEFINED.findall("\n".join([text, *options])))
+    for typedef in _TYPEDEF.findall(text):
+        redefined.update(re.findall(r"(\w+)\s*(?:[,\[]|$)", typedef))
+    if name in redefined or any(
+        scanner.kind(at) == "pragma" or texts[at] in redefined for at in span
+    ):
+        return None
+    params = tuple(map(_declared, _split(scanner.spell(span))))
+    return None if None in params else tuple(filter(None, params))
 
 
 def _split(text: str) -> list[str]:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import devgraph as dg
 from devgraph.backend import Param
-from devgraph.runtime.signatures import parse_signatures
+from devgraph.runtime.signatures import parse_signatures, read_signature
 
 
 def read(declaration):
@@ -155,3 +155,34 @@ def test_any_text_is_read_or_refused(words):
     except dg.ArgumentError:
         return
     assert all(param.name is None or param.name.isidentifier() for param in params)
+
+
+KERNEL = 'extern "C" __global__ void k(float *y, const half *__restrict__ x, int n /* size */) {}\n'
+
+
+def test_a_plain_definition_gives_its_signature():
+    source = "#define TILE 4\ntypedef int index;\n__global__ void k(float *, const half *, int);\n"
+    expected = parse_signatures({"k": "float *y, const half *x, int n"})["k"]
+    assert read_signature(source + KERNEL, "k", ["-DN=3"]) == expected
+    assert read_signature("__global__ void __launch_bounds__(64) k(void) {}", "k", []) == ()
+
+
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [
+        ("", []),
+        (KERNEL.replace("float", "real"), []),
+        (KERNEL.replace("int n", "int &n"), []),
+        (KERNEL.replace("int n", "\n#if A\nint n\n#endif\n"), []),
+        (f"#if A\n{KERNEL}#else\n{KERNEL}#endif", []),
+        (f"#define const\n{KERNEL}", []),
+        (f"typedef float half;\n{KERNEL}", []),
+        (f"typedef float other, half, third;\n{KERNEL}", []),
+        (f"using half = float;\n{KERNEL}", []),
+        (KERNEL, ["-Dfloat=double"]),
+        (KERNEL, ["-D", "float=double"]),
+        (KERNEL, ["--define-macro=k=other"]),
+    ],
+)
+def test_a_signature_in_doubt_is_not_guessed(source, options):
+    assert read_signature(source, "k", options) is None

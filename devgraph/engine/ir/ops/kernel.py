@@ -10,13 +10,14 @@ from devgraph import backend
 from devgraph.backend import ArgumentError, Dims, Field, LaunchOptions
 from devgraph.engine.ir.cells import Cell, Table, Values, values_of
 from devgraph.engine.ir.ops.base import Common, Op, Origin, Record, Touch, Translate
-from devgraph.engine.ir.views import Operand, usable
+from devgraph.engine.ir.views import Operand, span_of, usable
 from devgraph.runtime import Device, Function, Local, arguments, launch
 from devgraph.runtime.arguments import ReadOnly
 from devgraph.runtime.function import check_function
 from devgraph.runtime.layout import describe
 from devgraph.runtime.queue import Queue
 from devgraph.runtime.scalars import plain
+from devgraph.runtime.specializations import assumed_address
 
 
 @dataclass(slots=True)
@@ -24,12 +25,12 @@ class Kernel(Record):
     """A launch of `grid` work-groups with `block` work-items each.
 
     `bufs` are the kernel's global and constant pointers in declared order, and `vals` its other
-    parameters in declared order.
+    parameters in declared order. `block` may be left out if the kernel fixes it.
     """
 
     handle: Function
     grid: Any
-    block: Any
+    block: Any = None
     bufs: Sequence[Any] = ()
     vals: Sequence[Any] = ()
     _: KW_ONLY
@@ -80,7 +81,7 @@ class KernelOp(Op[Kernel, backend.Kernel]):
         )
 
     def to_record(self, present: Translate, bodies: object, common: Common) -> Kernel:
-        grid, block = present(self.dims)
+        grid, block = self._as_given(*present(self.dims))
         return Kernel(
             self.function,
             grid,
@@ -92,6 +93,13 @@ class KernelOp(Op[Kernel, backend.Kernel]):
             attributes=dict(self.options.attributes) or None,
             **common,
         )
+
+    def _as_given(self, grid: Dims, block: Dims) -> tuple[Dims, Dims]:
+        """Returns the user's grid and block, from those that the backend gets."""
+        if settled := self.function._core.specialization:
+            x, y, z = grid
+            grid = x // settled.widening, y, z
+        return grid, block
 
     def rebind(self, table: Table, queue: Queue, translate: Translate) -> None:
         super().rebind(table, queue, translate)
@@ -118,7 +126,11 @@ class KernelOp(Op[Kernel, backend.Kernel]):
         arguments.check_dtype(pointer.dtypes, operand.dtype)
         if pointer.item_bytes:
             core.check_items(pointer.argument, operand.dtype, operand.shape)
-        self._store(table, position, operand, pointer.align)
+        if pointer.assumed:
+            address = table.derive(assumed_address, pointer.assumed, span_of(operand))
+            self.bufs[position], self.addresses[position] = operand, address
+        else:
+            self._store(table, position, operand, pointer.align)
 
     def _set_val(self, table: Table, position: int, value: object) -> None:
         pack = self.function._core.values[position].pack
@@ -135,7 +147,7 @@ class KernelOp(Op[Kernel, backend.Kernel]):
         limits = self.function._core.dim_limits(self.options)
         self.dims = dims = table.derive(launch.launch_dims, limits, *sizes)
         if type(dims) is not Cell:
-            grid, block = dims
+            grid, block = dims if limits.widening == 1 else self._as_given(*dims)
             sizes = grid + block
         self.sizes = sizes
 
@@ -160,8 +172,10 @@ class KernelOp(Op[Kernel, backend.Kernel]):
         assert self.dims is not None
         grid, block = values[self.dims.index] if type(self.dims) is Cell else self.dims
         bufs, vals = values_of(values, self.addresses), values_of(values, self.packed)
-        handle = self.function._core.info.handle
-        return backend.Kernel(handle, grid, block, bufs, vals, deps, self.options)
+        core, options = self.function._core, self.options
+        if core.specialization:
+            options = core.specialization.complete(options)
+        return backend.Kernel(core.info.handle, grid, block, bufs, vals, deps, options)
 
     def needs_open(self) -> object:
         return self.function._core.lease
