@@ -113,6 +113,10 @@ class GpuContext(ABC):
         """Returns the least grid that a kernel takes: its cluster, which its source may name."""
         return 1, 1, 1
 
+    def function_of(self, kernel: int) -> int:
+        """Returns this context's function for a kernel's handle that is tied to no context."""
+        raise UnsupportedError("this driver has no kernels outside a context")
+
     def param_sizes(self, function: int) -> list[int] | None:
         """Returns the bytes of each parameter of a kernel, if the driver tells."""
         return None

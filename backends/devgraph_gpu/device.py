@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
@@ -16,6 +16,7 @@ from devgraph.backend import (
     DeviceInfo,
     Exec,
     Fence,
+    ForeignKernel,
     Graphs,
     Kernel,
     Memset,
@@ -26,6 +27,7 @@ from devgraph.backend import (
 )
 from devgraph.backend.locks import ReentrantLock
 from devgraph_gpu import patterns
+from devgraph_gpu.adopted import AdoptedModule
 from devgraph_gpu.compiler import GpuCompiler
 from devgraph_gpu.context import ContextTape, GpuContext
 from devgraph_gpu.driver import Call, GpuDriver
@@ -139,6 +141,9 @@ class GpuDevice(Device):
 
     def load(self, image: bytes, signatures: Signatures) -> Module:
         return self.session().loader.load(image, signatures)
+
+    def adopt(self, kernels: Mapping[str, ForeignKernel]) -> Module:
+        return AdoptedModule(self.session().loader, kernels)
 
     def launch(self, kernel: Kernel) -> None:
         session, function, options = self.session(), kernel.handle, kernel.options

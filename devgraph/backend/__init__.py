@@ -28,6 +28,7 @@ from devgraph.backend.graphs import Exec, Graphs, Setter
 from devgraph.backend.hooks import hookimpl
 from devgraph.backend.native import CALL, KEEP, MOVE, POLL, RUN, SKIP, Tape, address_of, scatterer
 from devgraph.backend.programs import (
+    ForeignKernel,
     KernelInfo,
     Module,
     Param,
@@ -81,6 +82,7 @@ __all__ = [
     "Exec",
     "Fence",
     "Field",
+    "ForeignKernel",
     "Graphs",
     "HostFence",
     "Kernel",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from devgraph.backend.graphs import Graphs
-    from devgraph.backend.programs import Module, Signatures, Source
+    from devgraph.backend.programs import ForeignKernel, Module, Signatures, Source
     from devgraph.backend.records import Dims, Kernel
 
 API_VERSION = 1
@@ -175,6 +175,13 @@ class Device(ABC):
         It is part of the disk cache's key. None keeps this device's programs out of that cache.
         """
         return None
+
+    def adopt(self, kernels: Mapping[str, ForeignKernel]) -> Module:
+        """Returns a module with other libraries' kernels. Like `load`, it gets no lock."""
+        raise UnsupportedError(
+            f"{self.info.description} cannot run the kernels of Triton, CuPy or cuda.core; "
+            "they need a cuda or hip device"
+        )
 
     def copy_from_peer(self, dest: int, peer: Device, src: int, nbytes: int) -> bool:
         """Queues a copy from another device's memory, or returns False if there is no direct way.

@@ -92,6 +92,8 @@ class GraphBuilder:
             raise within(blocks.before_op(len(core.block), origin), error) from None
         function = kernel._core
         try:
+            if function.specialization:
+                args = launch.flattened(args)
             function.check_count(len(args))
             op.options = launch.launch_options(
                 device.name, device._core.info, shared_bytes, cluster, attributes

@@ -13,7 +13,7 @@ import numpy as np
 
 from devgraph import backend
 from devgraph.backend import ArgumentError, Error, UnsupportedError
-from devgraph.runtime import dlpack, eager, layout, modules, transfer
+from devgraph.runtime import dlpack, eager, foreign_kernels, layout, modules, transfer
 from devgraph.runtime.arguments import check_buffer, within
 from devgraph.runtime.buffer import Buffer, as_host_array, new_buffer, wrap
 from devgraph.runtime.events import Event
@@ -119,15 +119,18 @@ class Device:
         module = modules.compile_module(self._core.family, self._core.queue.driver, text)
         return Program(self._core.device, module)
 
-    def load(
-        self, binary: bytes | str | os.PathLike[str], *, signatures: Mapping[str, Any] | None = None
-    ) -> Program:
+    def load(self, binary: object, *, signatures: Mapping[str, Any] | None = None) -> Program:
         """Loads a `Program.binary`, or a vendor's PTX, cubin or code object with `signatures`.
+
+        It also takes a compiled Triton kernel, a CuPy `RawKernel`, and a `Kernel` or an
+        `ObjectCode` of cuda.core.
 
         A signature is a C parameter list: `{"scale": "float *y, float a, int n"}`.
         A binary is machine code, so load only what you trust.
         """
         self._core.queue.check()
+        if (program := foreign_kernels.load(self._core.device, binary, signatures)) is not None:
+            return program
         if isinstance(binary, os.PathLike):
             with using_file("read", os.fsdecode(binary)):
                 binary = Path(os.fsdecode(binary)).read_bytes()
