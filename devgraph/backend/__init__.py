@@ -29,6 +29,7 @@ from devgraph.backend.hooks import hookimpl
 from devgraph.backend.interop import ForeignGraph, Interop
 from devgraph.backend.native import CALL, KEEP, MOVE, POLL, RUN, SKIP, Tape, address_of, scatterer
 from devgraph.backend.programs import (
+    ForeignKernel,
     KernelInfo,
     Module,
     Param,
@@ -85,6 +86,7 @@ __all__ = [
     "Fence",
     "Field",
     "ForeignGraph",
+    "ForeignKernel",
     "Graphs",
     "HostFence",
     "Interop",
