@@ -77,6 +77,19 @@ class Calls:
         return launch(self._fold, *args, grid=grid, block=1, **options)
 
 
+class Tensor:
+    """Stands for another library's tensor, which offers a buffer through DLPack alone."""
+
+    def __init__(self, buffer):
+        self.buffer = buffer
+
+    def __dlpack__(self, **options):
+        return self.buffer.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.buffer.__dlpack_device__()
+
+
 def fold(dest, src, salt=0, rounds=0, grid=1):
     """Does to NumPy arrays what the kernel does, and returns `dest`."""
     if grid:

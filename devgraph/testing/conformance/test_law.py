@@ -1,27 +1,15 @@
 """Random graphs, views, patches and aliasing rebinds, against a NumPy model."""
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 
 from devgraph.testing.conformance.law import checks
-from devgraph.testing.conformance.law.strategies import CONTROL, GROUPS, HOSTS, PLAIN, cases
+from devgraph.testing.conformance.law.strategies import CONTROL, GROUPS, HOSTS, PLAIN, cases, seeded
 
 # An omitted edge usually gets the whole graph refused, so it is rare.
 ANY_EDGES = ("inferred",) * 6 + ("listed",) * 6 + ("join",) * 3 + ("omitted",)
 WITH_CONTEXTS = ("context", "inferred", "listed")
 NESTED = PLAIN + GROUPS * 2
 BODIES = (*CONTROL, "fold", "copy", "memset")
-
-
-def seeded(examples):
-    """The default profile's 100 examples give `examples`, and another profile scales them."""
-    return settings(
-        max_examples=max(1, examples * settings().max_examples // 100),
-        derandomize=True,
-        database=None,
-        deadline=None,
-        report_multiple_bugs=False,
-        suppress_health_check=[HealthCheck.too_slow, HealthCheck.filter_too_much],
-    )
 
 
 @seeded(25)

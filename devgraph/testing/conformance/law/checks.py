@@ -68,10 +68,11 @@ def _undriven(step, fixed):
 class Trial:
     """One case on one device, with the model's memory kept beside the device's.
 
-    `fixed` names the memory that the graph does not take as a parameter.
+    `fixed` names the memory that the graph does not take as a parameter. `launch` makes one replay.
     """
 
-    def __init__(self, dev, case, seed=0, fixed=(*POOLS, "tmp")):
+    def __init__(self, dev, case, seed=0, fixed=(*POOLS, "tmp"), launch=dg.Graph.replay):
+        self._launch = launch
         self.steps, self.bindings, self.fixed = case.steps, case.bindings, fixed
         self.expected, self.pools = contents(seed), allocate(dev, seed)
         self.explicit = {}
@@ -103,7 +104,7 @@ class Trial:
             return None
         values, graph.debug = resolve(self.pools, patch.bindings), patch.debug
         this_thread.calls = []
-        if not self.attempt(lambda: graph.replay(**values), survey):
+        if not self.attempt(lambda: self._launch(graph, **values), survey):
             assert not this_thread.calls, "a host step ran in a replay that was refused"
             return None
         self.accept(model, bindings)
@@ -152,10 +153,10 @@ class Trial:
             np.testing.assert_array_equal(buffer.numpy(), self.expected[name], f"in {name}")
 
 
-def check_builder(dev, calls, case, *, keep_scratch=False):
+def check_builder(dev, calls, case, *, keep_scratch=False, launch=dg.Graph.replay):
     """Records a case and replays it under each patch in turn, with no wait in between."""
     assume(children_build(case.steps))
-    trial, b, built = Trial(dev, case), dg.GraphBuilder(dev), []
+    trial, b, built = Trial(dev, case, launch=launch), dg.GraphBuilder(dev), []
     survey = Survey(case.steps, case.bindings)
     recorder = Recorder(calls, b, trial.pools, survey.predecessors(), keep=keep_scratch)
     trial.explicit = recorder.explicit
@@ -174,6 +175,11 @@ def check_builder(dev, calls, case, *, keep_scratch=False):
         if keep_scratch and models[-1]:
             for output, expected in zip(graph.outputs, models[-1].temporaries, strict=True):
                 np.testing.assert_array_equal(output.numpy(), expected)
+
+
+def without_edits(case):
+    """For graphs in which other kinds of node stand in for some of the kernels."""
+    return case._replace(patches=[patch._replace(edits=()) for patch in case.patches])
 
 
 def _restate(graph, index, node):

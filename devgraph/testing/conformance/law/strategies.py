@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 from typing import NamedTuple
 
+from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
 from devgraph.testing.conformance.law.plans import (
@@ -214,3 +215,15 @@ def cases(*levels, edges=("inferred",), length=(4, 14)):
     menu = _Menu(kinds, st.sampled_from(edges), any("host" in level for level in levels))
     steps = _some_steps(menu, len(levels) - 1)
     return _cases(st.lists(steps, min_size=length[0], max_size=length[1]))
+
+
+def seeded(examples):
+    """The default profile's 100 examples give `examples`, and another profile scales them."""
+    return settings(
+        max_examples=max(1, examples * settings().max_examples // 100),
+        derandomize=True,
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=[HealthCheck.too_slow, HealthCheck.filter_too_much],
+    )
