@@ -19,7 +19,8 @@ from devgraph.backend import (
 from devgraph_gpu import foreign
 from devgraph_gpu.context import GpuContext
 from devgraph_gpu.functions import GpuFunction
-from devgraph_gpu.modules import GpuLoader
+from devgraph_gpu.modules import GpuLoader, GpuModule
+from devgraph_gpu.programs import GpuProgram
 
 _NULL = Param("buffer", "void*", None, 0, 1)
 # Source with none of these words has no variable that a kernel can write.
@@ -34,8 +35,6 @@ class AdoptedModule(Module):
         self._loader = loader
         self._owners: list[object] = []
         self._cleanup = ExitStack()
-        self._variables: dict[str, Variable] = {}
-        self.variables = self._variables
         try:
             self.kernels = {name: self._adopt(name, kernel) for name, kernel in kernels.items()}
         except BaseException:
@@ -58,13 +57,14 @@ class AdoptedModule(Module):
             raise CompileError(f"kernel {name} is for {kernel.vendor}, not for {context.name}")
         if kernel.find is None:
             return self._load(name, kernel)
-        handle, owner = context.attempt(kernel.find)
+        # CuPy sets up a thread's context once, and would skip that for good if it found ours.
+        handle, owner = kernel.find(context.ordinal)
         self._owners.append(owner)
         if kernel.any_context:
             handle = context.function_of(handle)
         foreign.check_signature(name, kernel.params, self._loader.driver_params(handle))
         if kernel.text is None or _MAY_HAVE_STATE.search(kernel.text):
-            self._variables[_STATE] = _state(context)
+            self.variables = {_STATE: _state(context)}
         if kernel.vendor == "cuda" and (kernel.text is None or _MAY_PRINT.search(kernel.text)):
             context.holds_output = True
         return self._loader.kernel(handle, kernel.params, None)
@@ -78,9 +78,12 @@ class AdoptedModule(Module):
                 "compile it again for this device"
             )
         passed = [param for place, param in enumerate(params) if place not in omitted]
-        module = loader.load(kernel.image, {name: (*passed, *[_NULL] * kernel.null_pointers)})
+        passed += [_NULL] * kernel.null_pointers
+        # Its only variables are the strings that it prints, which must not order its launches.
+        binary, contents = loader.context.driver.inspect(kernel.image, loader.compiler.target)
+        program = GpuProgram(binary, target, {name: name})
+        module = GpuModule(loader, program, {name: tuple(passed)}, contents)
         self._cleanup.callback(module.close)
-        self._variables |= module.variables
         info = module.kernels[name]
         function = GpuFunction(info.handle.handle, params, omitted, kernel.null_pointers)
         return replace(info, handle=function, params=params)

@@ -64,11 +64,12 @@ class ForeignKernel:
         vendor: The driver that it is for, "cuda" or "hip".
         params: What a launch gives it.
         image: A vendor's binary for `target`, such as "sm_90", with a kernel of the same name.
+            It has no variable that a kernel writes.
         omitted: The places in `params` of those that were compiled into the image. A launch
             gives them like any other, and the driver must not get them.
         null_pointers: How many null pointers the image's kernel takes after the others.
-        find: Called with the device current. It returns the handle of a kernel that the library
-            has loaded, and an object to keep alive for as long as that is used.
+        find: Takes the vendor's number for the device. It returns the handle of a kernel that the
+            library has loaded, and an object to keep alive for as long as that is used.
         any_context: Whether that handle is tied to no context, as a `CUkernel` is.
         text: The C++ source behind that handle, where known.
     """
@@ -79,7 +80,7 @@ class ForeignKernel:
     target: str = ""
     omitted: frozenset[int] = frozenset()
     null_pointers: int = 0
-    find: Callable[[], tuple[int, object]] | None = None
+    find: Callable[[int], tuple[int, object]] | None = None
     any_context: bool = False
     text: str | None = None
 

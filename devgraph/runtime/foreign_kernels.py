@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -89,12 +90,15 @@ def _cupy(raw: Any, signatures: Signatures | None) -> _Kernels:
             f"the signature of CuPy's kernel {name!r} {why}; give it as in {_EXAMPLE % name}"
         )
 
-    def find() -> tuple[int, object]:
+    cuda = sys.modules["cupy"].cuda
+
+    def find(ordinal: int) -> tuple[int, object]:
+        with _asking("CuPy", name), cuda.Device(ordinal):
+            function = raw.kernel
         # The function owns the module, and `RawKernel.compile` would let go of it.
-        function = _ask("CuPy", name, lambda: raw.kernel)
         return function.ptr, (raw, function)
 
-    vendor = "hip" if sys.modules["cupy"].cuda.runtime.is_hip else "cuda"
+    vendor = "hip" if cuda.runtime.is_hip else "cuda"
     kernel = ForeignKernel(vendor=vendor, params=params, find=find, text=raw.code)
     cooperative = Specialization(options=LaunchOptions(attributes=(("cooperative", 1),)))
     return {name: (kernel, cooperative if raw.enable_cooperative_groups else None)}
@@ -119,8 +123,9 @@ def _core_code(code: Any, signatures: Signatures | None) -> _Kernels:
 
 
 def _core_kernels(get: Callable[[str], Any], signatures: Signatures) -> _Kernels:
-    def find(name: str) -> tuple[int, object]:
-        kernel = _ask("cuda.core", name, partial(get, name))
+    def find(name: str, ordinal: int) -> tuple[int, object]:
+        with _asking("cuda.core", name):
+            kernel = get(name)
         # Older releases have only the private name. A kernel keeps its `ObjectCode` alive.
         return int(kernel.handle if hasattr(kernel, "handle") else kernel._handle), kernel
 
@@ -131,9 +136,10 @@ def _core_kernels(get: Callable[[str], Any], signatures: Signatures) -> _Kernels
     }
 
 
-def _ask(library: str, name: str, call: Callable[[], Any]) -> Any:
+@contextmanager
+def _asking(library: str, name: str) -> Iterator[None]:
     try:
-        return call()
+        yield
     except Exception as error:
         raise CompileError(f"{library} could not load kernel {name!r}: {error}") from error
 

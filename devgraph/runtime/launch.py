@@ -32,6 +32,8 @@ class DimLimits(NamedTuple):
 
 def three(value: object, what: str) -> tuple[Any, ...]:
     """Pads a size to three entries. One that was left out is None along each axis."""
+    if type(value) is int:
+        return value, 1, 1
     if not isinstance(value, (tuple, list)):
         return (None, None, None) if value is None else (value, 1, 1)
     if not 1 <= len(value) <= 3:

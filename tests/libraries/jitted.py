@@ -83,6 +83,11 @@ def apply(y, function, times, n):
 
 
 @triton.jit
+def talk(y):
+    tl.device_print("value", tl.load(y))
+
+
+@triton.jit
 def described(y, n):
     tiles = tl.make_tensor_descriptor(y, [n, n], [n, 1], [32, 32])
     tiles.store([0, 0], tiles.load([32, 0]))

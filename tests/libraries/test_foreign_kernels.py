@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 import weakref
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -83,8 +84,9 @@ def cupy(gpu, monkeypatch):
 
 
 @pytest.fixture
-def raw_kernel(gpu, standin, cupy):
+def raw_kernel(gpu, standin, cupy, monkeypatch):
     """CuPy's runtime library does not start on a stand-in, so devgraph loads the function."""
+    monkeypatch.setattr(cupy.cuda, "Device", nullcontext)
 
     class Function:
         def __init__(self, code, name):

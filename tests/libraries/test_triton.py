@@ -235,6 +235,11 @@ def test_functions_and_constexpr_values_are_left_out(load, jitted):
     assert [param.name for param in apply.params] == ["y", "n"]
 
 
+def test_a_kernel_that_prints_has_no_more_parameters(gpu, load, jitted, spy):
+    gpu.launch(load("talk", jitted.Tensor(), debug=True), y := gpu.empty(1), grid=1)
+    assert spy.received("P") == [address(y)]
+
+
 def test_a_signature_that_is_written_by_hand(gpu, load, triton, jitted, spy):
     def compiled(attrs):
         types = {"y": "*fp32", "x": "*kfp32", "a": "fp32", "n": "i64", "BLOCK": "i32"}

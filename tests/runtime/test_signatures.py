@@ -165,6 +165,7 @@ def test_a_plain_definition_gives_its_signature():
     expected = parse_signatures({"k": "float *y, const half *x, int n"})["k"]
     assert read_signature(source + KERNEL, "k", ["-DN=3"]) == expected
     assert read_signature("__global__ void __launch_bounds__(64) k(void) {}", "k", []) == ()
+    assert read_signature("__global__ void k() {}", "k", []) == ()
 
 
 @pytest.mark.parametrize(
