@@ -64,6 +64,8 @@ def borrow(
         raise bad_input(BufferError, "from_dlpack: the tensor is a negated view; use resolve_neg()")
     address, shape, strides = _layout(tensor)
     _check_contiguous(shape, strides, 1)
+    if math.prod(shape) and not tensor.data:
+        raise bad_input(BufferError, "from_dlpack: the tensor has no memory behind its elements")
     # The capsule stays unconsumed, so its own destructor calls the producer's deleter. The producer
     # is held beside the lease, where the collector sees it, since it may hold the new buffer.
     lease = Lease(queue, partial(list.clear, [capsule])), producer

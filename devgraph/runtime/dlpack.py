@@ -22,6 +22,7 @@ DEFAULT_STREAMS = {_CUDA: 1, _ROCM: 0}
 NO_SYNC = -1
 VERSION = (1, 0)
 READ_ONLY, _COPIED = 1, 2
+_NUMPY_HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
 class DLTensor(ctypes.Structure):
@@ -175,7 +176,7 @@ def export(
 
 def _capsule(array: Any, max_version: tuple[int, int] | None) -> object:
     try:
-        if max_version == VERSION and np.lib.NumpyVersion(np.__version__) >= "2.1.0":
+        if max_version == VERSION and _NUMPY_HAS_VERSIONS:
             return array.__dlpack__(max_version=max_version)
         return array.__dlpack__()
     except BufferError:

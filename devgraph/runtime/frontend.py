@@ -28,7 +28,7 @@ from devgraph.runtime.arguments import TensorGiven, check_buffer, within
 from devgraph.runtime.buffer import Buffer, as_host_array, new_buffer, wrap
 from devgraph.runtime.events import Event
 from devgraph.runtime.function import Function, check_function
-from devgraph.runtime.launch import launch_options
+from devgraph.runtime.launch import flattened, launch_options
 from devgraph.runtime.layout import HostArray
 from devgraph.runtime.messages import using_file
 from devgraph.runtime.program import Program
@@ -175,7 +175,7 @@ class Device:
                 if 0 not in record.grid:
                     queue.driver.launch(record)
                 if queue.borrowers:
-                    guests.keep_if_captured(queue, args, kernel._core.lease)
+                    guests.keep_if_captured(queue, flattened(args), kernel._core.lease)
             return
         except TensorGiven:
             pass
@@ -189,7 +189,9 @@ class Device:
             (each.argument, f"kernel {kernel.name}: {core.argument(each.argument)}", not each.const)
             for each in core.pointers
         ]
-        guests.call_with_tensors(queue, again, args, uses)
+        guests.call_with_tensors(
+            queue, again, flattened(args) if core.specialization else args, uses
+        )
 
     def copy(self, dest: Any, src: Any) -> None:
         """Queues a copy between buffers of equal dtype and size, on any devices or pinned."""

@@ -48,8 +48,8 @@ class Queue:
         pool: Keeps dropped memory for use again, if the backend asks for that.
         borrowers: Has a token for each `on_stream` block that any thread is in.
         captured: Keeps alive what the graphs that other libraries have captured may use.
-        shared: What `tensors.py` remembers of the tensors that it has shared, by their ids.
-        has_guests: Whether any of those had a home, as defined there.
+        torch_types: The dtype and home for each class, device and dtype of PyTorch tensor so far.
+        has_guests: Whether any tensor has had a home. `tensors.py` defines that.
         device: The `devgraph.Device`.
     """
 
@@ -68,7 +68,7 @@ class Queue:
         self.pool = Pool(limit, self._free_later) if limit else None
         self.borrowers: set[object] = set()
         self.captured: set[object] = set()
-        self.shared: dict[int, Any] = {}
+        self.torch_types: dict[object, tuple[Any, Any]] = {}
         self.has_guests = False
         self._pending_bytes = 0
         self._uncounted_sizes: deque[int] = deque()  # Finalisers cannot add to `_pending_bytes`.

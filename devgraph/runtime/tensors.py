@@ -8,7 +8,6 @@ PyTorch and CuPy also say which stream they are using, and a function that asks 
 from __future__ import annotations
 
 import sys
-import weakref
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -17,7 +16,7 @@ from devgraph.backend import ArgumentError, StateError
 from devgraph.runtime import borrowing
 from devgraph.runtime.arguments import ReadOnly, is_tensor
 from devgraph.runtime.buffer import Buffer, wrap
-from devgraph.runtime.memory import Memory
+from devgraph.runtime.memory import Lease, Memory
 from devgraph.runtime.queue import Queue
 
 _T = TypeVar("_T")
@@ -26,36 +25,81 @@ Home = Callable[[], int]
 
 
 class Guest(Memory):
-    """The memory of a tensor that was given in place of a buffer."""
+    """The memory of a tensor that was given in place of a buffer.
 
-    __slots__ = ("home",)
+    Attributes:
+        marks: All that its buffer was made from. A tensor with equal marks needs no new one.
+    """
+
+    __slots__ = ("home", "marks")
     home: Home | None
+    marks: tuple[object, ...]
 
 
-def share(queue: Queue, tensor: Any, before: object = None) -> Buffer:
-    """Returns a buffer over a tensor's memory as it is now, which may be the buffer `before`."""
-    if (buffer := remembered(queue, tensor)) is not None:
+def share(queue: Queue, tensor: Any, before: Buffer | None = None) -> Buffer:
+    """Returns a buffer over a tensor's memory as it is now: `before`, if that is still right."""
+    if (buffer := share_plainly(queue, tensor, before)) is not None:
         return buffer
     if is_lazy(tensor):
         return tensor.buffer  # type: ignore[no-any-return]
-    torch = sys.modules.get("torch")
-    if torch and type(tensor) in (torch.Tensor, torch.nn.Parameter):
-        return _share_and_remember(queue, tensor, torch)
-    buffer = _share(queue, tensor)
-    if isinstance(before, Buffer) and _source(before) is tensor:
-        old, new = before._core, buffer._core
-        if (old.span[:2], old.shape, old.dtype) == (new.span[:2], new.shape, new.dtype):
-            return before  # So no node is patched.
-    return buffer
+    torch, given = sys.modules.get("torch"), tensor
+    if torch and isinstance(tensor, torch.Tensor):
+        if tensor.requires_grad and torch.is_grad_enabled():
+            raise ArgumentError(
+                "the tensor requires a gradient, and autograd cannot see this work; "
+                "pass tensor.detach(), or do the work in a torch.autograd.Function"
+            )
+        tensor = tensor.detach()
+    home = _home(queue, tensor)
+    if hasattr(tensor, "__dlpack__"):
+        memory, address, shape, dtype = borrowing.borrow(queue, tensor, in_order=home is None)
+    else:
+        memory, address, shape, dtype = borrowing.borrow_cuda_array(queue, tensor)
+    if torch and type(given) in (torch.Tensor, torch.nn.Parameter):
+        queue.torch_types[type(given), given.device, given.dtype] = dtype, home
+    marks = id(given), address, shape, dtype
+    if before is not None and _has_marks(before, marks):
+        return before
+    guest = Guest(queue, (memory.lease, given), borrowed=True)
+    guest.home, guest.marks = home, marks
+    return wrap(queue.device, guest, address, shape, dtype)
 
 
-def remembered(queue: Queue, tensor: object) -> Buffer | None:
-    """Returns the buffer of a PyTorch tensor that has been shared, and has not changed since."""
-    if (known := queue.shared.get(id(tensor))) is not None:
-        _, marks, buffer = known
-        if marks == _marks(tensor) and buffer._core.memory.lease:
-            return buffer  # type: ignore[no-any-return]
-    return None
+def share_plainly(queue: Queue, tensor: Any, before: Buffer | None) -> Buffer | None:
+    """Does `share` for an ordinary PyTorch tensor, and returns None for anything else.
+
+    DLPack takes many times as long as a replay, so this reads the tensor's own attributes, once
+    DLPack has accepted its device and dtype. Whatever looks wrong is left for DLPack to refuse.
+    """
+    try:
+        dtype, home = queue.torch_types[type(tensor), tensor.device, tensor.dtype]
+        storage, address, shape = tensor.untyped_storage(), tensor.data_ptr(), tensor.shape
+        if (
+            not tensor.is_contiguous()
+            or tensor.is_neg()
+            or (dtype.kind == "c" and tensor.is_conj())
+            or (tensor.requires_grad and sys.modules["torch"].is_grad_enabled())
+        ):
+            return None
+    except Exception:
+        return None
+    marks = storage, address, shape, dtype  # A storage is equal only to itself.
+    if before is not None and _has_marks(before, marks):
+        return before
+    nbytes = tensor.nbytes
+    if not 0 < nbytes <= storage.nbytes() or not address:
+        return None
+    lease = storage if queue.synchronous else Lease(queue, partial(list.clear, [storage]))
+    guest = Guest(queue, (lease,), borrowed=True)
+    guest.home, guest.marks = home, marks
+    span = address, nbytes, guest.serial, shape[0] if shape else 1
+    return Buffer(queue.device, guest, span, tuple(shape), dtype, False)
+
+
+def _has_marks(buffer: Buffer, marks: tuple[object, ...]) -> bool:
+    core = buffer._core
+    memory = core.memory
+    return type(memory) is Guest and memory.marks == marks and not (core.is_view or buffer.closed)
 
 
 def share_argument(queue: Queue, value: object) -> object:
@@ -63,54 +107,6 @@ def share_argument(queue: Queue, value: object) -> object:
     if type(value) is ReadOnly:
         return ReadOnly(share_argument(queue, value.buffer))
     return share(queue, value) if is_tensor(value) else value
-
-
-def _share(queue: Queue, tensor: Any) -> Buffer:
-    home = _home(queue, tensor)
-    if hasattr(tensor, "__dlpack__"):
-        memory, *layout = borrowing.borrow(queue, tensor, in_order=home is None)
-    else:
-        memory, *layout = borrowing.borrow_cuda_array(queue, tensor)
-    guest = Guest(queue, (memory.lease, tensor), borrowed=True)
-    guest.home = home
-    return wrap(queue.device, guest, *layout)  # type: ignore[arg-type]
-
-
-def _source(buffer: Buffer) -> object:
-    memory: Any = buffer._core.memory
-    return memory.lease[1] if type(memory) is Guest and memory.lease else None  # type: ignore[index]
-
-
-def _share_and_remember(queue: Queue, tensor: Any, torch: Any) -> Buffer:
-    """DLPack takes many times as long as a replay, so a PyTorch tensor's buffer is used again.
-
-    The buffer holds an alias of the tensor, so that the entry can go when the tensor does.
-    """
-    if tensor.requires_grad and torch.is_grad_enabled():
-        raise ArgumentError(
-            "the tensor requires a gradient, and autograd cannot see this work; "
-            "pass tensor.detach(), or do the work in a torch.autograd.Function"
-        )
-    with borrowing.blaming_the_producer():
-        alias = tensor.detach()
-    buffer = _share(queue, alias)
-    forget = partial(queue.shared.pop, id(tensor))  # It is built in, so it can lose no interrupt.
-    queue.shared[id(tensor)] = weakref.ref(tensor, forget), _marks(tensor), buffer
-    return buffer
-
-
-def _marks(tensor: Any) -> tuple[object, ...]:
-    """Returns all that sharing a PyTorch tensor depends on. A storage is equal only to itself."""
-    return (
-        tensor.untyped_storage(),
-        tensor.data_ptr(),
-        tensor.shape,
-        tensor.dtype,
-        tensor.is_contiguous(),
-        tensor.is_neg(),
-        tensor.is_conj(),
-        tensor.requires_grad and sys.modules["torch"].is_grad_enabled(),
-    )
 
 
 def is_lazy(value: object) -> bool:

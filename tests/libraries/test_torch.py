@@ -76,6 +76,8 @@ def test_every_way_writes_the_tensors_own_memory(cpu, torch):
 
 
 def test_bad_tensors_are_refused_by_name_with_the_cure(cpu, torch):
+    for dtype in (torch.int32, torch.float, torch.cfloat):  # Later ones may then pass by DLPack.
+        cpu.memset(torch.ones(1, dtype=dtype), 0)
     for tensor, cure in [
         (torch.zeros(4, dtype=torch.int32)[::2], r"contiguous\(\)"),
         (torch.zeros(1, dtype=torch.int32, device="meta"), "meta"),
@@ -83,6 +85,7 @@ def test_bad_tensors_are_refused_by_name_with_the_cure(cpu, torch):
         (torch.zeros(1, dtype=torch.cfloat).conj().imag, "resolve_neg"),
         (torch.zeros(1, dtype=torch.cfloat).conj(), "conjugate"),
         (torch.zeros(1).to_sparse(), "strided"),
+        (torch._efficientzerotensor(1, dtype=torch.int32), "no memory"),
     ]:
         for name, use in ways(cpu, cpu.compile(ADD)["add"]):
             with pytest.raises(dg.ArgumentError, match=f"{name}.*{cure}"):

@@ -234,9 +234,17 @@ class Overlaps:
 
     def _describe(self, movers: Iterable[_Mover]) -> Pattern:
         """Works out the pattern from movers that include all those with a conflict."""
+        ordered, end = sorted(movers), 0
+        for mover in ordered:
+            if mover.low < end or self._fixed.conflict(mover):
+                break
+            end = mover.high
+        else:  # All lie apart, as the tensors of other libraries usually do.
+            self._pattern = ()
+            return ()
         clusters: list[list[_Mover]] = []
         end = 0
-        for mover in sorted(movers):
+        for mover in ordered:
             low, high, _, _, _ = mover
             if low >= high:
                 continue

@@ -22,12 +22,13 @@ def share_values(bindings: Bindings, given: dict[str, object]) -> dict[str, obje
         if param.root is None:
             continue
         try:
-            if (buffer := tensors.remembered(bindings.queue, value)) is not None:
+            before = bindings.values[name]
+            if (buffer := tensors.share_plainly(bindings.queue, value, before)) is not None:
                 given[name] = buffer
             elif is_tensor(value):
                 if tensors.is_lazy(value) and recording.is_written(name):
                     raise tensors.immutable_error()
-                given[name] = tensors.share(bindings.queue, value, bindings.values[name])
+                given[name] = tensors.share(bindings.queue, value, before)
         except Error as error:
             raise within(bindings.where(name), error) from error.__cause__
     return given
