@@ -14,7 +14,7 @@ JOURNAL := -p devgraph.testing.journal --devgraph-journal=$(JOURNALS)
 # The tests start many interpreters, and without bytecode each would compile devgraph again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-gpu lint bench soak clean
+.PHONY: demo test test-libraries test-gpu lint bench soak clean
 
 demo: $(VENV)/.demo
 	$(BIN)/devgraph demo
@@ -25,6 +25,10 @@ test: $(VENV)/.test
 	tests/drivers/run cuda $(PYTEST) -m "not slow" $(JOURNAL)/stand-in \
 		--devgraph-device cuda:0 $(ON_STAND_IN)
 	@$(BIN)/python -m tests.testing.covered $(JOURNALS)/devices $(JOURNALS)/stand-in
+
+test-libraries: $(VENV)/.libraries
+	$(BIN)/python -c "import torch, triton, cupy, cuda.core"
+	tests/drivers/run cuda $(PYTEST) tests/libraries tests/drivers/test_stand_ins.py
 
 test-gpu:
 	tests/hardware/run
@@ -61,5 +65,9 @@ $(VENV)/.lint: $(VENV)/.test
 	@touch $@
 
 $(VENV)/.bench: $(VENV)/.test
-	$(INSTALL) warp-lang jax tinygrad matplotlib
+	$(INSTALL) torch warp-lang jax tinygrad matplotlib
+	@touch $@
+
+$(VENV)/.libraries: $(VENV)/.test
+	$(INSTALL) torch triton cupy-cuda13x cuda-core
 	@touch $@
