@@ -1,6 +1,5 @@
 """What loops, branches and host steps ask of the driver."""
 
-import gc
 import threading
 
 import numpy as np
@@ -99,8 +98,7 @@ def test_a_refused_update_in_a_body_instantiates_again(native, kernels, standin,
 @pytest.mark.parametrize("call", ["cuGraphAddNode", "cuGraphUpload"])
 def test_a_failed_build_and_a_closed_graph_leak_nothing(native, kernels, standin, call):
     def handles():
-        gc.collect()
-        native.synchronize()
+        native._core.queue.give_back()
         kinds = "graph", "node", "condition", "exec", "allocation"
         return {kind: standin.handles()[kind] for kind in kinds}
 

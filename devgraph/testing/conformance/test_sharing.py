@@ -108,7 +108,7 @@ def test_an_external_step_takes_its_place_in_each_pass(dev, b, calls, sharing):
     assert streams == [dev._core.queue.driver.stream()] * 2
 
 
-def test_what_needs_dlpack_works_or_names_the_way_round(dev, b):
+def test_sharing_works_or_names_the_way_round(dev, b):
     x = dev.asarray(words(4))
     if dev._core.info.dlpack is not None:
         b.add_external(lambda stream, x: dev.memset(x, 9), x)
