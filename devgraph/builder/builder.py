@@ -28,10 +28,11 @@ from devgraph.engine.ir.recording import Bound, Recording
 from devgraph.engine.ir.views import Root, View, is_operand, usable
 from devgraph.engine.replay.bindings import Bindings
 from devgraph.engine.replay.edits import commit_all
-from devgraph.runtime import Device, Function, launch, layout, tensors
+from devgraph.runtime import Device, Function, launch, layout
 from devgraph.runtime.arguments import within
 from devgraph.runtime.function import check_function
 from devgraph.runtime.layout import describe
+from devgraph.runtime.sharing import tensors
 
 Body = Callable[["GraphBuilder"], object]
 

@@ -17,14 +17,15 @@ from devgraph.engine.ir.views import Root, View, settle
 from devgraph.engine.replay import edits
 from devgraph.engine.replay.bindings import Bindings
 from devgraph.engine.replay.capturing import Captured
-from devgraph.engine.replay.guests import homes_with, share_values
 from devgraph.engine.replay.instance import Instance
 from devgraph.engine.replay.listing import NodeList
 from devgraph.engine.replay.pausing import reentry_error, replay_in_steps
+from devgraph.engine.replay.sharing import homes_with, share_values
 from devgraph.engine.replay.stepping import Stepper
-from devgraph.runtime import Buffer, Device, tensors
+from devgraph.runtime import Buffer, Device
 from devgraph.runtime.arguments import ReadOnly, TensorGiven, is_tensor, within
 from devgraph.runtime.layout import as_flag
+from devgraph.runtime.sharing import tensors
 
 _T = TypeVar("_T")
 

@@ -15,8 +15,9 @@ from devgraph.engine.ir.ops.base import AnyOp
 from devgraph.engine.ir.recording import Bound, Recording
 from devgraph.engine.ir.views import Operand, Root, View, settle, span_of, usable
 from devgraph.engine.replay.bindings import check_like, flatten, scalar
-from devgraph.runtime import Buffer, Local, tensors
+from devgraph.runtime import Buffer, Local
 from devgraph.runtime.arguments import ReadOnly, within
+from devgraph.runtime.sharing import tensors
 
 
 class Inliner:

@@ -17,10 +17,11 @@ from devgraph.engine.ir.ops.base import AnyOp, Block
 from devgraph.engine.ir.recording import Bound, Parameter, Recording, check_device
 from devgraph.engine.ir.views import Root, View
 from devgraph.engine.replay.bindings import scalar
-from devgraph.runtime import Buffer, Device, tensors
+from devgraph.runtime import Buffer, Device
 from devgraph.runtime.arguments import check_buffer, is_tensor, within
 from devgraph.runtime.claims import Claims
 from devgraph.runtime.layout import DType, HostArray, Shape, as_flag, describe
+from devgraph.runtime.sharing import tensors
 
 _RESERVED_NAMES = ("wait", "deps")
 # Until it is placed, each scratch buffer lies at an address of its own, past all real ones.

@@ -14,16 +14,7 @@ import numpy as np
 
 from devgraph import backend
 from devgraph.backend import ArgumentError, Error, UnsupportedError
-from devgraph.runtime import (
-    borrowing,
-    dlpack,
-    eager,
-    foreign_kernels,
-    guests,
-    layout,
-    modules,
-    transfer,
-)
+from devgraph.runtime import dlpack, eager, layout, modules, transfer
 from devgraph.runtime.arguments import TensorGiven, check_buffer, within
 from devgraph.runtime.buffer import Buffer, as_host_array, new_buffer, wrap
 from devgraph.runtime.events import Event
@@ -33,6 +24,7 @@ from devgraph.runtime.layout import HostArray
 from devgraph.runtime.messages import using_file
 from devgraph.runtime.program import Program
 from devgraph.runtime.queue import Queue
+from devgraph.runtime.sharing import borrowing, calls, kernels
 from devgraph.runtime.sources import make_source
 
 
@@ -141,7 +133,7 @@ class Device:
         A binary is machine code, so load only what you trust.
         """
         self._core.queue.check()
-        if (program := foreign_kernels.load(self._core.device, binary, signatures)) is not None:
+        if (program := kernels.load(self._core.device, binary, signatures)) is not None:
             return program
         if isinstance(binary, os.PathLike):
             with using_file("read", os.fsdecode(binary)):
@@ -175,7 +167,7 @@ class Device:
                 if 0 not in record.grid:
                     queue.driver.launch(record)
                 if queue.borrowers:
-                    guests.keep_if_captured(queue, flattened(args), kernel._core.lease)
+                    calls.keep_if_captured(queue, flattened(args), kernel._core.lease)
             return
         except TensorGiven:
             pass
@@ -189,7 +181,7 @@ class Device:
             (each.argument, f"kernel {kernel.name}: {core.argument(each.argument)}", not each.const)
             for each in core.pointers
         ]
-        guests.call_with_tensors(
+        calls.call_with_tensors(
             queue, again, flattened(args) if core.specialization else args, uses
         )
 
@@ -206,10 +198,10 @@ class Device:
         else:
             transfer.copy(queue, dest, src)
             if queue.borrowers:
-                guests.keep_if_captured(queue, (dest, src))
+                calls.keep_if_captured(queue, (dest, src))
             return
         uses = (0, "copy: dest", True), (1, "copy: src", False)
-        guests.call_with_tensors(queue, self.copy, (dest, src), uses)
+        calls.call_with_tensors(queue, self.copy, (dest, src), uses)
 
     def memset(self, dest: Any, value: object) -> None:
         """Queues setting every element of `dest` to `value`."""
@@ -217,14 +209,14 @@ class Device:
         try:
             eager.fill(queue, dest, value)
             if queue.borrowers:
-                guests.keep_if_captured(queue, (dest,))
+                calls.keep_if_captured(queue, (dest,))
             return
         except TensorGiven:
             pass
         except Error as error:
             within("memset", error)
             raise
-        guests.call_with_tensors(queue, self.memset, (dest, value), [(0, "memset: dest", True)])
+        calls.call_with_tensors(queue, self.memset, (dest, value), [(0, "memset: dest", True)])
 
     def event(self) -> Event:
         """Marks the work so far."""

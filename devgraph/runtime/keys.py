@@ -21,10 +21,10 @@ import numpy as np
 
 from devgraph.backend import Error
 from devgraph.runtime.arguments import is_tensor
-from devgraph.runtime.borrowing import peek
 from devgraph.runtime.layout import describe
 from devgraph.runtime.messages import bad_input
-from devgraph.runtime.tensors import is_lazy
+from devgraph.runtime.sharing.borrowing import peek
+from devgraph.runtime.sharing.tensors import is_lazy
 
 
 class _Same:

@@ -49,7 +49,7 @@ class Queue:
         borrowers: Has a token for each `on_stream` block that any thread is in.
         captured: Keeps alive what the graphs that other libraries have captured may use.
         torch_types: The dtype and home for each class, device and dtype of PyTorch tensor so far.
-        has_guests: Whether any tensor has had a home. `tensors.py` defines that.
+        has_guests: Whether any tensor has had a home. `sharing/tensors.py` defines that.
         device: The `devgraph.Device`.
     """
 
@@ -148,9 +148,11 @@ class Queue:
     def give_back(self) -> None:
         """Frees all the memory that nothing uses. A thread whose work is captured cannot."""
         gc.collect()
+        if self.capture():
+            return
+        self.synchronize()  # What this releases may hold blocks too.
         if self.pool:
             self.pool.shrink(0)
-        if not self.capture():
             self.synchronize()
 
     def with_room(self, work: Callable[..., _T], *args: object) -> _T:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import devgraph as dg
-from devgraph.runtime import tensors
+from devgraph.runtime.sharing import tensors
 from tests.gpu.test_captures import Tensor
 from tests.gpu.vendors import address
 

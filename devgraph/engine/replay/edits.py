@@ -13,9 +13,10 @@ from devgraph.engine.ir.cells import Cell
 from devgraph.engine.ir.ops.base import AnyOp
 from devgraph.engine.ir.views import Root, View
 from devgraph.engine.replay.bindings import Bindings
-from devgraph.runtime import Buffer, launch, tensors
+from devgraph.runtime import Buffer, launch
 from devgraph.runtime.arguments import ReadOnly, within
 from devgraph.runtime.layout import IndexingError, as_int
+from devgraph.runtime.sharing import tensors
 
 
 def name_buf(bindings: Bindings, node: object, position: object) -> str:

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from devgraph.backend import ArgumentError, OutOfMemoryError
 from devgraph.lazy.trace.dtypes import DType, as_dtype
-from devgraph.runtime import Buffer, Device, borrowing, dlpack
+from devgraph.runtime import Buffer, Device, dlpack
 from devgraph.runtime import device as default_device
 from devgraph.runtime.buffer import wrap
 from devgraph.runtime.messages import bad_input, refusal
+from devgraph.runtime.sharing import borrowing
 
 _HOST = (1, 3, 11)
 """DLPack's device types for host memory: plain, and pinned by CUDA or by ROCm."""

@@ -16,11 +16,12 @@ from devgraph import backend
 from devgraph.backend import ArgumentError, Dims, Error, Field, UnsupportedError
 from devgraph.engine.ir.cells import Cell, Table, Values
 from devgraph.engine.ir.views import Operand, View
-from devgraph.runtime import Device, arguments, tensors
+from devgraph.runtime import Device, arguments
 from devgraph.runtime.arguments import ReadOnly, TensorGiven, within
 from devgraph.runtime.layout import Span, describe
 from devgraph.runtime.messages import OWN_MODULES
 from devgraph.runtime.queue import Queue
+from devgraph.runtime.sharing import tensors
 
 Origin = tuple[str, int]
 """The file and line that recorded a node."""

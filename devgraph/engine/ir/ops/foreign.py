@@ -13,9 +13,9 @@ from devgraph.engine.ir.ops.base import Common, Op, Record, Translate
 from devgraph.engine.ir.views import View, span_of, usable
 from devgraph.runtime import Device
 from devgraph.runtime.arguments import ReadOnly
-from devgraph.runtime.foreign import adopt
 from devgraph.runtime.layout import describe
 from devgraph.runtime.queue import Queue
+from devgraph.runtime.sharing.graphs import adopt
 
 
 @dataclass(slots=True)

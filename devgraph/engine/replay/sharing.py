@@ -5,8 +5,9 @@ from __future__ import annotations
 from devgraph.backend import Error
 from devgraph.engine.replay import edits
 from devgraph.engine.replay.bindings import Bindings, flatten
-from devgraph.runtime import Buffer, tensors
+from devgraph.runtime import Buffer
 from devgraph.runtime.arguments import is_tensor, within
+from devgraph.runtime.sharing import tensors
 
 _PLAIN = frozenset([Buffer, float, int])
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 
 from devgraph.backend import Error
-from devgraph.runtime import tensors
 from devgraph.runtime.arguments import ReadOnly, is_tensor, within
 from devgraph.runtime.buffer import Buffer
 from devgraph.runtime.queue import Queue
+from devgraph.runtime.sharing import tensors
 
 Use = tuple[int, str, bool]
 """A place among a call's arguments that takes a buffer, its name, and whether it is written."""

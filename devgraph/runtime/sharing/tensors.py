@@ -13,11 +13,11 @@ from functools import cache, partial
 from typing import Any, TypeVar
 
 from devgraph.backend import ArgumentError, StateError
-from devgraph.runtime import borrowing
 from devgraph.runtime.arguments import ReadOnly, is_tensor
 from devgraph.runtime.buffer import Buffer, wrap
 from devgraph.runtime.memory import Lease, Memory
 from devgraph.runtime.queue import Queue
+from devgraph.runtime.sharing import borrowing
 
 _T = TypeVar("_T")
 

@@ -17,10 +17,10 @@ from devgraph.backend import (
     Signatures,
     UnsupportedError,
 )
-from devgraph.runtime import triton_kernels
 from devgraph.runtime.arguments import within
 from devgraph.runtime.buffer_core import PublicDevice
 from devgraph.runtime.program import Program
+from devgraph.runtime.sharing import triton_kernels
 from devgraph.runtime.specializations import Specialization
 
 _Kernels = dict[str, tuple[ForeignKernel, Specialization | None]]
