@@ -92,13 +92,19 @@ class GpuGraphBuilder:
         context, stream = self._context, self._queue.begin()
         capture = self._queue.capture(stream)
         draft = Draft(ExitStack(), before=capture.deps)
-        # After a failure the capture may hold some of the nodes, so nothing is released then.
         draft.cleanup.callback(_free_pinned, context, draft.pinned)
-        with _BUILDING:
-            context.attempt(self._populate, draft, capture.graph, nodes)
-        last = array("Q", [draft.handles[i] for i in sinks(draft.nodes[: draft.outermost])])
-        deps = address_of(last), len(last)
-        context.call_entry("StreamUpdateCaptureDependencies", stream, *deps, _REPLACE)
+        try:
+            with _BUILDING:
+                context.attempt(self._populate, draft, capture.graph, nodes)
+            last = array("Q", [draft.handles[i] for i in sinks(draft.nodes[: draft.outermost])])
+            deps = address_of(last), len(last)
+            context.call_entry("StreamUpdateCaptureDependencies", stream, *deps, _REPLACE)
+        except BaseException:
+            # Half of a replay must never run, and waiting for a capturing stream ruins its capture.
+            context.attempt(context.driver.calls.synchronize, stream)
+            context.driver.forget_error()
+            draft.cleanup.close()
+            raise
         return draft.cleanup.close
 
     def _populate(self, draft: Draft, graph: int, nodes: Sequence[Node]) -> Sequence[int]:

@@ -40,6 +40,10 @@ class GpuInterop(Interop):
         finally:
             queue.follow(stream)
 
+    def shielded(self, release: Callable[[], object]) -> None:
+        context = self._session().context
+        release() if context.lost else context.attempt(release)
+
     def capture(self) -> Hashable | None:
         queue = self._session().queue
         stream = queue.current()

@@ -34,7 +34,7 @@ class ForeignGraph(ABC):
 class Interop(ABC):
     """Keeps a device in step with other libraries. Streams and graphs go by the vendor's handles.
 
-    The core holds the device's lock around `adopt` and `add_to_capture`, and not around the rest.
+    The core holds the device's lock around `adopt` and `add_to_capture`, and may not otherwise.
     """
 
     @abstractmethod
@@ -50,6 +50,10 @@ class Interop(ABC):
         """Gives a stream. What is put on it within `with` takes its place in the device's queue."""
 
     @abstractmethod
+    def shielded(self, release: Callable[[], object]) -> None:
+        """Calls `release` so that the destructors that it runs cannot ruin anyone's capture."""
+
+    @abstractmethod
     def capture(self) -> Hashable | None:
         """Returns None, unless this thread is in `Device.on_stream` and that stream is capturing.
 
@@ -61,7 +65,8 @@ class Interop(ABC):
     def add_to_capture(self, nodes: Sequence[Node]) -> Callable[[], object]:
         """Adds nodes that `Graphs.build` takes, none of size zero, to this thread's capture.
 
-        Returns a function that releases whatever the backend has allocated for them.
+        Returns a function that releases whatever the backend has allocated for them. If it fails
+        after adding some, it ruins the capture, so that those can never run.
         """
 
     @abstractmethod

@@ -95,7 +95,7 @@ class GraphBuilder:
             raise within(blocks.before_op(len(core.block), origin), error) from None
         function = kernel._core
         try:
-            if function.specialization:
+            if function.spreads_tuples:
                 args = launch.flattened(args)
             function.check_count(len(args))
             op.options = launch.launch_options(

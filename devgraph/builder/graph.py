@@ -25,7 +25,7 @@ from devgraph.engine.replay.stepping import Stepper
 from devgraph.runtime import Buffer, Device
 from devgraph.runtime.arguments import ReadOnly, TensorGiven, is_tensor, within
 from devgraph.runtime.layout import as_flag
-from devgraph.runtime.sharing import tensors
+from devgraph.runtime.sharing import homes, tensors
 
 _T = TypeVar("_T")
 
@@ -73,7 +73,6 @@ class Graph:
         "_core",
         "_debug",
         "_final",
-        "_homes",
         "_launches",
         "_listing",
         "_queue",
@@ -95,12 +94,10 @@ class Graph:
         self._final: GraphStats | None = None
         self._launches = 0
         self._captured: Captured | None = None
-        self._homes: set[tensors.Home] | None = None
-        if self._queue.has_guests:
-            with self._queue.lock:
-                self._homes = homes_with(bindings, {})
         # Whether a replay may have more to do than patch and launch. It is never cleared.
-        self._wary = bool(self._turn or self._debug or self._homes)
+        self._wary = bool(self._turn or self._debug)
+        if self._queue.has_guests and not self._wary:
+            self._wary = bool(locked(self, homes_with, {}))
 
     @property
     def debug(self) -> bool:
@@ -124,10 +121,8 @@ class Graph:
         queue = self._queue
         if self._wary or queue.borrowers:
             values = share_values(self._core or bindings_of(self), values)
-            if queue.has_guests and (homes := self._find_homes(values)):
-                return tensors.in_step(queue, homes, self._replay_slowly, values, wait)
-            if self._turn or self._debug or queue.borrowers:
-                return self._replay_slowly(values, wait)
+            if self._turn or self._debug or queue.borrowers or queue.has_guests:
+                return self._replay_warily(values, wait, Stepper() if self._debug else None)
         try:
             with queue.lock:
                 bindings = self._core or bindings_of(self)
@@ -153,41 +148,28 @@ class Graph:
             return seconds
         return self.replay(wait=wait, **values)
 
-    def _find_homes(self, values: dict[str, object]) -> set[tensors.Home]:
-        """Returns the homes of a replay's tensors. They are found afresh only when they change."""
-        bound, home_of = bindings_of(self).values, tensors.home_of
-        for name, value in values.items():
-            if home_of(value) is not home_of(bound.get(name)):
-                self._homes = None
-                return locked(self, homes_with, values)
-        if (homes := self._homes) is None:
-            homes = self._homes = locked(self, homes_with, {})
-        return homes
-
-    def _replay_slowly(self, values: dict[str, object], wait: bool) -> float | None:
-        if (capture := self._queue.capture()) is None:
-            return self._replay_in_steps(values, wait, Stepper() if self._debug else None)
-        locked(self, self._join, values, wait, capture)
-        return None
-
-    def _join(
-        self, bindings: Bindings, values: dict[str, object], wait: bool, capture: Any
-    ) -> None:
-        self._listing, self._captured = None, self._captured or Captured()
-        self._captured.join(bindings, values, wait, capture)
-
-    def _replay_in_steps(
+    def _replay_warily(
         self, values: dict[str, object], wait: bool, stepper: Stepper | None
     ) -> float | None:
         queue = self._queue
         if queue.forked:  # The turn may belong to a thread that this process does not have.
             queue.check()
         with self._turn or queue.lock:
-            self._listing = None
-            seconds = replay_in_steps(self._core or bindings_of(self), values, wait, stepper)
-            self._launches += 1
+            if queue.has_guests and (found := locked(self, homes_with, values)):
+                seconds = homes.in_step(queue, found, self._run, values, wait, stepper)
+            else:
+                seconds = self._run(values, wait, stepper)
         if queue.pending:
             queue.synchronize() if wait else queue.reap()
+        return seconds
+
+    def _run(self, values: dict[str, object], wait: bool, stepper: Stepper | None) -> float | None:
+        self._listing = None
+        if self._queue.borrowers and (capture := self._queue.capture()) is not None:
+            self._captured = self._captured or Captured()
+            return locked(self, self._captured.join, values, wait, capture)
+        seconds = replay_in_steps(self._core or bindings_of(self), values, wait, stepper)
+        self._launches += 1
         return seconds
 
     def launch(self, wait: bool = False) -> float | None:
@@ -199,14 +181,13 @@ class Graph:
         if type(buffer) is Buffer or not is_tensor(
             buffer.buffer if type(buffer) is ReadOnly else buffer
         ):
-            self._homes = None
             return locked(self, edits.set_buf, node, position, buffer)
         place = locked(self, edits.name_buf, node, position)
         try:
             shared = tensors.share_argument(self._queue, buffer)
         except Error as error:
             raise within(place, error) from error.__cause__
-        self._wary, self._homes = True, None
+        self._wary = True
         locked(self, edits.set_buf, node, position, shared, tensors.is_lazy(buffer))
 
     def set_val(self, node: int, position: int, value: object) -> None:
@@ -276,8 +257,7 @@ class Graph:
         with self._turn or self._queue.lock:
             locked(self, edits.commit_all)
             nodes = self._nodes()
-            homes = self._find_homes({}) if self._queue.has_guests else ()
-            tensors.in_step(self._queue, homes, self._replay_in_steps, {}, False, stepper)
+            self._replay_warily({}, True, stepper)
         return Profile(self.device.name, nodes, stepper.timings)
 
     @property

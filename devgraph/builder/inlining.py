@@ -41,7 +41,7 @@ class Inliner:
                 value = self._parent.scope.unwrap(values[key])
                 if root is None:
                     self._cells[cell.index] = value if type(value) is Cell else scalar(value)
-                elif tensors.is_lazy(value) and self._child.is_written(key):
+                elif tensors.is_lazy(value) and key in self._child.written():
                     raise tensors.immutable_error()
                 else:
                     shared = tensors.share_argument(self._parent.queue, value)

@@ -254,9 +254,8 @@ class Recorder:
         if self.outer:
             raise StateError("a graph cannot be built from inside one of its bodies")
         blocks.check_node_count(len(blocks.walk(self.block)))
-        for name in self._immutable.intersection(self.recording.params):
-            if self.recording.is_written(name):
-                raise within(f"parameter {name!r}", tensors.immutable_error())
+        if self._immutable and (names := self._immutable & self.recording.written()):
+            raise within(f"parameter {min(names)!r}", tensors.immutable_error())
         recording = self.recording.clone()
         recording.check_races = as_flag(check_races, "check_races")
         kept = set()

@@ -44,7 +44,7 @@ class ReadOnly:
 class TensorGiven(ArgumentError):
     """A tensor stands where a buffer is taken. A caller catches this, shares it and tries again.
 
-    So calls with buffers pay nothing for tensors, and no library is called under a device's lock.
+    So calls with buffers pay nothing for tensors, and no tensor is shared under a device's lock.
     """
 
 

@@ -181,6 +181,7 @@ class Buffer:
                 self._core.memory = Memory(queue, None, pinned=memory.pinned)
             else:
                 memory.bypass_pool()
+                queue.captured.discard(memory)
                 memory.lease = None
             del memory
         queue.reap()

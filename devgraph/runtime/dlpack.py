@@ -119,8 +119,6 @@ class _Exported:
     """The base of the NumPy array behind a capsule."""
 
     def __init__(self, buffer: BufferCore) -> None:
-        # The consumer may drop it while work on its own stream is still using it.
-        buffer.memory.bypass_pool()
         self._lease = buffer.memory.lease
         # NumPy allocates for a null pointer, which only an empty buffer has.
         self.__array_interface__ = _interface(buffer, if_null=id(self))
@@ -167,6 +165,10 @@ def export(
             ordered = consumer is not None and queue.driver.hand_over(consumer)
         if not ordered:
             queue.synchronize()
+    # The consumer may drop the memory while work on its stream is still using it. That does no harm
+    # on the device's own stream, which an external step is given.
+    if queue.pool and (queue.borrowers or stream != queue.driver.stream()):
+        buffer.memory.bypass_pool()
     capsule = _capsule(np.asarray(_Exported(buffer)), max_version)
     tensor, _ = open_capsule(capsule)
     tensor.device_type, tensor.device_id = place

@@ -20,7 +20,7 @@ def kernel_record(
     options: LaunchOptions,
 ) -> backend.Kernel:
     """Checks and lowers a launch. The caller holds the queue's lock, so no buffer can close."""
-    if function.specialization:
+    if function.spreads_tuples:
         args = launch.flattened(args)
     function.check_count(len(args))
     queue = function.queue

@@ -132,13 +132,14 @@ class Device:
         A signature is a C parameter list: `{"scale": "float *y, float a, int n"}`.
         A binary is machine code, so load only what you trust.
         """
-        self._core.queue.check()
-        if (program := kernels.load(self._core.device, binary, signatures)) is not None:
+        core, queue = self._core, self._core.queue
+        queue.check()
+        if (program := queue.with_room(kernels.load, core.device, binary, signatures)) is not None:
             return program
         if isinstance(binary, os.PathLike):
             with using_file("read", os.fsdecode(binary)):
                 binary = Path(os.fsdecode(binary)).read_bytes()
-        module = modules.load_module(self._core.family, self._core.queue.driver, binary, signatures)
+        module = queue.with_room(modules.load_module, core.family, queue.driver, binary, signatures)
         return Program(self._core.device, module)
 
     def launch(
@@ -182,7 +183,7 @@ class Device:
             for each in core.pointers
         ]
         calls.call_with_tensors(
-            queue, again, flattened(args) if core.specialization else args, uses
+            queue, again, flattened(args) if core.spreads_tuples else args, uses
         )
 
     def copy(self, dest: Any, src: Any) -> None:

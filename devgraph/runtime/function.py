@@ -68,6 +68,7 @@ class FunctionCore:
     ) -> None:
         self.specialization = specialization
         settled = specialization or Specialization()
+        self.spreads_tuples = settled.spreads_tuples
         self.device, self.name, self.info = device, name, info
         self.lease, self.variables = lease, variables
         self.queue: Queue = device._core.queue

@@ -23,8 +23,7 @@ from devgraph.backend import Error
 from devgraph.runtime.arguments import is_tensor
 from devgraph.runtime.layout import describe
 from devgraph.runtime.messages import bad_input
-from devgraph.runtime.sharing.borrowing import peek
-from devgraph.runtime.sharing.tensors import is_lazy
+from devgraph.runtime.sharing.tensors import is_lazy, layout_of
 
 
 class _Same:
@@ -108,7 +107,7 @@ def _key(value: Any, contents: bool | None, walk: _Walk) -> Hashable:
     if is_tensor(value) and not is_lazy(value):
         # Recorded work has the tensor's address, which can change while the tensor stays.
         with suppress(Error):
-            return _Same(value), peek(value.detach() if hasattr(kind, "detach") else value)
+            return _Same(value), layout_of(value)
     if compared:
         # A tensor is hashable, but its == gives another tensor.
         with suppress(Exception):

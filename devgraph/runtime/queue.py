@@ -49,7 +49,8 @@ class Queue:
         borrowers: Has a token for each `on_stream` block that any thread is in.
         captured: Keeps alive what the graphs that other libraries have captured may use.
         torch_types: The dtype and home for each class, device and dtype of PyTorch tensor so far.
-        has_guests: Whether any tensor has had a home. `sharing/tensors.py` defines that.
+        has_guests: Whether any tensor has had a home. `sharing/homes.py` defines that.
+        adopted: The foreign graphs that nodes use, by their handles.
         device: The `devgraph.Device`.
     """
 
@@ -70,6 +71,7 @@ class Queue:
         self.captured: set[object] = set()
         self.torch_types: dict[object, tuple[Any, Any]] = {}
         self.has_guests = False
+        self.adopted: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
         self._pending_bytes = 0
         self._uncounted_sizes: deque[int] = deque()  # Finalisers cannot add to `_pending_bytes`.
         self._reap_soon = deferred(self.reap)

@@ -43,6 +43,7 @@ class Specialization:
         options: What each launch gets besides the user's own options.
         widening: The number of work-groups that run for each one along x in the user's grid.
         pointers: With `packers`, the checks of its parameters, by their places.
+        spreads_tuples: Whether each item of a tuple is an argument.
     """
 
     block: Dims | None = None
@@ -50,6 +51,7 @@ class Specialization:
     widening: int = 1
     pointers: Mapping[int, Assumed] = field(default_factory=dict)
     packers: Mapping[int, Packer] = field(default_factory=dict)
+    spreads_tuples: bool = False
 
     def complete(self, given: LaunchOptions) -> LaunchOptions:
         """Returns the options of a launch, given the user's."""

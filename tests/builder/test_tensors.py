@@ -92,6 +92,15 @@ def test_a_bad_tensor_is_refused_by_name_with_the_cure(cpu, add, cure):
             use(BAD[cure]())
 
 
+def test_pinned_memory_is_host_memory(cpu):
+    class Pinned(Tensor):
+        def __dlpack_device__(self):
+            return 3, 0
+
+    cpu.memset(Pinned(array := one()), 4)
+    assert array[0] == 4
+
+
 def test_numpy_arrays_stay_host_data(cpu):
     with pytest.raises(dg.ArgumentError, match="asarray"):
         cpu.memset(one(), 1)
@@ -100,7 +109,7 @@ def test_numpy_arrays_stay_host_data(cpu):
 def test_a_lazy_array_is_taken_where_it_is_read(devgraph_device):
     dev = devgraph_device
     add, y, b = dev.compile(SOURCE)["add"], dev.asarray(one(0)), dg.GraphBuilder(dev)
-    two, five = (lazy.asarray(one(), device=dev) + n for n in (1, 4))
+    two, five = (lazy.asarray(one()) + n for n in (1, 4))
     dev.launch(add, y, two, dg.read_only(five), **ONE)
     b.add_kernel(add, y, b.param("x", two), dg.read_only(two), **ONE)
     graph = b.build()

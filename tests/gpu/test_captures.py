@@ -2,13 +2,14 @@
 
 import contextlib
 import gc
+import weakref
 
 import numpy as np
 import pytest
 
 import devgraph as dg
 from devgraph import lazy
-from tests.gpu.vendors import address
+from tests.gpu.vendors import address, check
 
 
 class Tensor:
@@ -241,3 +242,48 @@ def test_the_null_stream_cannot_join_the_capture_of_another(gpu, host):
         with pytest.raises(dg.StateError, match="null stream"), gpu.on_stream(0):
             pytest.fail("the block ran")
     assert kept.view(np.int32).numpy()[0] == 7
+
+
+def test_memory_that_joined_a_capture_never_goes_to_the_pool(gpu, joined):
+    b, queue = dg.GraphBuilder(gpu), gpu._core.queue
+    b.add_memset(work := b.scratch(1), 7.0)
+    b.add_copy(gpu.empty(1), work)
+    graph = b.build()
+    queue.give_back()
+    with joined():
+        graph.replay()
+    graph.close()
+    gpu.synchronize()
+    assert queue.pool.nbytes == 0
+
+
+def test_a_tensors_destructor_that_runs_late_does_a_capture_no_harm(gpu, host, stream, capture):
+    freed = []
+
+    class Owning(Tensor):
+        """Like some libraries' tensors, it frees its memory with the capsule."""
+
+        def __dlpack__(self, stream):
+            array = np.zeros(1)
+            weakref.finalize(array, lambda: freed.append(getattr(host.api, host.free)(pointer)[0]))
+            return array.__dlpack__()
+
+    pointer, memory = int(check(getattr(host.api, host.allocate)(8))), gpu.zeros(1)
+    shared = gpu.from_dlpack(Owning(host, memory, stream))
+    with capture():
+        del shared
+        gpu.synchronize()
+    assert freed == [0]
+
+
+def test_half_a_replay_can_never_run(gpu, host, kernels, stream, standin):
+    graph = dg.build(gpu, [bump(kernels, gpu.zeros(1, np.int32), 1)] * 2)
+    with (
+        pytest.raises(AssertionError, match=r"(?i)invalidated"),
+        host.capture(stream),
+        gpu.on_stream(stream),
+        standin.failing(host.prefix + "GraphAddKernelNode", nth=2),
+        pytest.raises(dg.OutOfMemoryError),
+    ):
+        graph.replay()
+    assert "ruined" in standin.violations()[0]

@@ -69,6 +69,16 @@ def test_a_graph_that_allocates_is_launched_between_ours(gpu, host, kernels, add
     assert "memory is launched between ours" in graph.stats.reason
 
 
+def test_a_graph_that_can_have_one_executable_serves_many_nodes(gpu, host, kernels, adding, pair):
+    x, y = pair
+    handle = adding(y, x, host.use_pool)
+    for _ in range(3):
+        with around(gpu, kernels, handle, x, y) as a, around(gpu, kernels, handle, x, y) as b:
+            a.replay()
+            b.replay()
+    assert x.numpy()[0] == 606
+
+
 def test_a_graph_with_a_loop_is_launched_between_ours(native, kernels, adding, pair):
     x, y = pair
     loop = dg.build(native, [dg.Repeat(2, [dg.Kernel(kernels["bump"], 1, 1, (x,), (10,))])])

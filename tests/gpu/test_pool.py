@@ -67,6 +67,11 @@ def test_closed_and_exported_memory_goes_back_to_the_driver(gpu, host, pool, sta
     assert (calls[host.free], pool.nbytes) == (1, 0)
 
 
+def test_an_export_in_an_external_step_leaves_memory_to_the_pool(gpu, pool):
+    dg.build(gpu, [dg.External(lambda stream, x: address(x, stream), (gpu.empty(1),))]).replay()
+    assert pool.nbytes == 512
+
+
 @pytest.mark.parametrize("deed", ["allocate", "instantiate"])
 def test_the_pool_is_emptied_when_the_driver_has_no_memory(gpu, host, pool, standin, deed):
     x = first = gpu.zeros(1)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import devgraph as dg
-from devgraph.runtime.sharing import tensors
+from devgraph.runtime.sharing import homes
 from tests.gpu.test_captures import Tensor
 from tests.gpu.vendors import address
 
@@ -43,9 +43,9 @@ def ndarray(host, stream, monkeypatch):
     current = types.SimpleNamespace(ptr=stream)
     cuda = types.SimpleNamespace(get_current_stream=lambda index: current)
     monkeypatch.setitem(sys.modules, "cupy", types.SimpleNamespace(ndarray=ndarray, cuda=cuda))
-    tensors._current_stream.cache_clear()
+    homes._current_stream.cache_clear()
     yield lambda buffer: ndarray(host, buffer, stream)
-    tensors._current_stream.cache_clear()
+    homes._current_stream.cache_clear()
 
 
 def test_each_pass_of_a_tensor_follows_its_producer(gpu, host, stream, bumping):

@@ -5,8 +5,11 @@ from tests.gpu.conftest import (  # noqa: F401
     gpu,
     gpus,
     hip,
+    host,
+    kernels,
     no_misuse,
     pytest_itemcollected,
     second_gpu,
     standin,
+    vendor,
 )

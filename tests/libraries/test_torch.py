@@ -78,7 +78,12 @@ def test_every_way_writes_the_tensors_own_memory(cpu, torch):
 def test_bad_tensors_are_refused_by_name_with_the_cure(cpu, torch):
     for dtype in (torch.int32, torch.float, torch.cfloat):  # Later ones may then pass by DLPack.
         cpu.memset(torch.ones(1, dtype=dtype), 0)
+    freed, shrunk = (torch.zeros(9, dtype=torch.int32)[8:] for _ in range(2))
+    freed.untyped_storage().resize_(0)
+    shrunk.untyped_storage().resize_(32)
     for tensor, cure in [
+        (freed, "no memory"),
+        (shrunk, "no memory"),
         (torch.zeros(4, dtype=torch.int32)[::2], r"contiguous\(\)"),
         (torch.zeros(1, dtype=torch.int32, device="meta"), "meta"),
         (torch.zeros(1, requires_grad=True), "detach"),

@@ -52,11 +52,11 @@ class Recording:
             self.device, table, block, params, self.groups, self.outputs, self.check_races
         )
 
-    def is_written(self, key: Key) -> bool:
-        """Whether some op may write to a parameter."""
-        root = self.params[key].root
+    def written(self) -> set[Key]:
+        """Returns the parameters that some op may write to."""
         touches = (touch for op in walk(self.block) for touch in op.touches())
-        return any(written and type(v) is View and v.root is root for _, v, written, _ in touches)
+        roots = {view.root for _, view, written, _ in touches if written and type(view) is View}
+        return {key for key, param in self.params.items() if param.root in roots}
 
     def parameters_behind(self, cell: int) -> list[Key]:
         """Returns the parameters that a cell depends on."""

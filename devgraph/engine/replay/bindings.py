@@ -19,6 +19,7 @@ from devgraph.runtime.arguments import check_buffer, pinned_error, unknown, with
 from devgraph.runtime.buffer import closed_twin
 from devgraph.runtime.layout import describe
 from devgraph.runtime.scalars import plain
+from devgraph.runtime.sharing.homes import Home
 
 _MAX_LANES = 16
 
@@ -78,10 +79,12 @@ class Bindings:
         token: Stands for these bindings in `Instance.owner`, without keeping them alive.
         epoch: The queue's epoch when all the buffers were last known to be open.
         staged: The edited ops that are not yet committed, by index.
+        homes: Those of the tensors among `values`, if they are known. `sharing.py` keeps it.
     """
 
     __slots__ = (
         "epoch",
+        "homes",
         "instance",
         "node_updates",
         "queue",
@@ -100,6 +103,7 @@ class Bindings:
         self.epoch = -1
         self.node_updates = 0
         self.staged: dict[int, AnyOp] = {}
+        self.homes: set[Home] | None = None
         buffers = []
         for key, (_, root) in instance.recording.params.items():
             if root is not None:

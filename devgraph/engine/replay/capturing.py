@@ -11,7 +11,7 @@ from devgraph.engine.passes.lowering import lower
 from devgraph.engine.passes.scratch import Scratch, place_scratch
 from devgraph.engine.replay import edits
 from devgraph.engine.replay.bindings import Bindings
-from devgraph.runtime.memory import Lease
+from devgraph.runtime.memory import Block, Lease
 
 
 class Captured:
@@ -30,11 +30,11 @@ class Captured:
     ) -> None:
         """Patches the graph, and adds its nodes with their present values to this thread's capture.
 
-        The caller holds the device's lock. If this raises, the capture is as it was.
+        The caller holds the device's lock. A refusal leaves the capture as it was.
         """
         queue, instance = bindings.queue, bindings.instance
         if wait:
-            raise StateError("the stream is capturing a graph, so replay has nothing to wait for")
+            raise StateError("the stream is capturing a graph, so there is nothing to wait for")
         _check_native(bindings)
         edits.commit_all(bindings)
         bindings.apply(given)
@@ -45,7 +45,11 @@ class Captured:
         _, _, scratch = last
         nodes, _ = lower(recording.block, schedule, instance.values_with(scratch), False)
         needed = [op.needs_open() for op in walk(recording.block)]
-        self._held |= {id(each): each for each in (scratch, *needed, *bindings.leases())}
+        leases = bindings.leases() + [each._core.memory.lease for each in scratch.buffers.values()]
+        for lease in leases:
+            if type(lease) is Block:  # The pool relies on an order that this work is outside of.
+                lease.bypass_pool(queue)
+        self._held |= {id(each): each for each in (*needed, *leases)}
         queue.captured.add(self)
         if nodes:
             assert queue.driver.interop is not None

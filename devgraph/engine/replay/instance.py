@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
 
 from devgraph.backend import Error, StateError, UpdateRefused
 from devgraph.backend.locks import ReentrantLock
 from devgraph.engine.ir.blocks import has_host_steps, label, walk
 from devgraph.engine.ir.cells import Cell, Step, Values
 from devgraph.engine.ir.ops.base import AnyOp
-from devgraph.engine.ir.recording import Bound, Recording
+from devgraph.engine.ir.recording import Bound, Key, Recording
 from devgraph.engine.ir.views import fixed_buffer, span_of
 from devgraph.engine.passes.aliasing import Overlaps, Pattern
 from devgraph.engine.passes.edges import Schedule
@@ -20,6 +21,7 @@ from devgraph.engine.replay.schedules import Schedules
 from devgraph.engine.replay.slots import NOTHING, Slots, Update
 from devgraph.runtime import Buffer
 from devgraph.runtime.arguments import within
+from devgraph.runtime.sharing.homes import Home, homes_of
 
 _MAX_FAST_PATHS = 64
 _NO_SCHEDULE = Schedule([], (), [])
@@ -58,6 +60,7 @@ class Instance:
         self._pattern: Pattern | None = None  # None until the edges are checked against overlaps.
         self._schedules = Schedules()
         self._fixed: list[Buffer] | None = None
+        self._homes: set[Home] | None = None
         self._open_at: int | None = None
 
     def _get_slots(self) -> Slots:
@@ -276,7 +279,7 @@ class Instance:
         if new_cells:
             self._slots = None
         if rebound:
-            self._fixed = None
+            self._fixed = self._homes = None
         moved += op.resized(old)
         if moved or op.writes != old.writes:
             self._pattern, positions = None, {(index, position) for position in moved}
@@ -303,6 +306,17 @@ class Instance:
         if self._fixed is None:
             self._fixed = list({id(buffer): buffer for _, _, _, buffer in self._uses()}.values())
         return self._fixed
+
+    def fixed_homes(self) -> set[Home]:
+        """Returns the homes of the tensors among `fixed_buffers`."""
+        if self._homes is None:
+            self._homes = homes_of(self.fixed_buffers())
+        return self._homes
+
+    @cached_property
+    def written(self) -> set[Key]:
+        """The parameters that some op may write to, which no edit can change."""
+        return self.recording.written()
 
     def _uses(self) -> Iterator[tuple[int, AnyOp, int, Buffer]]:
         for number, op in enumerate(walk(self.recording.block)):

@@ -7,7 +7,7 @@ from devgraph.engine.replay import edits
 from devgraph.engine.replay.bindings import Bindings, flatten
 from devgraph.runtime import Buffer
 from devgraph.runtime.arguments import is_tensor, within
-from devgraph.runtime.sharing import tensors
+from devgraph.runtime.sharing import homes, tensors
 
 _PLAIN = frozenset([Buffer, float, int])
 
@@ -27,7 +27,7 @@ def share_values(bindings: Bindings, given: dict[str, object]) -> dict[str, obje
             if (buffer := tensors.share_plainly(bindings.queue, value, before)) is not None:
                 given[name] = buffer
             elif is_tensor(value):
-                if tensors.is_lazy(value) and recording.is_written(name):
+                if tensors.is_lazy(value) and name in bindings.instance.written:
                     raise tensors.immutable_error()
                 given[name] = tensors.share(bindings.queue, value, before)
         except Error as error:
@@ -35,8 +35,19 @@ def share_values(bindings: Bindings, given: dict[str, object]) -> dict[str, obje
     return given
 
 
-def homes_with(bindings: Bindings, given: dict[str, object]) -> set[tensors.Home]:
-    """Returns the homes of all the tensors that a replay with these values would use."""
-    edits.commit_all(bindings)
-    values = (bindings.values | given).values()
-    return tensors.homes_of([*values, *bindings.instance.fixed_buffers()])
+def homes_with(bindings: Bindings, given: dict[str, object]) -> set[homes.Home]:
+    """Returns the homes of the tensors that a replay with these values would use.
+
+    They are found afresh only when they change. The caller holds the graph's lock until the values
+    are bound.
+    """
+    bound = bindings.values
+    if bindings.staged:
+        edits.commit_all(bindings)
+    for name, value in given.items():
+        if homes.home_of(value) is not homes.home_of(bound.get(name)):
+            bindings.homes = None
+            return homes.homes_of((bound | given).values()) | bindings.instance.fixed_homes()
+    if bindings.homes is None:
+        bindings.homes = homes.homes_of(bound.values())
+    return bindings.homes | bindings.instance.fixed_homes()

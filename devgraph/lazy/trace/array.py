@@ -122,7 +122,7 @@ class _Above:
     lazy: ModuleType
     getitem: Callable[[Array, object], Array]
     download: Callable[[Array], NDArray[Any]]
-    storage_of: Callable[[Array], Storage]
+    storage_of: Callable[..., Storage]
 
 
 above = _Above()
@@ -155,8 +155,6 @@ class Array:
     _core: ArrayCore
 
     __array_ufunc__ = None
-    _lends_buffer = True
-    """`Device.from_dlpack` shares it as `buffer` does, though its export is flagged read-only."""
 
     def __init__(self) -> None:
         raise ArgumentError("lazy.Array cannot be called: make an array with lazy.asarray")
@@ -194,8 +192,15 @@ class Array:
     @property
     def buffer(self) -> Buffer:
         """The elements on the device, in C order. A view in another order gives a copy."""
+        return self._lends_buffer(None)
+
+    def _lends_buffer(self, home: Device | None) -> Buffer:
+        """Returns `buffer`, computed on `home` if no device was named. The runtime calls this.
+
+        `Device.from_dlpack` shares what has this method, though its export is flagged read-only.
+        """
         array = self if self._core.spec.layout.in_order else _call("full", self.shape, self)
-        return above.storage_of(array).expose().reshape(self.shape)
+        return above.storage_of(array, home).expose().reshape(self.shape)
 
     def numpy(self) -> NDArray[Any]:
         """Evaluate, wait, and return a copy on the host."""

@@ -59,8 +59,8 @@ def _wait(device: Any, arrays: Sequence[Array]) -> None:
         raise
 
 
-def storage_of(array: Array) -> Storage:
-    evaluate([array])
+def storage_of(array: Array, home: Device | None = None) -> Storage:
+    evaluate([array], home)
     assert array._core.storage is not None
     return array._core.storage
 

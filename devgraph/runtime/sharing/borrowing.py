@@ -26,6 +26,8 @@ from devgraph.runtime.messages import bad_input, refusal
 from devgraph.runtime.queue import Queue
 
 _KINDS = {0: "i", 1: "u", 2: "f", 4: "u", 5: "c", 6: "b"}  # 4 is bfloat16
+_HOST, _PINNED = (1, 0), (3, 11)
+_PLACES = {1: "host", 2: "CUDA", 3: "pinned host", 10: "HIP", 11: "pinned host"}
 
 
 class Imported(NamedTuple):
@@ -38,7 +40,10 @@ class Imported(NamedTuple):
 def borrow(
     queue: Queue, producer: Any, read_only_too: bool = False, in_order: bool = True
 ) -> Imported:
-    """Takes a tensor's memory. With `in_order`, later work on `queue` follows the producer's."""
+    """Takes a tensor's memory, and makes later work on `queue` follow the producer's.
+
+    Without `in_order`, the caller keeps the two in step both ways, so the memory is let go at once.
+    """
     place = queue.driver.info.dlpack
     if place is None:
         raise UnsupportedError(
@@ -46,10 +51,11 @@ def borrow(
         )
     if not hasattr(producer, "__dlpack__") or not hasattr(producer, "__dlpack_device__"):
         raise ArgumentError(f"from_dlpack: {describe(producer)} does not support DLPack")
-    if (found := _place_of(producer)) != place:
+    found = _place_of(producer)
+    if found != place and not (place == _HOST and found[0] in _PINNED):
         raise ArgumentError(
-            f"from_dlpack: the tensor is on DLPack device {found}, and {queue.name} is {place}; "
-            "move it there, as with tensor.to(device), or copy it with device.asarray"
+            f"from_dlpack: the tensor is in {_PLACES.get(found[0], 'foreign')} memory, on DLPack "
+            f"device {found}, and {queue.name} is {place}; move it, as with tensor.to(device)"
         )
     with queue.lock:
         queue.check()
@@ -64,11 +70,13 @@ def borrow(
         raise bad_input(BufferError, "from_dlpack: the tensor is a negated view; use resolve_neg()")
     address, shape, strides = _layout(tensor)
     _check_contiguous(shape, strides, 1)
-    if math.prod(shape) and not tensor.data:
+    if address and _lacks_memory(producer, address + math.prod(shape) * tensor.bits // 8):
+        address = 0
+    if math.prod(shape) and not address:
         raise bad_input(BufferError, "from_dlpack: the tensor has no memory behind its elements")
     # The capsule stays unconsumed, so its own destructor calls the producer's deleter. The producer
     # is held beside the lease, where the collector sees it, since it may hold the new buffer.
-    lease = Lease(queue, partial(list.clear, [capsule])), producer
+    lease = holding(queue, capsule) if in_order else capsule, producer
     return Imported(Memory(queue, lease, borrowed=True), address, shape, _dtype(tensor))
 
 
@@ -94,8 +102,7 @@ def borrow_cuda_array(queue: Queue, producer: Any) -> Imported:
     _check_contiguous(shape, strides, dtype.itemsize)
     if stream is not None and not interop.follow(as_address(stream)) and not queue.capture():
         raise StateError("the tensor's stream is capturing a graph; join it with on_stream")
-    lease = Lease(queue, partial(list.clear, [producer]))
-    return Imported(Memory(queue, lease, borrowed=True), address, shape, dtype)
+    return Imported(Memory(queue, holding(queue, producer), borrowed=True), address, shape, dtype)
 
 
 def peek(producer: Any) -> tuple[object, ...]:
@@ -107,6 +114,20 @@ def peek(producer: Any) -> tuple[object, ...]:
     capsule = _ask(producer, NO_SYNC if _place_of(producer)[0] in DEFAULT_STREAMS else None)
     tensor, _ = open_capsule(capsule)
     return *_layout(tensor), tensor.code, tensor.bits
+
+
+def holding(queue: Queue, *objects: object) -> Lease:
+    """Returns a lease that keeps other libraries' objects alive while work may still use them."""
+    release, interop = partial(list.clear, [*objects]), queue.driver.interop
+    return Lease(queue, release if interop is None else partial(interop.shielded, release))
+
+
+def _lacks_memory(producer: Any, end: int) -> bool:
+    """PyTorch lets a storage shrink under its tensors, and exports them even so."""
+    if not hasattr(producer, "untyped_storage"):
+        return False
+    storage = producer.untyped_storage()
+    return bool(end > storage.data_ptr() + storage.nbytes())
 
 
 def _place_of(producer: Any) -> tuple[int, ...]:
@@ -164,5 +185,6 @@ def _dtype(tensor: DLTensor) -> DType:
     raise bad_input(
         BufferError,
         f"from_dlpack: no dtype for DLPack type code {tensor.code} "
-        f"with {tensor.bits} bits and {tensor.lanes} lanes",
+        f"with {tensor.bits} bits and {tensor.lanes} lanes; "
+        "pass its bytes, as with tensor.view(torch.uint8)",
     )

@@ -8,7 +8,7 @@ from devgraph.backend import Error
 from devgraph.runtime.arguments import ReadOnly, is_tensor, within
 from devgraph.runtime.buffer import Buffer
 from devgraph.runtime.queue import Queue
-from devgraph.runtime.sharing import tensors
+from devgraph.runtime.sharing import homes, tensors
 
 Use = tuple[int, str, bool]
 """A place among a call's arguments that takes a buffer, its name, and whether it is written."""
@@ -29,7 +29,7 @@ def call_with_tensors(
                 shared[place] = tensors.share(queue, tensor)
             except Error as error:
                 raise within(name, error) from error.__cause__
-    tensors.in_step(queue, tensors.homes_of(shared), call, *shared)
+    homes.in_step(queue, homes.homes_of(shared), call, *shared)
 
 
 def keep_if_captured(queue: Queue, args: Iterable[object], program: object = None) -> None:
@@ -41,5 +41,5 @@ def keep_if_captured(queue: Queue, args: Iterable[object], program: object = Non
         queue.captured.update(filter(None, [program]))
         for given in args:
             buffer = given.buffer if type(given) is ReadOnly else given
-            if isinstance(buffer, Buffer) and type(buffer._core.memory) is not tensors.Guest:
+            if isinstance(buffer, Buffer) and type(buffer._core.memory) is not homes.Guest:
                 queue.captured.add(buffer._core.memory)

@@ -8,12 +8,21 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from devgraph.backend import ArgumentError, ForeignGraph, StateError, UnsupportedError
+from devgraph.backend import (
+    ArgumentError,
+    DeviceError,
+    ForeignGraph,
+    Interop,
+    StateError,
+    UnsupportedError,
+)
+from devgraph.runtime.arguments import within
 from devgraph.runtime.dlpack import as_address
 from devgraph.runtime.layout import describe
 from devgraph.runtime.memory import Lease
 from devgraph.runtime.messages import refusal
 from devgraph.runtime.queue import Queue
+from devgraph.runtime.sharing.borrowing import holding
 
 
 class Adopted(NamedTuple):
@@ -43,10 +52,8 @@ def adopt(queue: Queue, graph: Any, owner: object) -> Adopted:
         handles = _torch_handles(graph) if library == "torch" else _handles(queue, graph, owner)
     except (RuntimeError, AttributeError) as error:
         raise refusal(error, f"cannot read the graph: {error}") from error
-    with queue.lock:
-        queue.check()
-        adopted = interop.adopt(*handles) if any(handles) else None
-    lease = Lease(queue, partial(_release, adopted, graph, owner))
+    kept = _keep(queue, interop, handles) if any(handles) else None
+    adopted, lease = kept.graph if kept else None, holding(queue, kept, graph, owner)
     if library != "torch":
         if adopted is None:
             raise ArgumentError("the graph is empty or has been closed: its handle is null")
@@ -61,9 +68,28 @@ def adopt(queue: Queue, graph: Any, owner: object) -> Adopted:
     return Adopted(None, f"a foreign graph that {why} is launched between ours", launch, lease)
 
 
-def _release(adopted: ForeignGraph | None, *held: object) -> None:
-    if adopted is not None:
-        adopted.close()
+class _Kept:
+    """All nodes of one graph share this, since some graphs may have only one executable."""
+
+    def __init__(self, queue: Queue, graph: ForeignGraph) -> None:
+        self.graph, self._lease = graph, Lease(queue, graph.close)
+
+
+def _keep(queue: Queue, interop: Interop, handles: tuple[int, int]) -> _Kept:
+    with queue.lock:
+        queue.check()
+        if (kept := queue.adopted.get(handles)) is not None:
+            return kept  # type: ignore[no-any-return]
+        try:
+            graph = interop.adopt(*handles)
+        except DeviceError:
+            queue.synchronize()  # An executable of ours may be waiting to be released.
+            try:
+                graph = interop.adopt(*handles)
+            except DeviceError as error:
+                raise within("if the graph has an executable already, pass that", error) from None
+        kept = queue.adopted[handles] = _Kept(queue, graph)
+        return kept
 
 
 def _library(graph: object) -> str:

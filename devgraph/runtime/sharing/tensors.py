@@ -1,39 +1,16 @@
-"""Tensors where buffers are taken: sharing them, and keeping in step with their libraries.
-
-Any tensor is shared as `from_dlpack` shares it, which orders the device after its library, once.
-PyTorch and CuPy also say which stream they are using, and a function that asks is a tensor's
-*home*. Work on such tensors follows that stream, which then follows the work.
-"""
+"""Tensors where buffers are taken."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable
-from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
-from devgraph.backend import ArgumentError, StateError
+from devgraph.backend import ArgumentError, Error
 from devgraph.runtime.arguments import ReadOnly, is_tensor
 from devgraph.runtime.buffer import Buffer, wrap
-from devgraph.runtime.memory import Lease, Memory
 from devgraph.runtime.queue import Queue
 from devgraph.runtime.sharing import borrowing
-
-_T = TypeVar("_T")
-
-Home = Callable[[], int]
-
-
-class Guest(Memory):
-    """The memory of a tensor that was given in place of a buffer.
-
-    Attributes:
-        marks: All that its buffer was made from. A tensor with equal marks needs no new one.
-    """
-
-    __slots__ = ("home", "marks")
-    home: Home | None
-    marks: tuple[object, ...]
+from devgraph.runtime.sharing.homes import Guest, find_home
 
 
 def share(queue: Queue, tensor: Any, before: Buffer | None = None) -> Buffer:
@@ -41,28 +18,50 @@ def share(queue: Queue, tensor: Any, before: Buffer | None = None) -> Buffer:
     if (buffer := share_plainly(queue, tensor, before)) is not None:
         return buffer
     if is_lazy(tensor):
-        return tensor.buffer  # type: ignore[no-any-return]
-    torch, given = sys.modules.get("torch"), tensor
-    if torch and isinstance(tensor, torch.Tensor):
-        if tensor.requires_grad and torch.is_grad_enabled():
-            raise ArgumentError(
-                "the tensor requires a gradient, and autograd cannot see this work; "
-                "pass tensor.detach(), or do the work in a torch.autograd.Function"
-            )
-        tensor = tensor.detach()
-    home = _home(queue, tensor)
-    if hasattr(tensor, "__dlpack__"):
-        memory, address, shape, dtype = borrowing.borrow(queue, tensor, in_order=home is None)
-    else:
-        memory, address, shape, dtype = borrowing.borrow_cuda_array(queue, tensor)
-    if torch and type(given) in (torch.Tensor, torch.nn.Parameter):
-        queue.torch_types[type(given), given.device, given.dtype] = dtype, home
-    marks = id(given), address, shape, dtype
+        return tensor._lends_buffer(queue.device)  # type: ignore[no-any-return]  # noqa: SLF001
+    home, torch = find_home(queue, tensor), _torch_of(tensor)
+    try:
+        if torch:
+            memory, address, shape, dtype = _borrow_from_torch(queue, tensor, torch, home is None)
+        elif hasattr(tensor, "__dlpack__"):
+            memory, address, shape, dtype = borrowing.borrow(queue, tensor, in_order=home is None)
+        else:
+            memory, address, shape, dtype = borrowing.borrow_cuda_array(queue, tensor)
+    except Error as error:
+        error.args = (str(error).removeprefix("from_dlpack: "),)  # The user did not call that.
+        raise
+    if torch and type(tensor) in (torch.Tensor, torch.nn.Parameter) and (home or queue.synchronous):
+        queue.torch_types[type(tensor), tensor.device, tensor.dtype] = dtype, home
+    marks = id(tensor), address, shape, dtype
     if before is not None and _has_marks(before, marks):
         return before
-    guest = Guest(queue, (memory.lease, given), borrowed=True)
+    guest = Guest(queue, (memory.lease, tensor), borrowed=True)
     guest.home, guest.marks = home, marks
     return wrap(queue.device, guest, address, shape, dtype)
+
+
+def _torch_of(tensor: object) -> Any:
+    """Returns PyTorch's module if the tensor is one of its own."""
+    torch = sys.modules.get("torch")
+    return torch if isinstance(tensor, getattr(torch, "Tensor", ())) else None
+
+
+def _borrow_from_torch(queue: Queue, tensor: Any, torch: Any, in_order: bool) -> borrowing.Imported:
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise ArgumentError(
+            "the tensor requires a gradient, and autograd cannot see this work; "
+            "pass tensor.detach(), or do the work in a torch.autograd.Function"
+        )
+    with torch.cuda.device_of(tensor):  # PyTorch exports only from its current device.
+        return borrowing.borrow(queue, tensor.detach(), in_order=in_order)
+
+
+def layout_of(tensor: Any) -> tuple[object, ...]:
+    """Returns where a tensor's elements lie and their type, without any order or check."""
+    if not _torch_of(tensor):
+        return borrowing.peek(tensor)
+    with borrowing.blaming_the_producer():
+        return tensor.data_ptr(), tuple(tensor.shape), tensor.stride(), str(tensor.dtype)
 
 
 def share_plainly(queue: Queue, tensor: Any, before: Buffer | None) -> Buffer | None:
@@ -87,10 +86,10 @@ def share_plainly(queue: Queue, tensor: Any, before: Buffer | None) -> Buffer | 
     if before is not None and _has_marks(before, marks):
         return before
     nbytes = tensor.nbytes
-    if not 0 < nbytes <= storage.nbytes() or not address:
+    if not (address and nbytes) or address + nbytes > storage.data_ptr() + storage.nbytes():
         return None
-    lease = storage if queue.synchronous else Lease(queue, partial(list.clear, [storage]))
-    guest = Guest(queue, (lease,), borrowed=True)
+    # The work is done, or PyTorch's stream follows it, before PyTorch can use the memory again.
+    guest = Guest(queue, (storage,), borrowed=True)
     guest.home, guest.marks = home, marks
     span = address, nbytes, guest.serial, shape[0] if shape else 1
     return Buffer(queue.device, guest, span, tuple(shape), dtype, False)
@@ -118,54 +117,3 @@ def immutable_error() -> ArgumentError:
         "a lazy array is immutable, and this use may write to it; "
         "pass a buffer, or devgraph.read_only(array) if it is only read"
     )
-
-
-def _home(queue: Queue, tensor: object) -> Home | None:
-    if queue.driver.interop is None or (place := queue.driver.info.dlpack) is None:
-        return None
-    for name, kind in (("torch", "Tensor"), ("cupy", "ndarray")):
-        if isinstance(tensor, getattr(sys.modules.get(name), kind, ())):
-            queue.has_guests = True
-            return _current_stream(name, place[1])
-    return None
-
-
-@cache
-def _current_stream(name: str, index: int) -> Home:
-    library: Any = sys.modules[name]
-    if name == "cupy":
-        return lambda: int(library.cuda.get_current_stream(index).ptr)
-    # Triton asks in this way too. The public call makes an object, and takes many times as long.
-    return lambda: int(library._C._cuda_getCurrentRawStream(index))  # noqa: SLF001
-
-
-def home_of(value: object) -> Home | None:
-    buffer = value.buffer if type(value) is ReadOnly else value
-    memory = buffer._core.memory if type(buffer) is Buffer else None
-    return memory.home if type(memory) is Guest else None
-
-
-def homes_of(values: Iterable[object]) -> set[Home]:
-    return set(filter(None, map(home_of, values)))
-
-
-def in_step(queue: Queue, homes: Iterable[Home], work: Callable[..., _T], *args: object) -> _T:
-    """Returns `work(*args)`, whose work takes its place on each library's current stream.
-
-    If one of those streams is capturing, the work joins that capture.
-    """
-    driver, streams = queue.driver, {home() for home in homes}
-    if not streams or driver.interop is None:
-        return work(*args)
-    queue.check()
-    if capturing := [stream for stream in streams if not driver.interop.follow(stream)]:
-        if len(capturing) > 1:
-            raise StateError("the tensors' libraries are capturing on different streams")
-        with queue.borrowing(driver.on_stream(capturing[0])):
-            return work(*args)
-    try:
-        return work(*args)
-    finally:
-        with queue.lock:
-            for stream in streams:
-                driver.hand_over(stream)

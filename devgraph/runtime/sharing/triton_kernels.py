@@ -84,7 +84,7 @@ def read(compiled: Any) -> tuple[ForeignKernel, Specialization]:
         (("cooperative", 1),) if metadata.launch_cooperative_grid else (),
     )
     block = metadata.num_warps * metadata.warp_size, 1, 1
-    return kernel, Specialization(block, options, ctas, pointers, packers)
+    return kernel, Specialization(block, options, ctas, pointers, packers, spreads_tuples=True)
 
 
 def _check_supported(compiled: Any) -> None:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 from devgraph import backend
 from devgraph.backend import ArgumentError, Child, Field
 from devgraph.engine.ir.cells import Table, Values
-from devgraph.engine.ir.ops.base import Common, Op, Record, Translate
-from devgraph.engine.ir.views import View, span_of, usable
+from devgraph.engine.ir.ops.base import Common, Edit, Op, Record, Translate
+from devgraph.engine.ir.views import View, usable
 from devgraph.runtime import Device
 from devgraph.runtime.arguments import ReadOnly
 from devgraph.runtime.layout import describe
@@ -91,12 +91,15 @@ class ForeignOp(Op[Foreign, Child | Launched]):
         if position < self.reads and type(value) is ReadOnly:
             value = value.buffer
         buffer, old = usable(value, queue, self.takes_pinned), self.bufs[position]
-        if type(buffer) is View or (old is not None and span_of(old) != span_of(buffer)):
+        if type(buffer) is View or (old is not None and _place(old) != _place(buffer)):
             raise ArgumentError(
                 "a foreign graph's addresses are fixed, so this cannot be a parameter, scratch or "
                 "another buffer; call the library in add_external instead"
             )
         self.bufs[position] = buffer
+
+    def changed_sites(self, old: Self, moved: list[int], own: dict[int, object]) -> list[Edit]:
+        return []
 
     def sites(self) -> Iterator[tuple[Field, int, object]]:
         return iter(())
@@ -127,3 +130,8 @@ class ForeignOp(Op[Foreign, Child | Launched]):
     @classmethod
     def summary(cls, record: Foreign) -> tuple[str, str]:
         return "foreign graph", ""
+
+
+def _place(buffer: Any) -> tuple[int, int]:
+    address, nbytes, _, _ = buffer._core.span
+    return address, nbytes
