@@ -52,6 +52,7 @@ def prepare(nodes):
     # One struct serves every node, which spares the loop a store for each.
     step = Step(raw, y, 2, N)
     executable, handles = chain([step] * nodes)
+    gpu.synchronize()  # This releases the graph of the run before.
     with control.active().counting() as calls:
         graph.replay(a=2.0)
         graph.replay()
