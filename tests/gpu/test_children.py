@@ -79,6 +79,19 @@ def test_a_graph_that_can_have_one_executable_serves_many_nodes(gpu, host, kerne
     assert x.numpy()[0] == 606
 
 
+def test_a_closed_graphs_handle_may_come_to_name_another(gpu, host, adding, pair, standin):
+    x, y = pair
+    handle, queue = adding(y, x, host.use_pool), gpu._core.queue
+    with standin.setting(held=1):
+        graph = dg.build(gpu, [dg.Foreign(handle, [x], [y], owner=Owner())])
+        old = weakref.ref(queue.adopted[int(handle), 0])
+        graph.replay()
+        graph.close()
+        assert old() is not None
+    (b := dg.GraphBuilder(gpu)).add_foreign(handle, owner=Owner())
+    assert old() is None and b.build().stats.mode == "batched"
+
+
 def test_a_graph_with_a_loop_is_launched_between_ours(native, kernels, adding, pair):
     x, y = pair
     loop = dg.build(native, [dg.Repeat(2, [dg.Kernel(kernels["bump"], 1, 1, (x,), (10,))])])

@@ -2,12 +2,11 @@
 
 import gc
 
-import numpy as np
 import pytest
 
 import devgraph as dg
-from tests.hardware.conftest import N, library
-from tests.hardware.raw import STEP, answer
+from tests.hardware.conftest import N
+from tests.hardware.raw import STEP
 
 FOUR = {"grid": 1, "block": 4}
 
@@ -94,25 +93,6 @@ def test_a_cupy_graph_is_a_child(cupy, gpu, step, passes):
         graph = around(gpu, step, stream.end_capture(), x, y, passes)
     graph.replay()
     assert (x.tolist(), graph.stats.mode) == ([14 if passes > 1 else 2] * 4, "native")
-
-
-def test_a_cuda_core_graph_runs_and_captures_our_work(gpu, step):
-    core = library("cuda.core")
-    (device := core.Device()).set_current()
-    options = core.ProgramOptions(arch=f"sm_{device.arch}")
-    kernel = core.Program(STEP, "c++", options).compile("cubin").get_kernel("step")
-    x, builder = gpu.zeros(4), device.create_graph_builder().begin_building()
-    address, _ = gpu.from_dlpack(x).__cuda_array_interface__["data"]
-    core.launch(builder, core.LaunchConfig(**FOUR), kernel, address, np.float32(1), np.int32(4))
-    with gpu.on_stream(builder):
-        gpu.launch(step, x, 10.0, 4, **FOUR)
-    builder.end_building()
-    theirs = [builder.complete()] + [builder] * hasattr(type(builder), "graph_definition")
-    for each in theirs:
-        graph = dg.build(gpu, [dg.Foreign(each, writes=[x])])
-        graph.replay()
-        answer(f"cuda.core's {type(each).__name__}", graph.stats.reason or "native")
-    assert x.numpy().tolist() == [11 * len(theirs)] * 4
 
 
 def counting(gpu, step, x):

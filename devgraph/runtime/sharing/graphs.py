@@ -78,6 +78,8 @@ class _Kept:
 def _keep(queue: Queue, interop: Interop, handles: tuple[int, int]) -> _Kept:
     with queue.lock:
         queue.check()
+        if handles in queue.adopted and queue.pending:
+            queue.synchronize()  # The entry may be a closed graph's, whose handle is in new use.
         if (kept := queue.adopted.get(handles)) is not None:
             return kept  # type: ignore[no-any-return]
         try:
@@ -133,13 +135,13 @@ def _torch_handles(graph: Any) -> tuple[int, int]:
         raise ArgumentError(f"expected a torch.cuda.CUDAGraph, got {describe(graph)}")
     graph.pool()  # This raises unless a capture has ended.
     try:
-        definition = graph.raw_cuda_graph()
-    except (RuntimeError, AttributeError):
+        definition, executable = graph.raw_cuda_graph(), graph.raw_cuda_graph_exec
+    except (RuntimeError, AttributeError):  # It has not kept its graph, or PyTorch is before 2.9.
         return 0, 0
     with suppress(RuntimeError):
-        return definition, graph.raw_cuda_graph_exec()
+        return definition, executable()
     graph.instantiate()
-    return definition, graph.raw_cuda_graph_exec()
+    return definition, executable()
 
 
 def _why_torch_must_replay(adopted: ForeignGraph, graph: Any) -> str | None:
