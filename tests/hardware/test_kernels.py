@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import devgraph as dg
-from tests.drivers import control
 from tests.gpu.compilers import target_of
+from tests.hardware.conftest import library
 
 N = 4096
 AXPY = "float *y, const float *x, float a, int n"
@@ -24,12 +24,6 @@ template <class T> __global__ void generic(T *y, const T *x, T a, int n) {
 """
 
 
-def library(name):
-    if control.active():
-        pytest.skip(f"the stand-in cannot run the kernels of {name}")
-    return pytest.importorskip(name)
-
-
 @pytest.fixture(scope="module")
 def jitted():
     library("triton")
@@ -43,11 +37,6 @@ def load(gpu, jitted):
         return gpu.load(compiled)[name]
 
     return load
-
-
-@pytest.fixture(scope="module")
-def cupy():
-    return library("cupy")
 
 
 @pytest.fixture(scope="module")

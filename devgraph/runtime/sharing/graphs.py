@@ -78,8 +78,11 @@ class _Kept:
 def _keep(queue: Queue, interop: Interop, handles: tuple[int, int]) -> _Kept:
     with queue.lock:
         queue.check()
-        if handles in queue.adopted and queue.pending:
-            queue.synchronize()  # The entry may be a closed graph's, whose handle is in new use.
+        # The entry may be a closed graph's, whose handle is in new use. One wait releases that
+        # graph's instantiation, and the next its nodes.
+        for _ in range(2):
+            if handles in queue.adopted and queue.pending:
+                queue.synchronize()
         if (kept := queue.adopted.get(handles)) is not None:
             return kept  # type: ignore[no-any-return]
         try:
