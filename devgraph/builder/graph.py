@@ -166,7 +166,7 @@ class Graph:
     def _run(self, values: dict[str, object], wait: bool, stepper: Stepper | None) -> float | None:
         self._listing = None
         if self._queue.borrowers and (capture := self._queue.capture()) is not None:
-            self._captured = self._captured or Captured()
+            self._captured = self._captured or Captured(self._queue)
             return locked(self, self._captured.join, values, wait, capture)
         seconds = replay_in_steps(self._core or bindings_of(self), values, wait, stepper)
         self._launches += 1

@@ -165,10 +165,10 @@ class Device:
                 if constants is not None:
                     for variable, data in kernel._core.constants(constants):
                         variable.write(data)
-                if 0 not in record.grid:
-                    queue.driver.launch(record)
                 if queue.borrowers:
                     calls.keep_if_captured(queue, flattened(args), kernel._core.lease)
+                if 0 not in record.grid:
+                    queue.driver.launch(record)
             return
         except TensorGiven:
             pass
@@ -197,9 +197,9 @@ class Device:
             except Error as error:
                 raise within(f"copy: {role}", error) from None
         else:
-            transfer.copy(queue, dest, src)
             if queue.borrowers:
                 calls.keep_if_captured(queue, (dest, src))
+            transfer.copy(queue, dest, src)
             return
         uses = (0, "copy: dest", True), (1, "copy: src", False)
         calls.call_with_tensors(queue, self.copy, (dest, src), uses)
@@ -208,9 +208,9 @@ class Device:
         """Queues setting every element of `dest` to `value`."""
         queue = self._core.queue
         try:
-            eager.fill(queue, dest, value)
             if queue.borrowers:
                 calls.keep_if_captured(queue, (dest,))
+            eager.fill(queue, dest, value)
             return
         except TensorGiven:
             pass

@@ -96,6 +96,8 @@ def allocate(queue: Queue, nbytes: int, pinned: bool) -> tuple[Memory, int]:
             f"{queue.name}: cannot allocate {nbytes:,} bytes; "
             f"the limit for one buffer is {driver.info.max_alloc_bytes:,}"
         )
+    if queue.pending:
+        queue.reap()
     pool = queue.pool
     if pool is not None and not pinned and (size := block_size(nbytes)) <= pool.limit:
         with suppress(OutOfMemoryError):  # The exact size may still fit.

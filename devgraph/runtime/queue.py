@@ -50,7 +50,7 @@ class Queue:
         captured: Keeps alive what the graphs that other libraries have captured may use.
         torch_types: The dtype and home for each class, device and dtype of PyTorch tensor so far.
         has_guests: Whether any tensor has had a home. `sharing/homes.py` defines that.
-        adopted: The foreign graphs that nodes use, by their handles.
+        adopted: The foreign graphs that nodes share, by their handles.
         device: The `devgraph.Device`.
     """
 
@@ -139,8 +139,7 @@ class Queue:
                 held += leases()
 
     def make_room(self) -> None:
-        """Releases what it can before an allocation, and waits if too much is held up."""
-        self.reap()
+        """Waits before an allocation, if too much dropped memory is held up."""
         with self.lock:
             while self._uncounted_sizes:
                 self._pending_bytes += self._uncounted_sizes.popleft()
@@ -162,7 +161,7 @@ class Queue:
         try:
             return work(*args)
         except OutOfMemoryError:
-            if not (self.pool and self.pool.nbytes):
+            if not (self.pool and (self.pool.nbytes or self.pending)):
                 raise
         self.give_back()
         return work(*args)

@@ -93,7 +93,9 @@ def kernels(gpu):
 
 @pytest.fixture
 def standin(gpu):
-    """The stand-in driver's controls."""
+    """The stand-in driver's controls. No release is left over to show among a test's calls."""
+    while gpu._core.queue.pending:
+        gpu.synchronize()
     return control.active()
 
 

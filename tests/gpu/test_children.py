@@ -92,6 +92,16 @@ def test_a_closed_graphs_handle_may_come_to_name_another(gpu, host, adding, pair
     assert old() is None and b.build().stats.mode == "batched"
 
 
+def test_adding_a_child_again_waits_for_nothing(gpu, adding, pair, standin):
+    x, y = pair
+    record = dg.Foreign(adding(y, x), [x], [y], owner=Owner())
+    with standin.setting(held=1):
+        dg.build(gpu, [record]).replay()
+        event = gpu.event()
+        dg.build(gpu, [record])
+        assert not event.done
+
+
 def test_a_graph_with_a_loop_is_launched_between_ours(native, kernels, adding, pair):
     x, y = pair
     loop = dg.build(native, [dg.Repeat(2, [dg.Kernel(kernels["bump"], 1, 1, (x,), (10,))])])

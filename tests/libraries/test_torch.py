@@ -168,6 +168,17 @@ def test_a_cached_graph_follows_the_tensors_storage(cpu, torch):
     assert cache.stats.hits == 2
 
 
+def test_a_cached_graph_does_not_hide_work_from_autograd(cpu, torch):
+    def record(b, x):
+        b.add_memset(x, 1.0)
+
+    x, cache = torch.zeros(2, requires_grad=True), dg.GraphCache()
+    with torch.no_grad():
+        dg.Graph.create(cpu, record, x, cache=cache)
+    with pytest.raises(dg.ArgumentError, match="detach"):
+        dg.Graph.create(cpu, record, x, cache=cache)
+
+
 def test_an_external_step_runs_torch_mm_in_a_loop(cpu, program, torch):
     def square(stream, y, x):
         torch.mm(torch.from_dlpack(x), torch.from_dlpack(x), out=torch.from_dlpack(y))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from contextlib import ExitStack
 
 from devgraph.backend import StateError
 from devgraph.engine.ir.blocks import walk
@@ -12,6 +13,7 @@ from devgraph.engine.passes.scratch import Scratch, place_scratch
 from devgraph.engine.replay import edits
 from devgraph.engine.replay.bindings import Bindings
 from devgraph.runtime.memory import Block, Lease
+from devgraph.runtime.queue import Queue
 
 
 class Captured:
@@ -21,8 +23,10 @@ class Captured:
     of its own, which only the replays that follow each other on one stream share.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, queue: Queue) -> None:
         self._held: dict[int, object] = {}
+        self._cleanup = ExitStack()
+        self._lease = Lease(queue, self._cleanup.close)
         self._last: tuple[Hashable, Schedule, Scratch] | None = None
 
     def join(
@@ -53,8 +57,7 @@ class Captured:
         queue.captured.add(self)
         if nodes:
             assert queue.driver.interop is not None
-            lease = Lease(queue, queue.driver.interop.add_to_capture(nodes))
-            self._held[id(lease)] = lease
+            self._cleanup.callback(queue.driver.interop.add_to_capture(nodes))
 
 
 def _check_native(bindings: Bindings) -> None:

@@ -151,7 +151,8 @@ def _layout(tensor: DLTensor) -> tuple[int, Shape, Shape]:
 
 
 def _read_only() -> ArgumentError:
-    return bad_input(BufferError, "from_dlpack: the tensor is read-only; copy it with asarray")
+    cure = "copy it with asarray if it is in host memory, and else with its own library"
+    return bad_input(BufferError, f"from_dlpack: the tensor is read-only; {cure}")
 
 
 @contextmanager

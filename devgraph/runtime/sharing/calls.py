@@ -33,13 +33,14 @@ def call_with_tensors(
 
 
 def keep_if_captured(queue: Queue, args: Iterable[object], program: object = None) -> None:
-    """If an eager call has joined a capture, keeps each of its buffers until that is closed.
+    """If an eager call is about to join a capture, keeps each of its buffers until that is closed.
 
     Tensors are left to their own library, which may have them from the capture's own pool.
     """
+    queue.check()
     if queue.capture():
         queue.captured.update(filter(None, [program]))
         for given in args:
             buffer = given.buffer if type(given) is ReadOnly else given
             if isinstance(buffer, Buffer) and type(buffer._core.memory) is not homes.Guest:
-                queue.captured.add(buffer._core.memory)
+                buffer._core.memory.queue.captured.add(buffer._core.memory)

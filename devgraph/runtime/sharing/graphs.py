@@ -69,20 +69,20 @@ def adopt(queue: Queue, graph: Any, owner: object) -> Adopted:
 
 
 class _Kept:
-    """All nodes of one graph share this, since some graphs may have only one executable."""
+    """A backend's graph. One that cannot be a child has only one executable, so nodes share it."""
 
     def __init__(self, queue: Queue, graph: ForeignGraph) -> None:
         self.graph, self._lease = graph, Lease(queue, graph.close)
 
 
 def _keep(queue: Queue, interop: Interop, handles: tuple[int, int]) -> _Kept:
+    queue.check()
+    # The entry may be a closed graph's, whose handle is in new use. One wait releases that graph's
+    # instantiation, and the next its nodes.
+    for _ in range(2):
+        if handles in queue.adopted and queue.pending and not queue.capture():
+            queue.synchronize()
     with queue.lock:
-        queue.check()
-        # The entry may be a closed graph's, whose handle is in new use. One wait releases that
-        # graph's instantiation, and the next its nodes.
-        for _ in range(2):
-            if handles in queue.adopted and queue.pending:
-                queue.synchronize()
         if (kept := queue.adopted.get(handles)) is not None:
             return kept  # type: ignore[no-any-return]
         try:
@@ -93,7 +93,9 @@ def _keep(queue: Queue, interop: Interop, handles: tuple[int, int]) -> _Kept:
                 graph = interop.adopt(*handles)
             except DeviceError as error:
                 raise within("if the graph has an executable already, pass that", error) from None
-        kept = queue.adopted[handles] = _Kept(queue, graph)
+        kept, (_, executable) = _Kept(queue, graph), handles
+        if graph.why_not_child and not executable:
+            queue.adopted[handles] = kept
         return kept
 
 

@@ -82,5 +82,5 @@ def in_step(queue: Queue, homes: Iterable[Home], work: Callable[..., _T], *args:
         return work(*args)
     finally:
         with queue.lock:
-            for stream in streams:
+            for stream in () if queue.forked else streams:  # A host step may have forked.
                 driver.hand_over(stream)

@@ -58,10 +58,11 @@ def _borrow_from_torch(queue: Queue, tensor: Any, torch: Any, in_order: bool) ->
 
 def layout_of(tensor: Any) -> tuple[object, ...]:
     """Returns where a tensor's elements lie and their type, without any order or check."""
-    if not _torch_of(tensor):
+    if not (torch := _torch_of(tensor)):
         return borrowing.peek(tensor)
+    watched = tensor.requires_grad and torch.is_grad_enabled()
     with borrowing.blaming_the_producer():
-        return tensor.data_ptr(), tuple(tensor.shape), tensor.stride(), str(tensor.dtype)
+        return tensor.data_ptr(), tuple(tensor.shape), tensor.stride(), str(tensor.dtype), watched
 
 
 def share_plainly(queue: Queue, tensor: Any, before: Buffer | None) -> Buffer | None:
