@@ -62,6 +62,10 @@ NEVER_APPLIES = {
     "test_a_failed_launch_raises_in_the_drivers_words": BUILT_IN,
     "test_dlpack_shares_a_view_and_keeps_its_memory": {"opencl"},
     "test_dlpack_shares_host_memory_with_numpy": BUILT_IN - {"cpu"},
+    "test_tensors_and_external_steps_keep_the_law": {"opencl"},
+    "test_tensors_are_taken_by_eager_calls_and_edits": {"opencl"},
+    "test_a_graph_keeps_its_tensors_memory": {"opencl"},
+    "test_an_external_step_takes_its_place_in_each_pass": {"opencl"},
     "dynamic shared memory": {"opencl"},
     "clusters": BUILT_IN - {"cuda"},
 }

@@ -1,5 +1,6 @@
 """An interrupt at any line reaches the program, keeps no lock, and frees nothing twice or early."""
 
+import gc
 import signal
 import sys
 import weakref
@@ -192,7 +193,15 @@ def test_an_idle_device_releases_with_no_further_call(thread):
     assert seen == [None]
 
 
-def test_real_signals_are_never_lost_and_never_keep_the_lock():
+@pytest.fixture
+def without_gc_callbacks():
+    """Hypothesis times the collector with a callback, and Python discards what one raises."""
+    callbacks, gc.callbacks[:] = gc.callbacks[:], []
+    yield
+    gc.callbacks[:] = callbacks
+
+
+def test_real_signals_are_never_lost_and_never_keep_the_lock(without_gc_callbacks):
     dev, handled, caught = dg.device("cpu"), [], 0
 
     def handler(*_):
