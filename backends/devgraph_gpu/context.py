@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
 from devgraph.backend import (
@@ -47,6 +48,7 @@ class GpuContext(ABC):
 
     def __init__(self, driver: GpuDriver, ordinal: int, name: str) -> None:
         self.driver = driver
+        self.entry = cache(driver.entry)  # Reading a foreign graph asks for each of its nodes.
         self.ordinal = ordinal
         self.name = name
         self.lost: str | None = None
@@ -97,7 +99,7 @@ class GpuContext(ABC):
     def call_entry(self, name: str, *args: int) -> None:
         """Calls the C function that `GpuDriver.entry` finds, or raises for its status."""
         tape = Tape(1)
-        tape.set(0, self.driver.entry(name), *args)
+        tape.set(0, self.entry(name), *args)
         if failure := self.attempt(tape.runner()):
             _, status = failure
             raise self.error(status, name)

@@ -63,10 +63,11 @@ class _Session:
 
 
 class GpuGraphs(Graphs):
+    supports_child = True
+
     def __init__(self, device: GpuDevice, driver: GpuDriver, supports_control: bool) -> None:
         self._device = device
         self.supports_control = supports_control
-        self.supports_child = True
         self.supports_zero_size = bool(driver.entries.set_enabled)
         self.max_nodes = driver.max_nodes
 

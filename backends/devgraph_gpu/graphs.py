@@ -129,9 +129,7 @@ class GpuGraphBuilder:
                 return MemsetStep(context.driver, node, context.memset_extras())
             return FillStep(context.driver, self.fills.kernel(node, pinned), len(node.pattern))
         if isinstance(node, Child):
-            return Step(
-                context.driver.entry("GraphAddChildGraphNode"), arguments=(node.graph.handle,)
-            )
+            return Step(context.entry("GraphAddChildGraphNode"), arguments=(node.graph.handle,))
         return Step(context.driver.entries.add_empty)
 
     def _add(self, draft: Draft, graph: int, nodes: Sequence[Node], steps: Sequence[Step]) -> None:

@@ -18,7 +18,7 @@ from devgraph.engine.ir.recording import Bound, Parameter, Recording, check_devi
 from devgraph.engine.ir.views import Root, View
 from devgraph.engine.replay.bindings import scalar
 from devgraph.runtime import Buffer, Device
-from devgraph.runtime.arguments import check_buffer, is_tensor, within
+from devgraph.runtime.arguments import check_buffer, within
 from devgraph.runtime.claims import Claims
 from devgraph.runtime.layout import DType, HostArray, Shape, as_flag, describe
 from devgraph.runtime.sharing import tensors
@@ -94,7 +94,7 @@ class Recorder:
         if name in params or name in self.recording.groups:
             raise ArgumentError(f"there is already a parameter called {name!r}")
         try:
-            shared = tensors.share(self.queue, value) if is_tensor(value) else value
+            shared = tensors.share_argument(self.queue, value)
             held = check_buffer(shared, self.queue) if isinstance(shared, Buffer) else scalar(value)
         except Error as error:
             raise within(f"parameter {name!r}", error) from None

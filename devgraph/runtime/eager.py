@@ -42,8 +42,9 @@ def kernel_record(
             if item_bytes:
                 function.check_items(place, buffer.dtype, buffer.shape)
             if assumed:
-                assumed_address(assumed, buffer.span)
-            bufs.append(arguments.aligned_address(align, buffer.span))
+                bufs.append(assumed_address(assumed, buffer.span))
+            else:
+                bufs.append(arguments.aligned_address(align, buffer.span))
         for place, pack in function.values:
             if pack is None:
                 sizes.append(arguments.local_bytes(arguments.local_size(args[place])))

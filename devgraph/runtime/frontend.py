@@ -178,12 +178,12 @@ class Device:
         again = partial(self.launch, kernel, grid=grid, block=block, shared_bytes=shared_bytes)
         again = partial(again, cluster=cluster, attributes=attributes, constants=constants)
         core = kernel._core
-        uses = [
-            (each.argument, f"kernel {kernel.name}: {core.argument(each.argument)}", not each.const)
-            for each in core.pointers
-        ]
         calls.call_with_tensors(
-            queue, again, flattened(args) if core.spreads_tuples else args, uses
+            queue,
+            again,
+            flattened(args) if core.spreads_tuples else args,
+            {pointer.argument: not pointer.const for pointer in core.pointers},
+            lambda place: f"kernel {kernel.name}: {core.argument(place)}",
         )
 
     def copy(self, dest: Any, src: Any) -> None:
@@ -201,8 +201,8 @@ class Device:
                 calls.keep_if_captured(queue, (dest, src))
             transfer.copy(queue, dest, src)
             return
-        uses = (0, "copy: dest", True), (1, "copy: src", False)
-        calls.call_with_tensors(queue, self.copy, (dest, src), uses)
+        name = ("copy: dest", "copy: src").__getitem__
+        calls.call_with_tensors(queue, self.copy, (dest, src), {0: True, 1: False}, name)
 
     def memset(self, dest: Any, value: object) -> None:
         """Queues setting every element of `dest` to `value`."""
@@ -217,7 +217,9 @@ class Device:
         except Error as error:
             within("memset", error)
             raise
-        calls.call_with_tensors(queue, self.memset, (dest, value), [(0, "memset: dest", True)])
+        calls.call_with_tensors(
+            queue, self.memset, (dest, value), {0: True}, lambda _: "memset: dest"
+        )
 
     def event(self) -> Event:
         """Marks the work so far."""

@@ -5,7 +5,15 @@ from __future__ import annotations
 from contextlib import suppress
 
 from devgraph import backend
-from devgraph.backend import ArgumentError, CompileError, DiskCache, Error, Module, Source
+from devgraph.backend import (
+    ArgumentError,
+    CompileError,
+    DiskCache,
+    Error,
+    Module,
+    Signatures,
+    Source,
+)
 from devgraph.runtime import binary
 from devgraph.runtime.layout import describe
 from devgraph.runtime.sources import cache_key
@@ -39,13 +47,20 @@ def load_module(family: str, driver: backend.Device, data: object, signatures: o
             raise CompileError(
                 f"this is not a devgraph binary, and the {family} backend loads no other kind"
             )
-        # This loads the compiler, which `import devgraph` must not.
-        from devgraph.runtime.signatures import parse_signatures
-
-        return driver.load(data, {} if signatures is None else parse_signatures(signatures))
+        return driver.load(data, parsed(signatures) or {})
     stored = binary.unpack(data)
     if signatures is not None:
         raise ArgumentError("a devgraph binary carries its signatures; leave out signatures=")
     if stored.backend != family:
         raise CompileError(f"the binary is for the {stored.backend} backend, not for {family}")
     return driver.load(stored.image, stored.signatures)
+
+
+def parsed(signatures: object) -> Signatures | None:
+    """Returns what a user gave as `signatures=`, parsed, or None if that was left out."""
+    if signatures is None:
+        return None
+    # This loads the compiler, which `import devgraph` must not.
+    from devgraph.runtime.signatures import parse_signatures
+
+    return parse_signatures(signatures)

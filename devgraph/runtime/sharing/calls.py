@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from devgraph.backend import Error
 from devgraph.runtime.arguments import ReadOnly, is_tensor, within
@@ -10,16 +10,20 @@ from devgraph.runtime.buffer import Buffer
 from devgraph.runtime.queue import Queue
 from devgraph.runtime.sharing import homes, tensors
 
-Use = tuple[int, str, bool]
-"""A place among a call's arguments that takes a buffer, its name, and whether it is written."""
-
 
 def call_with_tensors(
-    queue: Queue, call: Callable[..., None], args: Sequence[object], uses: Iterable[Use]
+    queue: Queue,
+    call: Callable[..., None],
+    args: Sequence[object],
+    writes: Mapping[int, bool],
+    name: Callable[[int], str],
 ) -> None:
-    """Makes an eager call again, with buffers in place of the tensors among its arguments."""
+    """Makes an eager call again, with buffers in place of the tensors among its arguments.
+
+    `writes` has each place that takes a buffer, and whether it is written. `name` names a place.
+    """
     shared = list(args)
-    for place, name, written in uses:
+    for place, written in writes.items():
         given = args[place]
         tensor = given.buffer if type(given) is ReadOnly else given
         if is_tensor(tensor):
@@ -28,7 +32,7 @@ def call_with_tensors(
                     raise tensors.immutable_error()
                 shared[place] = tensors.share(queue, tensor)
             except Error as error:
-                raise within(name, error) from error.__cause__
+                raise within(name(place), error) from error.__cause__
     homes.in_step(queue, homes.homes_of(shared), call, *shared)
 
 

@@ -19,6 +19,7 @@ from devgraph.backend import (
 )
 from devgraph.runtime.arguments import within
 from devgraph.runtime.buffer_core import PublicDevice
+from devgraph.runtime.modules import parsed
 from devgraph.runtime.program import Program
 from devgraph.runtime.sharing import triton_kernels
 from devgraph.runtime.specializations import Specialization
@@ -33,20 +34,13 @@ def load(device: PublicDevice, given: object, signatures: object) -> Program | N
     reader = next(filter(None, map(_READERS.get, classes)), None)
     if reader is None:
         return None
-    kernels = reader(given, None if signatures is None else _parsed(signatures))
+    kernels = reader(given, parsed(signatures))
     settled = {name: each for name, (_, each) in kernels.items() if each}
     module = device._core.queue.driver.adopt({name: each for name, (each, _) in kernels.items()})
     program = Program(device, module, settled)
     for name, each in settled.items():
         _check_device(device, name, each.options, module.kernels[name].local_bytes)
     return program
-
-
-def _parsed(signatures: object) -> Signatures:
-    # This loads the compiler, which `import devgraph` must not.
-    from devgraph.runtime.signatures import parse_signatures
-
-    return parse_signatures(signatures)
 
 
 def _check_device(device: PublicDevice, name: str, options: LaunchOptions, static: int) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from devgraph.backend import UnsupportedError
-from devgraph.engine.ir.cells import Cell, Values
+from devgraph.engine.ir.cells import Values, values_of
 from devgraph.engine.ir.ops.base import Memo, Present
 from devgraph.engine.ir.ops.host import Host, HostNode, HostOp
 from devgraph.runtime import Device
@@ -39,7 +39,7 @@ class ExternalOp(HostOp):
             )
 
     def call(self, queue: Queue, values: Values, bindings: Present, memo: Memo) -> None:
-        args = [values[arg.index] if type(arg) is Cell else arg for arg in self._args]
+        args = list(values_of(values, self._args))
         for place, buffer in zip(self.places["buf"], map(bindings.present, self.bufs), strict=True):
             # A view, so that the function cannot close the graph's memory.
             core = buffer._core
