@@ -37,6 +37,10 @@ class DeviceError(Error):
     """The driver failed. The message has the driver's own name for the error."""
 
 
+class KernelError(Error):
+    """A kernel broke its side of the law, or failed an `assert`. The device is still usable."""
+
+
 class OutOfMemoryError(Error, MemoryError):
     """An allocation does not fit on the device."""
 

@@ -17,6 +17,9 @@ class Source:
 
     `name` is what diagnostics call it. `include_dirs` are absolute; for a file, its own folder
     comes first. Included files are as the user saved them: `read_source` cleans one.
+
+    `kernels` names the kernels that the user wants, and None means all of them. A backend that
+    cannot leave kernels out may ignore it.
     """
 
     text: str
@@ -25,6 +28,7 @@ class Source:
     defines: Mapping[str, str] = field(default_factory=dict)
     include_dirs: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
+    kernels: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -109,15 +109,16 @@ class Device:
         defines: Mapping[str, Any] | None = None,
         include_dirs: Iterable[str | os.PathLike[str]] | None = None,
         options: Iterable[str] | None = None,
+        kernels: Iterable[str] | None = None,
     ) -> Program:
         """Compiles source text or a file.
 
         The language is OpenCL C unless it is named, the file ends in ".cu", or the device has
-        only languages of its own.
+        only languages of its own. With `kernels`, only those and what they reach are compiled.
         """
         self._core.queue.check()
         text = make_source(
-            self.name, self.languages, source, language, defines, include_dirs, options
+            self.name, self.languages, source, language, defines, include_dirs, options, kernels
         )
         queue = self._core.queue
         module = queue.with_room(modules.compile_module, self._core.family, queue.driver, text)

@@ -42,6 +42,7 @@ def make_source(
     defines: object,
     include_dirs: object,
     options: object,
+    kernels: object = None,
 ) -> Source:
     folders = [_folder(path) for path in _items(include_dirs, "include_dirs")]
     name = "<source>"
@@ -71,7 +72,8 @@ def make_source(
     flags = tuple(_items(options, "options"))
     if not all(isinstance(flag, str) and "\0" not in flag for flag in flags):
         raise ArgumentError(f"options must be strings with no NUL, got {describe(options)}")
-    return Source(text, language, name, _defines(defines), tuple(folders), flags)
+    wanted = None if kernels is None else tuple(_items(kernels, "kernels"))
+    return Source(text, language, name, _defines(defines), tuple(folders), flags, wanted)
 
 
 def _check_size(nbytes: int) -> None:
@@ -133,7 +135,7 @@ def cache_key(compiler: str, source: Source) -> str | None:
     headers = _headers(source.text, folders)
     if headers is None:
         return None
-    settings = [dict(source.defines), source.include_dirs, source.options]
+    settings = [dict(source.defines), source.include_dirs, source.options, source.kernels]
     return json.dumps([compiler, source.language, source.name, source.text, settings, headers])
 
 

@@ -2,57 +2,27 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
 
 from devgraph.backend import Source
 from devgraph.compiler.locations import error_at
-from devgraph.compiler.params import PARAM_TRAIT
-from devgraph.compiler.read.preprocessor import preprocess
+from devgraph.compiler.read.device_code import device_tokens
 from devgraph.compiler.read.scanner.declarations import Declaration, declaration_around
-from devgraph.compiler.read.tokens import Token, untokenize
-from devgraph_cpu.compile.compiler import LOCAL_BYTES, header
+from devgraph.compiler.read.tokens import untokenize
 from devgraph_cpu.compile.cuda_habits import add_final_return, with_ordered_components
 from devgraph_cpu.compile.cuda_indexing import lift_guard, with_global_ids
+from devgraph_cpu.compile.cuda_library import PREDEFINED, prelude, refuse_unsupported, waits
 from devgraph_cpu.compile.cuda_outline import CudaOutline
 from devgraph_cpu.compile.program import EntryPoint, Translation
 
-_HEADERS = ("include/abi.hpp", "include/kernel.hpp", "include/math.hpp", "include/cuda.hpp")
-_PREDEFINED = {"__CUDACC__": "1", "__CUDACC_RTC__": "1", "__cplusplus": "201703L"}
-_SUPPLIED = (
-    "cuda.h", "cuda_runtime.h", "device_launch_parameters.h", "math.h", "cmath", "stdint.h",
-    "cstdint", "stddef.h", "cstddef", "stdio.h", "cstdio", "float.h", "cfloat", "limits.h",
-    "climits",
-)  # fmt: skip
-_TYPEDEFS = {
-    "size_t": "__SIZE_TYPE__",
-    "ptrdiff_t": "__PTRDIFF_TYPE__",
-    **{
-        f"{family}{bits}_t": f"__{family}{bits}_TYPE__".upper()
-        for family in ("int", "uint")
-        for bits in (8, 16, 32, 64, "ptr")
-    },
-}
-_UNSUPPORTED = re.compile(
-    r"""(?P<warps>warpSize|__syncwarp|__activemask|__(shfl|ballot|match|reduce)\w*|__(all|any)_sync)
-      | (?P<inline_assembly>asm|__asm|__asm__)
-      | (?P<half_precision>__half2?|__nv_bfloat162?)
-      | (?P<textures>cuda(Texture|Surface)Object_t|(tex|surf)[123]D\w*)
-      | (?P<cooperative_groups>cooperative_groups|__cluster_dims__)
-      | (?P<managed_memory>__managed__)
-    """,
-    re.VERBOSE,
-)
-_BARRIERS = {"__syncthreads", "__syncthreads_count", "__syncthreads_and", "__syncthreads_or"}
 _LOOPS = {"for", "while", "goto"}
 _GROUP_WORDS = {"threadIdx", "blockIdx", "__shared__"}
 
 
 def generate(source: Source, specialization: str | None = None) -> Translation:
     """Returns a program with the source's kernels, or else with one such as "scale<float>"."""
-    tokens = preprocess(source, _PREDEFINED, _SUPPLIED)
-    _refuse_unsupported(tokens)
+    tokens = device_tokens(source, PREDEFINED)
+    refuse_unsupported(tokens)
     outline = CudaOutline(with_global_ids(with_ordered_components(tokens)))
     chosen = {name: each for name, each in outline.kernels.items() if "template" not in each.words}
     if specialization is not None:
@@ -77,16 +47,14 @@ def generate(source: Source, specialization: str | None = None) -> Translation:
         _make_inline(outline, kernel)
         # A kernel is taken to call every function that is not a kernel.
         words = words_in[None] | words_in[_template_name(name)]
-        mode = "FIBERS" if words & _BARRIERS else "GROUPS" if words & _GROUP_WORDS else "MERGED"
+        mode = "FIBERS" if waits(words) else "GROUPS" if words & _GROUP_WORDS else "MERGED"
         guard = lift_guard(outline, kernel)
         line = f"DG_EXPORT_KERNEL({index}, dg::{mode}, dg::Guard<{guard}>, &{name})"
         exports.append(outline.edited[kernel.span.start]._replace(text=line))
-        loops = bool(words & (_LOOPS | _BARRIERS))
+        loops = bool(words & _LOOPS) or waits(words)
         entries.append(EntryPoint(name, None, loops, param_names=outline.parameter_names(kernel)))
 
-    text = [f"#define DG_SHARED_BYTES {LOCAL_BYTES}\n", *map(header, _HEADERS), PARAM_TRAIT]
-    text += [header("include/cuda_entry.hpp"), *_missing_typedefs(outline)]
-    text.append(untokenize([*outline.edited, *exports]))
+    text = [prelude(outline), untokenize([*outline.edited, *exports])]
     if variables and specialization is None:
         rows = ", ".join(f"dg::describe({name})" for name, _ in variables)
         text.append(f"DG_TABLE dg::Variable dg_variables[] = {{{rows}}};\n")
@@ -103,16 +71,9 @@ def generate(source: Source, specialization: str | None = None) -> Translation:
 
 def has_template(source: Source, specialization: str) -> bool:
     """Whether a name such as "scale<float>" starts with the name of a kernel template."""
-    kernels = CudaOutline(preprocess(source, _PREDEFINED, _SUPPLIED)).kernels
+    kernels = CudaOutline(device_tokens(source, PREDEFINED)).kernels
     kernel = kernels.get(_template_name(specialization))
     return kernel is not None and "template" in kernel.words and "<" in specialization
-
-
-def _refuse_unsupported(tokens: Sequence[Token]) -> None:
-    for token in tokens:
-        if token.kind == "name" and (match := _UNSUPPORTED.fullmatch(token.text)):
-            feature = str(match.lastgroup).replace("_", " ")
-            raise error_at(token, f"cpu does not support {feature} in CUDA C++: '{token.text}'")
 
 
 def _refuse_calls(outline: CudaOutline, kernel: Declaration) -> None:
@@ -159,15 +120,3 @@ def _bind_dynamic_shared(outline: CudaOutline) -> None:
         for name in outline.declared_names(declaration):
             outline.edit(name, "dg_type_@")
             outline.edit(declaration.span[-1], f"@ {storage} DG_DYNAMIC_SHARED({texts[name]})")
-
-
-def _missing_typedefs(outline: CudaOutline) -> Iterator[str]:
-    """NVRTC has no <stdint.h>, so many programs define its names for themselves."""
-    scanner, texts = outline.scanner, outline.scanner.texts
-    defined = {texts[at + 1] for at in scanner.find("using") if texts[at + 2] == "="}
-    for at in scanner.find("typedef"):
-        names = outline.declared_names(declaration_around(scanner, at))
-        defined.update(texts[name] for name in names)
-    for name, builtin in _TYPEDEFS.items():
-        if name not in defined:
-            yield f"typedef {builtin} {name};\n"

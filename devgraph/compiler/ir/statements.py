@@ -105,7 +105,12 @@ class Return(Statement):
 
 @dataclass(eq=False, slots=True)
 class FunctionDef(Node):
-    """A kernel or a helper function. As in C, one with a result may run off its end."""
+    """A kernel or a helper function. As in C, one with a result may run off its end.
+
+    Attributes:
+        takes_shared: Whether the last parameter is a `__local` pointer that stands for CUDA C++'s
+            `extern __shared__` memory. The user passes no argument for it, but `shared_bytes`.
+    """
 
     CHILDREN = ("body",)
     at: Location
@@ -115,6 +120,7 @@ class FunctionDef(Node):
     body: Compound
     kernel: bool = False
     required_block: tuple[int, int, int] | None = None
+    takes_shared: bool = False
 
 
 @dataclass(eq=False, slots=True)
