@@ -35,16 +35,27 @@ def generate(source: Source) -> Translation:
     unit = parse(source, tokens)
     if any(token.text == "get_group_id" for token in tokens):
         unit = with_global_ids(unit)
+    code, entries = translate_unit(unit)
+    text = "".join((*map(header, _HEADERS), code))
+    return Translation(text, self_contained(tokens), entries, (), unit.contract)
+
+
+def translate_unit(unit: ir.Unit, first_index: int = 0) -> tuple[str, tuple[EntryPoint, ...]]:
+    """Returns a unit's C++, whose entry points are numbered from `first_index`, and describes them.
+
+    The text must follow abi.hpp, kernel.hpp and math.hpp. It has a namespace of its own, so other
+    units and other code may be in the same file.
+    """
     cxx = CxxWriter(unit, Target.CPU)
     entries, entry_points = [], []
-    for index, kernel in enumerate(unit.kernels):
+    for index, kernel in enumerate(unit.kernels, first_index):
         try:
-            entries.append(entry := _describe(cxx, kernel))
-            entry_points.append(_entry_point(cxx, kernel, entry, index))
+            entries.append(_describe(cxx, kernel))
+            entry_points.append(_entry_point(cxx, kernel, index))
         except RecursionError:
             raise too_deep(kernel.at) from None
-    text = "".join((*map(header, _HEADERS), _HOOKS, cxx.program(), *entry_points))
-    return Translation(text, self_contained(tokens), tuple(entries), (), unit.contract)
+    start = f"{_HOOKS}namespace dg_unit_{first_index} {{\n"
+    return "".join((start, cxx.program(), *entry_points, "}\n")), tuple(entries)
 
 
 def _describe(cxx: CxxWriter, kernel: ir.FunctionDef) -> EntryPoint:
@@ -52,7 +63,7 @@ def _describe(cxx: CxxWriter, kernel: ir.FunctionDef) -> EntryPoint:
     loops = kernel.name in cxx.calls.waiting or any(isinstance(p, ir.Loop | ir.Goto) for p in parts)
     return EntryPoint(
         kernel.name,
-        parameters(kernel),
+        parameters(kernel)[: len(kernel.params) - kernel.takes_shared],
         loops,
         kernel.required_block,
         local_bytes(kernel),
@@ -60,9 +71,12 @@ def _describe(cxx: CxxWriter, kernel: ir.FunctionDef) -> EntryPoint:
     )
 
 
-def _entry_point(cxx: CxxWriter, kernel: ir.FunctionDef, entry: EntryPoint, index: int) -> str:
+def _entry_point(cxx: CxxWriter, kernel: ir.FunctionDef, index: int) -> str:
     """A group runs as plain loops if its kernel can be split at the barriers, else on fibers."""
-    kinds = [param.kind for param in entry.params or ()]
+    kinds: list[str] = [param.kind for param in parameters(kernel)]
+    local = local_bytes(kernel) or "local" in kinds
+    if kernel.takes_shared:
+        kinds[-1] = "shared"
     args = "".join(f", dg_arg{position}" for position in range(len(kinds)))
     item = f"[=](const dg::Item &dg_item) {{ {cxx_name(kernel.name)}(dg_item{args}); }}"
     group, call = "", f"dg::each_fiber(dg_launch, dg_ctx, {item})"
@@ -72,7 +86,6 @@ def _entry_point(cxx: CxxWriter, kernel: ir.FunctionDef, entry: EntryPoint, inde
         fits = f"{writer.kept_bytes()} <= dg::MAX_KEPT_BYTES"
         waits = kernel.name in cxx.calls.waiting
         call = f"if constexpr ({fits}) {looped}; else {call}" if waits else looped
-    local = entry.local_bytes or "local" in kinds
     merged = not local and cxx.calls.builtins[kernel.name].isdisjoint(_GROUP_BUILTINS)
     reads = "".join(
         f"    auto dg_arg{position} = dg_in.{kind}<{cxx.type(param.type.plain)}>();\n"

@@ -54,6 +54,8 @@ public:
         free += (read<u64>(values) + 127) / 128 * 128;
         return (T)start;
     }
+    // CUDA's `extern __shared__` memory, which has no argument and follows no other local memory.
+    template <class T> DG_FORCE T shared() { return (T)free; }
 
 private:
     const char *buffers, *values;
