@@ -5,6 +5,19 @@ using u32 = unsigned;
 using u64 = unsigned long long;
 
 struct Launch;
+struct Services;
+
+// Runs the work-groups [first, last), which are numbered with x fastest.
+using Entry = void (*)(const Launch *, u64 first, u64 last, Services *);
+
+// A warp is this many work-items with consecutive linear local ids. A lane is a place in it.
+constexpr int WARP = 32;
+
+// What the lanes of a warp gave each other. `values` means nothing for a lane that did not come.
+struct Meeting {
+    u64 values[WARP];
+    u32 lanes;
+};
 
 // What the runtime lends to the thread that runs a kernel.
 struct Services {
@@ -15,10 +28,18 @@ struct Services {
                        void *data);
     // Returns when every other fiber has called it too, or has ended.
     void (*barrier)(Services *);
+    // On a fiber, returns when each lane of its warp that `mask` names has called it with that
+    // mask, has ended or does not exist. The result is valid until the caller's next wait.
+    // A mask of 0 gathers those that call it so, until no other lane of the warp can go on.
+    const Meeting *(*meet)(Services *, u32 mask, u64 value);
+    // Where the next `meet` is in the user's source, if the kernel cares to say so for errors.
+    const char *file;
+    int line;
+    // Calls an entry that may `fail`.
+    void (*attempt)(Entry, const Launch *, u64 first, u64 last, Services *);
+    // Ends the launch or replay with a KernelError. It takes a printf format, and never returns.
+    void (*fail)(Services *, const char *format, ...);
 };
-
-// Runs the work-groups [first, last), which are numbered with x fastest.
-using Entry = void (*)(const Launch *, u64 first, u64 last, Services *);
 
 enum Flags : u32 {
     // The time of a work-item depends on the arguments, so an earlier measurement may mislead.

@@ -8,7 +8,7 @@ from array import array
 from collections.abc import Callable
 from typing import NoReturn
 
-from devgraph.backend import DiskCache, OutOfMemoryError, StateError, Tape, address_of
+from devgraph.backend import DiskCache, KernelError, OutOfMemoryError, StateError, Tape, address_of
 from devgraph.backend.locks import ReentrantLock
 from devgraph_cpu import machine
 from devgraph_cpu.compile.compiler import LOCAL_BYTES, Compiler, address_in, header, open_library
@@ -19,6 +19,7 @@ _FILES = (
     "include/abi.hpp",
     "runtime/stacks.hpp",
     "runtime/thread.hpp",
+    "runtime/warps.hpp",
     "runtime/fibers.hpp",
     "runtime/pool.hpp",
     "runtime/nodes.hpp",
@@ -33,7 +34,7 @@ _PYTHON_FUNCTIONS = (
     "PyErr_Fetch",
     "PyErr_Restore",
 )
-_INTERRUPTED, _OUT_OF_MEMORY = 1, 2
+_INTERRUPTED, _OUT_OF_MEMORY, _FAILED = 1, 2, 4
 
 
 def source() -> str:
@@ -69,6 +70,7 @@ class CpuRuntime:
         self._replay = address_in(library, "dg_replay")
         self._timed_replay = address_in(library, "dg_timed_replay")
         self._raise = ctypes.PYFUNCTYPE(None)(address_in(library, "dg_raise"))
+        self._failure = ctypes.PYFUNCTYPE(ctypes.c_char_p)(address_in(library, "dg_failure"))
 
     def launcher(self, record: bytearray) -> Runner:
         """Returns a function that runs one launch record. If it returns a failure, call `fail`."""
@@ -82,6 +84,8 @@ class CpuRuntime:
         _, status = failure
         if status == _INTERRUPTED:
             self._raise()
+        if status == _FAILED:
+            raise KernelError(self._failure().decode(errors="replace"))
         if status == _OUT_OF_MEMORY:
             raise OutOfMemoryError("cpu: no memory for a work-group's stacks and local memory")
         raise StateError("cpu: a signal handler cannot launch work while it interrupts other work")

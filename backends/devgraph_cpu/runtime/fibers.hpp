@@ -1,4 +1,4 @@
-// Barriers for any kernel: each work-item has a stack, and they take turns on one thread.
+// Barriers and warps for any kernel: each work-item has a stack, and they take turns on one thread.
 
 // Pushes the registers that a callee must keep, swaps stacks, and pops the other's.
 // `swapcontext` would do, but it makes a system call each time.
@@ -63,12 +63,18 @@ struct Fiber {
 #endif
 };
 
-// The work-items of one group, in a ring. One that ends leaves it.
+// The work-items of one group, in a ring. One that ends leaves it. A barrier is one turn of the
+// ring, so those before the running one have reached it, and those after it have not.
 struct Fibers {
     Fiber *running;
+    // From a warp's first meeting until all its lanes have reached the barrier or ended, they take
+    // turns among themselves. For that time this is its first lane, and otherwise null.
+    Fiber *first_lane;
     Fiber caller;
     void (*body)(void *);
     void *data;
+    Thread *thread;
+    Warp warp;
 };
 
 static inline void switch_to(Fibers &ring, Fiber &from, Fiber &to, [[maybe_unused]] bool ended) {
@@ -83,6 +89,76 @@ static inline void switch_to(Fibers &ring, Fiber &from, Fiber &to, [[maybe_unuse
 #endif
 }
 
+static void fail(Services *services, const char *format, ...) {
+    Thread &thread = *static_cast<Thread *>(services);
+    if (Status sound = DONE; thread.run->status.compare_exchange_strong(sound, FAILED)) {
+        va_list values;
+        va_start(values, format);
+        vsnprintf(thread.run->failure, FAILURE_BYTES, format, values);
+        va_end(values);
+    }
+    if (Fibers *ring = thread.fibers) switch_to(*ring, *ring->running, ring->caller, true);
+    _longjmp(*thread.escape, 1);
+}
+
+static void attempt(Entry entry, const Launch *launch, u64 first, u64 last, Services *services) {
+    jmp_buf escape;
+    static_cast<Thread *>(services)->escape = &escape;
+    if (!_setjmp(escape)) entry(launch, first, last, services);
+}
+
+static void fail_meeting(Fibers &ring, const Room &room, const char *fault, u32 lanes) {
+    char place[1024] = "";
+    if (room.file) snprintf(place, sizeof place, "%s:%d: ", room.file, room.line);
+    fail(ring.thread, "%sthe mask 0x%08x of a warp function %s (lanes 0x%08x of warp %d)", place,
+         room.mask, fault, lanes, ring.first_lane->index / WARP);
+}
+
+// Returns the fiber to run once `self`, a lane of the warp that is meeting, cannot go on.
+static inline Fiber &next_in_warp(Fibers &ring, Fiber &self) {
+    Warp &warp = ring.warp;
+    const int lane = self.index % WARP;
+    warp.ready &= ~(1u << lane);
+    if (!warp.ready)
+        if (const Room *stuck = warp.settle())
+            fail_meeting(ring, *stuck, "names threads that wait elsewhere", warp.awaited(*stuck));
+    // Lanes that have not started must start in order.
+    const u32 later = warp.ready >> lane << lane;
+    if (warp.ready) return ring.first_lane[__builtin_ctz(later ? later : warp.ready)];
+    Fiber &last = warp.alive ? ring.first_lane[WARP - 1 - __builtin_clz(warp.alive)] : self;
+    ring.first_lane = nullptr;
+    return !warp.alive && self.next == &self ? ring.caller : *last.next;
+}
+
+__attribute__((noinline)) static void begin_meetings(Fibers &ring, Fiber &self) {
+    const int own = self.index % WARP;
+    ring.first_lane = &self - own;
+    u32 alive = 1u << own;
+    for (Fiber *at = self.next; at > at->previous && at < ring.first_lane + WARP; at = at->next)
+        alive |= 1u << at->index % WARP;
+    for (Fiber *at = self.previous; at < at->next && at >= ring.first_lane; at = at->previous)
+        alive |= 1u << at->index % WARP;
+    ring.warp.begin(alive, alive >> own << own);
+}
+
+static const Meeting *meet(Services *services, u32 mask, u64 value) {
+    Fibers &ring = *static_cast<Thread *>(services)->fibers;
+    Fiber &self = *ring.running;
+    if (!ring.first_lane) begin_meetings(ring, self);
+    const int lane = self.index % WARP;
+    Room &room = ring.warp.join(lane, mask, value, *services);
+    if (mask && !(mask >> lane & 1))
+        fail_meeting(ring, room, "leaves out a thread that calls it", 1u << lane);
+    if (mask && !ring.warp.awaited(room)) ring.warp.release(room);
+    else if (Fiber &next = next_in_warp(ring, self); &next != &self)
+        switch_to(ring, self, next, false);
+    return &room;
+}
+
+__attribute__((noinline)) static void barrier_in_warp(Fibers &ring, Fiber &self) {
+    if (Fiber &next = next_in_warp(ring, self); &next != &self) switch_to(ring, self, next, false);
+}
+
 static void fiber_main(Fibers &ring) {
     Fiber &self = *ring.running;
 #ifdef __SANITIZE_ADDRESS__
@@ -93,12 +169,18 @@ static void fiber_main(Fibers &ring) {
     ring.body(ring.data);
     self.previous->next = self.next;
     self.next->previous = self.previous;
-    switch_to(ring, self, self.next == &self ? ring.caller : *self.next, true);
+    Fiber *next = self.next == &self ? &ring.caller : self.next;
+    if (ring.first_lane) {
+        ring.warp.alive &= ~(1u << self.index % WARP);
+        next = &next_in_warp(ring, self);
+    }
+    switch_to(ring, self, *next, true);
 }
 
 static void barrier(Services *services) {
     Fibers &ring = *static_cast<Thread *>(services)->fibers;
     Fiber &self = *ring.running;
+    if (__builtin_expect(ring.first_lane != nullptr, 0)) return barrier_in_warp(ring, self);
     // A group's stacks do not fit the first-level cache.
     const char *soon = static_cast<const char *>(self.next->next->next->stack_pointer);
     __builtin_prefetch(soon), __builtin_prefetch(soon + 64), __builtin_prefetch(soon + 128);
@@ -114,6 +196,7 @@ static void run_fibers(Services *services, int count, u64 stack_bytes, void (*bo
     constexpr u64 STAGGER_BYTES = 5 * 64;
     const u64 stride = (stack_bytes + SPARE_BYTES + 4095) / 4096 * 4096 + STAGGER_BYTES;
     Thread &thread = *static_cast<Thread *>(services);
+    if (thread.stopped()) return;
     if (!thread.fiber_stacks.hold(count * (stride + sizeof(Fiber)))) {
         thread.run->status = OUT_OF_MEMORY;
         return;
@@ -136,9 +219,14 @@ static void run_fibers(Services *services, int count, u64 stack_bytes, void (*bo
         fiber.previous = fibers + (i ? i : count) - 1;
         fiber.index = i;
     }
-    Fibers ring{nullptr, {}, body, data};
-    thread.fibers = &ring;
+    Fibers ring;  // Its warp is large, and is set up only if it meets.
+    ring.first_lane = nullptr, ring.body = body, ring.data = data, ring.thread = &thread;
+    thread.fibers = &ring, thread.file = nullptr;
     switch_to(ring, ring.caller, fibers[0], false);
+#ifdef __SANITIZE_ADDRESS__
+    // After a failure, the fibers have returned from none of their frames.
+    if (thread.stopped()) __asan_unpoison_memory_region(thread.fiber_stacks.start, count * stride);
+#endif
     thread.fibers = nullptr;
 }
 

@@ -177,7 +177,8 @@ __attribute__((noinline)) static Thread *new_thread() {
     constexpr u64 PADDING_BYTES = 512 * 128;
     static thread_local Thread thread;
     if (!thread.local_memory.hold(settings.local_bytes + PADDING_BYTES)) return nullptr;
-    static_cast<Services &>(thread) = {thread.local_memory.start, run_fibers, barrier};
+    static_cast<Services &>(thread) = {
+        thread.local_memory.start, run_fibers, barrier, meet, nullptr, 0, attempt, fail};
     return current_thread = &thread;
 }
 
@@ -187,7 +188,7 @@ template <class Work> static inline Status with_thread(int64_t now, Work work) {
     Thread *thread = this_thread();
     if (!thread) return OUT_OF_MEMORY;
     if (thread->run) return REENTERED;
-    Run run;
+    Run run{thread->failure};
     thread->run = &run;
     thread->poll_later(now);
     if (!thread->on_work_stack([&] { work(*thread); })) run.status = OUT_OF_MEMORY;
@@ -219,6 +220,9 @@ DG_EXPORT Status dg_timed_replay(Graph *graph) {
 DG_EXPORT void dg_raise() {
     settings.restore_error(signal_error[0], signal_error[1], signal_error[2]);
 }
+
+// Returns the message of this thread's last run that ended as FAILED.
+DG_EXPORT const char *dg_failure() { return current_thread->failure; }
 
 // Makes room on every thread's work stack for a program whose frames take this many bytes.
 DG_EXPORT void dg_reserve_stack(u64 bytes) {

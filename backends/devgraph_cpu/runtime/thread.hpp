@@ -3,8 +3,11 @@
 #include <new>
 #include <pthread.h>
 #include <sched.h>
+#include <setjmp.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -15,7 +18,7 @@
 namespace dg {
 
 // library.py turns these into exceptions.
-enum Status : int { DONE, INTERRUPTED, OUT_OF_MEMORY, REENTERED };
+enum Status : int { DONE, INTERRUPTED, OUT_OF_MEMORY, REENTERED, FAILED };
 
 constexpr int64_t US = 1000, MS = 1000 * US;
 constexpr int CACHE_LINE = 128;
@@ -54,8 +57,11 @@ static int64_t now_ns(clockid_t clock = CLOCK_MONOTONIC) {
 template <class T> static T least(T a, T b) { return a < b ? a : b; }
 template <class T> static T most(T a, T b) { return a < b ? b : a; }
 
+constexpr int FAILURE_BYTES = 4096;
+
 // One replay or eager launch.
 struct alignas(CACHE_LINE) Run {
+    char *failure;  // Takes the message of the first kernel that fails.
     std::atomic<Status> status{DONE};
 };
 
@@ -69,6 +75,8 @@ struct Thread : Services {
     bool is_worker = false;
     // Work that ran without help because the workers were asleep, and when the last of it ends.
     int64_t unaided_ns = 0, unaided_until = 0;
+    jmp_buf *escape = nullptr;    // Out of a kernel that fails.
+    char failure[FAILURE_BYTES];  // Of the runs that this thread starts.
 
     bool stopped() const { return run->status.load(std::memory_order_relaxed) != DONE; }
 
