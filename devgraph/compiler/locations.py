@@ -35,5 +35,5 @@ def too_deep(at: Located) -> CompileError:
 
 def line_marker(at: Located) -> str:
     """Returns the directive that puts the next line at this place."""
-    file = re.sub(r'["\\\x00-\x1f\ud800-\udfff]', "_", at.file)
+    file = re.sub(r'["\\\x00-\x1f\x85\u2028\u2029\ud800-\udfff]', "_", at.file)
     return f'#line {at.line} "{file}"\n'

@@ -3,6 +3,7 @@
 These are the quick cases. round_trip.py holds every kernel of the other tests to the same.
 """
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from random import Random
@@ -106,7 +107,7 @@ def test_the_reader_takes_it_for_odd_programs_too():
 def test_a_chain_of_else_if_nests_no_deeper_than_it_did():
     chain = "".join(f"if (n == {k}) *x = {k}; else " for k in range(60))
     text = written(f"kernel void k(global int *x, int n) {{ {chain} *x = -1; }}\n").text
-    assert text.count("else if") == 59
+    assert len(re.findall(r"else\n(#line.*\n)? *if", text)) == 59
 
 
 def test_options_that_reading_applied_are_not_applied_again():

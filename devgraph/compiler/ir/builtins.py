@@ -14,6 +14,29 @@ ITEM_QUERIES = frozenset(("get_global_id", "get_local_id"))
 LAUNCH_QUERIES = frozenset(("get_global_size", "get_local_size", "get_num_groups"))
 QUERIES = ITEM_QUERIES | LAUNCH_QUERIES | {"get_group_id", "get_global_offset"}
 
+# These take no argument. The first three differ between the work-items of a group.
+SUB_GROUP_ITEM_QUERIES = frozenset(
+    ("get_sub_group_local_id", "get_sub_group_id", "get_sub_group_size")
+)
+SUB_GROUP_QUERIES = SUB_GROUP_ITEM_QUERIES | {
+    "get_max_sub_group_size", "get_num_sub_groups", "get_enqueued_num_sub_groups",
+}  # fmt: skip
+SUB_GROUP_FOLDS = frozenset(
+    f"sub_group_{kind}_{op}"
+    for kind in ("reduce", "scan_inclusive", "scan_exclusive")
+    for op in ("add", "min", "max")
+)
+SUB_GROUP_SHUFFLES = frozenset(
+    f"{vendor}sub_group_shuffle{how}"
+    for vendor in ("", "intel_")
+    for how in ("", "_xor", "_up", "_down")
+) | {"sub_group_broadcast"}
+# A *collective* is a call that the work-items of a sub-group make together.
+COLLECTIVES = SUB_GROUP_FOLDS | SUB_GROUP_SHUFFLES | {
+    "sub_group_barrier", "sub_group_all", "sub_group_any",
+}  # fmt: skip
+SUB_GROUP = SUB_GROUP_QUERIES | COLLECTIVES
+
 _WIDTH = "2|3|4|8|16"
 _ROUNDING = "(?:_(?P<rounding>rte|rtz|rtp|rtn))?"
 CONVERT = re.compile(
@@ -26,6 +49,8 @@ TRANSFER = re.compile(
     f"(?:(?P<width>{_WIDTH})|(?P<aligned>a?)_half(?P<half_width>{_WIDTH})?{_ROUNDING})"
 )
 ATOMIC = re.compile("atom(?:ic)?_(add|sub|xchg|inc|dec|cmpxchg|min|max|and|or|xor)")
+# The atomic operations that also take a float or a double.
+REAL_ATOMICS = frozenset(("add", "sub", "xchg", "min", "max"))
 GEOMETRIC = re.compile("dot|cross|(?:fast_)?(?:length|distance|normalize)")
 
 # The functions that C's math library has too. `read.lanewise.Family` explains the letters.

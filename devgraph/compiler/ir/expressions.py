@@ -258,6 +258,9 @@ class Builtin(Expression):
     """A call of one of OpenCL C's functions, such as "get_global_id", "barrier" or "vload4".
 
     The arguments have the types of the chosen overload, with scalars spread to vectors.
+
+    "assert" takes any scalar or pointer. It does nothing, and its argument is not evaluated, unless
+    a rewrite puts a test in its place.
     """
 
     CHILDREN = ("args",)

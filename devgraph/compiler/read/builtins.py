@@ -13,6 +13,7 @@ from devgraph.compiler.ir.builtins import (
     GEOMETRIC,
     GROUP_COPIES,
     QUERIES,
+    REAL_ATOMICS,
     TRANSFER,
 )
 from devgraph.compiler.ir.types import (
@@ -28,6 +29,9 @@ from devgraph.compiler.ir.types import (
 )
 from devgraph.compiler.read import lanewise
 from devgraph.compiler.read.overloads import Arguments
+from devgraph.compiler.read.values import condition
+
+_WORD_REALS = ("float", "double")
 
 
 def _query(call: Arguments) -> ir.Builtin:
@@ -56,6 +60,12 @@ def _group_copy(call: Arguments) -> ir.Builtin:
 def _prefetch(call: Arguments) -> ir.Builtin:
     call.count(2)
     return call.typed(VOID, None, None)
+
+
+def _assert(call: Arguments) -> ir.Builtin:
+    call.count(1)
+    condition(call.args[0])
+    return call.typed(VOID, None)
 
 
 def _convert(call: Arguments) -> ir.Builtin:
@@ -101,7 +111,7 @@ def _atomic(call: Arguments) -> ir.Builtin:
     call.count(1 + operands)
     target = call.pointee(0, written=True)
     of = target.plain
-    takes = (of.bits >= 32 and of.is_integer) or (op, of.name) == ("xchg", "float")
+    takes = (of.bits >= 32 and of.is_integer) or (of.name in _WORD_REALS and op in REAL_ATOMICS)
     if not takes or of.is_vector or target.space not in ("global", "local"):
         raise call.mismatch()
     return call.typed(of, None, *[of] * operands)
@@ -142,6 +152,7 @@ _BY_NAME: dict[str, Callable[[Arguments], ir.Builtin]] = {
     "select": lanewise.select,
     "nan": lanewise.nan,
     "prefetch": _prefetch,
+    "assert": _assert,
 }
 _BY_PATTERN = {CONVERT: _convert, TRANSFER: _transfer, ATOMIC: _atomic, GEOMETRIC: _geometric}
 

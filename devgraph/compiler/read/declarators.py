@@ -38,6 +38,10 @@ _STORAGE = {
     **{"__kernel": "kernel", "__inline": "inline", "__inline__": "inline"},
 }
 _WORDS = ("void", "char", "short", "int", "long", "float", "double", "signed", "unsigned")
+_SYNONYMS = {
+    "": "int", "int short": "short", "int long": "long", "long long": "long",
+    "int long long": "long",
+}  # fmt: skip
 _STARTS = {*_QUALIFIERS, *_STORAGE, *_WORDS, "struct", "union", "enum", "__attribute__"}
 # Attributes that change no result.
 _HINTS = (
@@ -360,7 +364,7 @@ def _qualify(base: Type, qualifiers: set[str]) -> Type:
 def _arithmetic(words: list[str]) -> Type:
     signs = [word for word in words if word.endswith("signed")]
     rest = " ".join(sorted(word for word in words if word not in signs))
-    name = {"": "int", "int short": "short", "int long": "long"}.get(rest, rest)
+    name = _SYNONYMS.get(rest, rest)
     if len(signs) <= 1 and name in ("char", "short", "int", "long"):
         return number("u" * (signs == ["unsigned"]) + name)
     if not signs and name in ("void", "float", "double"):

@@ -5,6 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+# The headers that a program may include, though the language has their contents built in.
+HEADERS = ("assert.h",)
+# Written OpenCL C tests this to use a built-in that drivers lack.
+PORTABLE = "__devgraph_portable__"
 _EXTENSIONS = (
     "fp64", "byte_addressable_store", "global_int32_base_atomics", "global_int32_extended_atomics",
     "local_int32_base_atomics", "local_int32_extended_atomics", "int64_base_atomics",
@@ -34,7 +38,7 @@ _MACROS = {
     "DBL_MIN": "0x1p-1022", "DBL_EPSILON": "0x1p-52", "MAXFLOAT": "0x1.fffffep127f",
     "INFINITY": "__builtin_infinity", "HUGE_VALF": "__builtin_infinity",
     "HUGE_VAL": "((double)__builtin_infinity)", "NAN": "__builtin_not_a_number",
-    "FP_ILOGB0": "(-2147483647-1)", "FP_ILOGBNAN": "2147483647",
+    "FP_ILOGB0": "(-2147483647-1)", "FP_ILOGBNAN": "2147483647", PORTABLE: "1",
     **{f"cl_khr_{name}": "1" for name in _EXTENSIONS},
     **{f"M_{name}": repr(value) for name, value in _MATH.items()},
     **{f"M_{name}_F": f"{value!r}f" for name, value in _MATH.items()},

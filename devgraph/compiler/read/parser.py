@@ -12,7 +12,7 @@ from devgraph.compiler.ir.types import Refusal
 from devgraph.compiler.locations import error_at, too_deep
 from devgraph.compiler.read.cursor import Signature
 from devgraph.compiler.read.declarators import Declared
-from devgraph.compiler.read.macros import predefined
+from devgraph.compiler.read.macros import HEADERS, predefined
 from devgraph.compiler.read.preprocessor import compiler_options, preprocess
 from devgraph.compiler.read.statements import Statements
 from devgraph.compiler.read.tokens import Token, untokenize
@@ -25,7 +25,7 @@ def read_unit(source: Source) -> ir.Unit:
 
 def expand(source: Source) -> list[Token]:
     """Preprocesses a source with the macros of the portable language."""
-    return preprocess(source, predefined(compiler_options(source)))
+    return preprocess(source, predefined(compiler_options(source)), HEADERS)
 
 
 def self_contained(expanded: Sequence[Token]) -> str:

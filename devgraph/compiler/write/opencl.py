@@ -3,30 +3,37 @@
 Kernels keep their names, and so do their parameters where that hides nothing. Every other name gets
 a trailing `_` and perhaps a number, so it is unique and cannot be a built-in or a driver's macro.
 Parentheses appear only where C's precedence needs them, since compilers limit their depth.
+Line markers keep each function and statement at the user's file and line.
 """
 
 from __future__ import annotations
 
 import math
+import re
 import struct
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
 from devgraph.backend import Source
 from devgraph.compiler import ir
-from devgraph.compiler.ir.builtins import GROUP_COPIES
+from devgraph.compiler.ir.builtins import ATOMIC, GROUP_COPIES
 from devgraph.compiler.ir.constants import NAN_MACRO, PRECEDENCE
 from devgraph.compiler.ir.types import NAMED, Composite, Type
+from devgraph.compiler.locations import Location, line_marker
+from devgraph.compiler.read.cursor import KEYWORDS
+from devgraph.compiler.read.macros import PORTABLE, predefined
 from devgraph.compiler.read.preprocessor import compiler_options
 from devgraph.compiler.write.code import POSTFIX, PREFIX, Code
+from devgraph.compiler.write.opencl_library import atomic_head, atomic_loop, enable
 
 # The levels of a `Code` that bind more loosely than those in `PRECEDENCE`.
 _COMMA, _ASSIGNMENT, _CONDITIONAL = -2, -1, 0
 _SUFFIXES = {"int": "", "uint": "U", "long": "L", "ulong": "UL"}
-_LONG_ATOMICS = "".join(
-    f"#pragma OPENCL EXTENSION cl_khr_int64_{kind}_atomics : enable\n"
-    for kind in ("base", "extended")
-)
+# A kernel that was read from CUDA C++ may have a parameter with one of these names.
+_RESERVED = {
+    *KEYWORDS, *NAMED, *predefined(()), "read_only", "write_only", "read_write", "generic", "pipe",
+}  # fmt: skip
+_MARKER = re.compile(r' *#line (\d+) (".*")\n')
 
 
 def write_source(unit: ir.Unit, origin: Source) -> Source:
@@ -45,19 +52,19 @@ class _Writer:
 
     Attributes:
         names: For each variable, record, helper's name and label.
-        copiers: The name of the function that stands for a group copy, by the rest of its text.
+        supplied: The text of each function that stands for a built-in, by its name.
     """
 
     def __init__(self, unit: ir.Unit) -> None:
         self.unit = unit
         self.builtins = [n for n in ir.walk(*unit.functions.values()) if isinstance(n, ir.Builtin)]
         self.names: dict[Hashable, str] = {kernel.name: kernel.name for kernel in unit.kernels}
-        self.copiers: dict[str, str] = {}
+        self.supplied: dict[str, str] = {}
         self.serials: Counter[str] = Counter()
         self.taken = {kernel.name for kernel in unit.kernels}
-        hidden = {*self.taken, *NAMED, *(call.name for call in self.builtins), "NAN", "INFINITY"}
         for kernel in unit.kernels:
-            own = set()
+            calls = (node for node in ir.walk(kernel) if isinstance(node, (ir.Builtin, ir.Call)))
+            hidden, own = {*_RESERVED, "barrier", *(call.name for call in calls)}, set()
             for param in kernel.params:
                 if param.name.isidentifier() and not (param.name in hidden or param.name in own):
                     self.names[param] = param.name
@@ -77,14 +84,13 @@ class _Writer:
     def program(self) -> str:
         unit = self.unit
         parts = [] if unit.contract else ["#pragma OPENCL FP_CONTRACT OFF\n"]
-        if any(call.name.startswith("atom_") and call.type.size == 8 for call in self.builtins):
-            parts.append(_LONG_ATOMICS)
+        if any(ATOMIC.fullmatch(call.name) and call.type.size == 8 for call in self.builtins):
+            parts.append(enable("cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"))
         parts += (f"{self.tag(record)};\n" for record in unit.records)
         parts += (self.record(record) for record in unit.records if record.size)
         parts += (self.text(constant) for constant in unit.constants)
         functions = list(self.functions())
-        parts += (f"int {name}{rest}" for rest, name in self.copiers.items())
-        return "".join(parts + functions)
+        return _with_fewer_markers("".join((*parts, *self.supplied.values(), *functions)))
 
     def tag(self, record: Composite) -> str:
         return f"{record.keyword} {self.name(record, record.tag)}"
@@ -122,10 +128,11 @@ class _Writer:
                     declared.add(node.name)
                     yield f"{self.head(self.unit.functions[node.name])};\n"
                 elif isinstance(node, ir.Declare) and node.variable.shared:
-                    shared.append(self.declaration(node.variable))
+                    shared.append(_marker(node.at) + self.declaration(node.variable))
             # OpenCL C wants `__local` variables at the top of a kernel, where a rewrite may not
             # have left them.
-            yield f"{self.head(function)} {_braces(*shared, self.text(function.body))}\n"
+            body = _braces(*shared, self.text(function.body))
+            yield f"{_marker(function.at)}{self.head(function)} {body}\n"
 
     def head(self, function: ir.FunctionDef) -> str:
         params = ", ".join(map(self.declare, function.params)) or "void"
@@ -144,7 +151,9 @@ class _Writer:
     def node(self, node: ir.Node, parts: list[Code]) -> Code:
         if isinstance(node, ir.Expression):
             return self.expression(node, parts)
-        return Code(self.statement(node, parts))
+        assert isinstance(node, ir.Statement)
+        text = self.statement(node, parts)
+        return Code(_marker(node.at) + text if text and type(node) is not ir.Compound else text)
 
     def statement(self, node: ir.Node, parts: list[Code]) -> str:
         """Returns whole lines. A `Compound` has no braces of its own, since names are unique."""
@@ -160,7 +169,7 @@ class _Writer:
                 start = f"if ({codes[0]}) {_braces(codes[1])}"
                 match node.otherwise:
                     case ir.Compound(body=[ir.If()]):
-                        return f"{start} else {codes[2]}"
+                        return f"{start} else\n{codes[2]}"
                     case ir.Compound():
                         return f"{start} else {_braces(codes[2])}\n"
                 return f"{start}\n"
@@ -253,6 +262,8 @@ class _Writer:
     def builtin(self, node: ir.Builtin, parts: list[Code]) -> Code:
         """In the IR an event is an int that means nothing, so a group copy waits for itself."""
         name = node.name
+        if name == "assert":
+            return Code("(void)0", PREFIX)
         if name == "wait_group_events":
             barrier = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)"
             return Code(f"{_list(parts)}, {barrier}", _COMMA)
@@ -261,8 +272,43 @@ class _Writer:
             args = "".join(f"a{at}, " for at in range(len(node.args) - 1))
             body = f"event_t copy = {name}({args}0);\nwait_group_events(1, &copy);\nreturn 0;\n"
             rest = f"({params}) {_braces(body)}\n"
-            name = self.copiers[rest] = self.name(rest, "group_copy")
+            name = self.name(rest, "group_copy")
+            self.supplied[name] = f"int {name}{rest}"
+        elif atomic := ATOMIC.fullmatch(name):
+            name = self.atomic(atomic[1], str(node.type), node.args[0].type.target.space)
         return Code(f"{name}({_list(parts)})")
+
+    def atomic(self, op: str, of: str, space: str) -> str:
+        """Returns the name of a function that every driver has, or that this supplies."""
+        if of in ("long", "ulong"):
+            return f"atom_{op}"
+        if of in ("int", "uint") or (op, of) == ("xchg", "float"):
+            return f"atomic_{op}"
+        name = self.name((op, of, space), f"atomic_{op}_{space}_{of}")
+        body = _braces(
+            f"#ifdef {PORTABLE}\nreturn atomic_{op}(place, value);\n",
+            f"#else\n{atomic_loop(op, of, space)}#endif\n",
+        )
+        self.supplied[name] = f"{atomic_head(name, of, space)} {body}\n"
+        return name
+
+
+def _marker(at: Location) -> str:
+    """C has no line 0."""
+    return line_marker(Location(at.file, max(at.line, 1)))
+
+
+def _with_fewer_markers(text: str) -> str:
+    """Leaves out what a marker need not say, since preprocessing takes time for each word."""
+    kept, file, number = [], "", 0
+    for line in text.splitlines(keepends=True):
+        if not (marker := _MARKER.fullmatch(line)):
+            kept.append(line)
+            number += 1
+        elif (marker[2], int(marker[1])) != (file, number):
+            kept.append(line.lstrip() if marker[2] != file else f"#line {marker[1]}\n")
+            file, number = marker[2], int(marker[1])
+    return "".join(kept)
 
 
 def _braces(*statements: str) -> str:

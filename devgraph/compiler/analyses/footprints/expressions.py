@@ -76,7 +76,7 @@ class Evaluator(ABC):
                 return Integer(Form.of(int(node.lanes[0])))
             case ir.Constant():
                 return Address() if node.type.kind == "pointer" else None
-            case None:
+            case None | ir.Builtin(name="assert"):
                 return None
             case ir.Reference() | ir.String():
                 return Address()

@@ -162,7 +162,8 @@ def _transfer(cxx: Spelling, node: ir.Builtin, *args: Code) -> Code:
 
 def _atomic(cxx: Spelling, node: ir.Builtin, pointer: Code, *operands: Code) -> Code:
     op, of = node.name.partition("_")[2], cxx.type(node.type)
-    name = cxx.prelude.use("atomic_" + {"inc": "add", "dec": "sub"}.get(op, op))
+    kind = "real_" * (node.type.is_real and op != "xchg")
+    name = cxx.prelude.use(f"atomic_{kind}" + {"inc": "add", "dec": "sub"}.get(op, op))
     local = str(node.args[0].type.target.space == "local").lower()
     pointer = Code(f"({of}*){pointer.within(PREFIX)}", PREFIX)
     return call(f"{name}<{of}, {local}>", (pointer, *(operands or [Code("1")])))
@@ -201,6 +202,7 @@ _BY_NAME: dict[str, Callable[..., Code]] = {
     "as": _reinterpret,
     "select": _select,
     "nan": _nan,
+    "assert": lambda cxx, node, condition: Code("(void)0", PREFIX),
     "prefetch": lambda cxx, node, *args: Code(f"({', '.join(map(_unused, args))})"),
     # Every launch has three dimensions, on every backend.
     "get_work_dim": lambda cxx, node: Code("3U"),

@@ -70,3 +70,43 @@ template <class T, bool Local> DG_FN T dg_atomic_min(T* at, T value) {
 template <class T, bool Local> DG_FN T dg_atomic_max(T* at, T value) {
     return dg_atomic_extreme<T, Local, true>(at, value);
 }
+// == dg_atomic_update
+// Replaces a float or a double with `next(old)`. It compares bits, so that it ends on a NaN too.
+template <class T, bool Local, class Next> DG_FN T dg_atomic_update(T* at, Next next) {
+    typedef typename dg_traits<T>::word U;
+#if DG_DEVICE
+    U expected, found = *(volatile U*)at;
+#else
+    if (Local && !DG_GPU) {
+        T old = *at;
+        *at = next(old);
+        return old;
+    }
+    U expected, found = __atomic_load_n((U*)at, __ATOMIC_ACQUIRE);
+#endif
+    do {
+        expected = found;
+        found = dg_atomic_cmpxchg<U, Local>((U*)at, expected, dg_as<U>(next(dg_as<T>(expected))));
+    } while (found != expected);
+    return dg_as<T>(found);
+}
+// == dg_atomic_real_add
+template <class T, bool Local> DG_FN T dg_atomic_real_add(T* at, T value) {
+#if DG_DEVICE
+    return atomicAdd(at, value);
+#else
+    return dg_atomic_update<T, Local>(at, [=](T old) { return old + value; });
+#endif
+}
+// == dg_atomic_real_sub
+template <class T, bool Local> DG_FN T dg_atomic_real_sub(T* at, T value) {
+    return dg_atomic_real_add<T, Local>(at, -value);
+}
+// == dg_atomic_real_min
+template <class T, bool Local> DG_FN T dg_atomic_real_min(T* at, T value) {
+    return dg_atomic_update<T, Local>(at, [=](T old) { return dg_fmin(old, value); });
+}
+// == dg_atomic_real_max
+template <class T, bool Local> DG_FN T dg_atomic_real_max(T* at, T value) {
+    return dg_atomic_update<T, Local>(at, [=](T old) { return dg_fmax(old, value); });
+}
