@@ -73,8 +73,9 @@ class GraphBuilder:
         kernel: Function,
         /,
         *args: object,
-        grid: object,
+        grid: object = None,
         block: object = None,
+        size: object = None,
         deps: Deps = None,
         name: str | None = None,
         check_races: bool = True,
@@ -85,7 +86,8 @@ class GraphBuilder:
     ) -> Node:
         """Records a launch: `grid` counts work-groups and `block` work-items per group.
 
-        Each of `constants` becomes a copy node just before it, from a snapshot of the array.
+        In place of `grid`, `size` gives the exact number of work-items. Each of `constants`
+        becomes a copy node just before it, from a snapshot of the array.
         """
         core, origin = self._core, caller()
         table, unwrap, device = core.scope.table, core.scope.unwrap, core.device
@@ -104,7 +106,7 @@ class GraphBuilder:
             bufs = [unwrap(args[pointer.argument]) for pointer in function.pointers]
             vals = [unwrap(args[value.argument]) for value in function.values]
             op.bind(table, core.queue, bufs, vals)
-            sizes = launch.three(grid, "grid") + launch.three(block, "block")
+            sizes = op.choose(grid, size) + launch.three(block, "block")
             op.set_dims(table, tuple([s if type(s) is int else unwrap(s) for s in sizes]))
             if constants is None:
                 return core.append(op, deps, check_races)

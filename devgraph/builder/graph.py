@@ -194,9 +194,11 @@ class Graph:
         """Stages one of a node's vals. A copy's nbytes and a memset's value are val 0."""
         locked(self, edits.set_val, node, position, value)
 
-    def set_launch_dims(self, node: int, grid: object = None, block: object = None) -> None:
-        """Stages a kernel's `grid` in work-groups, its `block` in work-items, or both."""
-        locked(self, edits.set_launch_dims, node, grid, block)
+    def set_launch_dims(
+        self, node: int, grid: object = None, block: object = None, *, size: object = None
+    ) -> None:
+        """Stages a kernel's `grid` in work-groups or `size` in work-items, its `block`, or both."""
+        locked(self, edits.set_launch_dims, node, grid, block, size)
 
     def set_params(self, node: int) -> None:
         """Commits what is staged for a node. If that does not fit together, it is dropped."""

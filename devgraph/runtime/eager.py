@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from devgraph import backend
 from devgraph.backend import Error, LaunchOptions
-from devgraph.runtime import arguments, launch
+from devgraph.runtime import arguments, launch, sizing
 from devgraph.runtime.arguments import ReadOnly, within
 from devgraph.runtime.function import FunctionCore
 from devgraph.runtime.queue import Queue
@@ -17,6 +17,7 @@ def kernel_record(
     args: tuple[object, ...],
     grid: object,
     block: object,
+    size: object,
     options: LaunchOptions,
 ) -> backend.Kernel:
     """Checks and lowers a launch. The caller holds the queue's lock, so no buffer can close."""
@@ -57,14 +58,21 @@ def kernel_record(
         fixed = function.info.local_bytes + options.shared_bytes
         limit = function.max_local_bytes
         launch.check_local_total(limit, fixed, function.local_aligns, *sizes)
-    groups, items = launch.launch_dims(
-        function.dim_limits(options), *launch.three(grid, "grid"), *launch.three(block, "block")
-    )
+    handle, blocks = function.info.handle, launch.three(block, "block")
+    if size is None:
+        limits = function.dim_limits(options)
+        groups, items = launch.launch_dims(limits, *launch.three(grid, "grid"), *blocks)
+    else:
+        how, entries = sizing.sizing_of(function), launch.three(size, "size")
+        limits = how.limits(function, options)
+        blocks = how.block(limits, entries) if block is None else blocks
+        groups, items = sizing.sized_dims(limits, how.why_not, *entries, *blocks)
+        if how.masked:
+            vals += (*how.shared_vals(options), *map(sizing.packed_size, entries))
+            handle, options = how.masked.info.handle, how.options(options)
     if function.specialization:
         options = function.specialization.complete(options)
-    return backend.Kernel(
-        function.info.handle, groups, items, tuple(bufs), tuple(vals), (), options
-    )
+    return backend.Kernel(handle, groups, items, tuple(bufs), tuple(vals), (), options)
 
 
 def fill(queue: Queue, dest: object, value: object) -> None:

@@ -22,9 +22,11 @@ from devgraph.runtime.function import Function, check_function
 from devgraph.runtime.launch import flattened, launch_options
 from devgraph.runtime.layout import HostArray
 from devgraph.runtime.messages import using_file
+from devgraph.runtime.origins import ProgramSource
 from devgraph.runtime.program import Program
 from devgraph.runtime.queue import Queue
 from devgraph.runtime.sharing import borrowing, calls, kernels
+from devgraph.runtime.sizing import check_one_of, sizing_of
 from devgraph.runtime.sources import make_source
 
 
@@ -120,9 +122,9 @@ class Device:
         text = make_source(
             self.name, self.languages, source, language, defines, include_dirs, options, kernels
         )
-        queue = self._core.queue
+        queue, origin = self._core.queue, ProgramSource(text)
         module = queue.with_room(modules.compile_module, self._core.family, queue.driver, text)
-        return Program(self._core.device, module)
+        return Program(self._core.device, module, origin=origin)
 
     def load(self, binary: object, *, signatures: Mapping[str, Any] | None = None) -> Program:
         """Loads a `Program.binary`, or a vendor's PTX, cubin or code object with `signatures`.
@@ -148,26 +150,34 @@ class Device:
         kernel: Function,
         /,
         *args: object,
-        grid: object,
+        grid: object = None,
         block: object = None,
+        size: object = None,
         shared_bytes: int = 0,
         cluster: object = None,
         attributes: Mapping[str, int] | None = None,
         constants: Mapping[str, Any] | None = None,
     ) -> None:
-        """Queues a kernel: `grid` counts work-groups and `block` work-items per group."""
+        """Queues a kernel: `grid` counts work-groups and `block` work-items per group.
+
+        In place of `grid`, `size` gives the exact number of work-items.
+        """
         check_function(kernel, self)
         queue = self._core.queue
         try:
             options = launch_options(self.name, self._core.info, shared_bytes, cluster, attributes)
+            launched = kernel._core
+            if size is not None or grid is None:
+                check_one_of(grid, size)
+                launched = sizing_of(launched).masked or launched
             with queue.lock:
                 queue.check()
-                record = eager.kernel_record(kernel._core, args, grid, block, options)
+                record = eager.kernel_record(kernel._core, args, grid, block, size, options)
                 if constants is not None:
                     for variable, data in kernel._core.constants(constants):
                         variable.write(data)
                 if queue.borrowers:
-                    calls.keep_if_captured(queue, flattened(args), kernel._core.lease)
+                    calls.keep_if_captured(queue, flattened(args), launched.lease)
                 if 0 not in record.grid:
                     queue.driver.launch(record)
             return
@@ -176,8 +186,10 @@ class Device:
         except Error as error:
             within(f"kernel {kernel.name}", error)
             raise
-        again = partial(self.launch, kernel, grid=grid, block=block, shared_bytes=shared_bytes)
-        again = partial(again, cluster=cluster, attributes=attributes, constants=constants)
+        again = partial(self.launch, kernel, grid=grid, block=block, size=size, cluster=cluster)
+        again = partial(
+            again, shared_bytes=shared_bytes, attributes=attributes, constants=constants
+        )
         core = kernel._core
         calls.call_with_tensors(
             queue,

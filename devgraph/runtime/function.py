@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -16,9 +16,12 @@ from devgraph.runtime.launch import DimLimits
 from devgraph.runtime.layout import DType, HostArray, describe
 from devgraph.runtime.memory import Lease
 from devgraph.runtime.messages import warn
+from devgraph.runtime.origins import ProgramSource
 from devgraph.runtime.queue import Queue
 from devgraph.runtime.scalars import LAYOUT_ADVICE, Packer, param_packer
 from devgraph.runtime.specializations import Assumed, Specialization
+
+_T = TypeVar("_T")
 
 
 class Pointer(NamedTuple):
@@ -55,6 +58,8 @@ class FunctionCore:
         writes: Has a bit set for each of `pointers` that is not const.
         may_exceed_local: Whether each launch's local memory must be added up and checked.
         specialization: What another library has settled for its kernel.
+        origin: Its program's source, unless that came as a binary.
+        derived: What `derive` has made, by the function that made it.
     """
 
     def __init__(
@@ -65,8 +70,10 @@ class FunctionCore:
         lease: Lease,
         variables: tuple[ProgramVariable, ...],
         specialization: Specialization | None = None,
+        origin: ProgramSource | None = None,
     ) -> None:
-        self.specialization = specialization
+        self.specialization, self.origin = specialization, origin
+        self.derived: dict[object, object] = {}
         settled = specialization or Specialization()
         self.spreads_tuples = settled.spreads_tuples
         self.device, self.name, self.info = device, name, info
@@ -105,6 +112,12 @@ class FunctionCore:
             limits.max_items,
             widening=settled.widening,
         )
+
+    def derive(self, make: Callable[[FunctionCore], _T]) -> _T:
+        """Returns `make(self)`, and keeps it. If threads race, all get the first one's result."""
+        if make not in self.derived:
+            self.derived.setdefault(make, make(self))
+        return cast(_T, self.derived[make])
 
     def dim_limits(self, options: LaunchOptions) -> DimLimits:
         """Takes the options that the user gave, and refuses any that the kernel has settled."""

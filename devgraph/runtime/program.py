@@ -17,6 +17,7 @@ from devgraph.runtime.function import Function, FunctionCore, ProgramVariable
 from devgraph.runtime.layout import describe
 from devgraph.runtime.memory import Lease, Memory
 from devgraph.runtime.messages import bad_input
+from devgraph.runtime.origins import ProgramSource
 from devgraph.runtime.specializations import Specialization
 
 _BYTE = np.dtype(np.uint8)
@@ -33,8 +34,9 @@ class Program:
         device: PublicDevice,
         module: backend.Module,
         specializations: Mapping[str, Specialization] | None = None,
+        origin: ProgramSource | None = None,
     ) -> None:
-        self.device = device
+        self.device, self._origin = device, origin
         self._module = module
         self._specializations = specializations or {}
         self._lease = Lease(device._core.queue, module.close)
@@ -50,7 +52,9 @@ class Program:
 
     def _load(self, name: str, info: backend.KernelInfo) -> Function:
         settled = self._specializations.get(name)
-        core = FunctionCore(self.device, name, info, self._lease, self._variables, settled)
+        core = FunctionCore(
+            self.device, name, info, self._lease, self._variables, settled, self._origin
+        )
         return Function(core)
 
     def __getitem__(self, name: str) -> Function:

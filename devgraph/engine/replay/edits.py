@@ -56,17 +56,19 @@ def set_val(bindings: Bindings, node: object, position: object, value: object) -
     bindings.staged[index] = op
 
 
-def set_launch_dims(bindings: Bindings, node: object, grid: object, block: object) -> None:
+def set_launch_dims(
+    bindings: Bindings, node: object, grid: object, block: object, size: object
+) -> None:
     index, op = _draft(bindings, node)
     try:
-        before = op.launch_sizes()
-        sizes: tuple[int | Cell, ...] = ()
-        for what, given, old in (("grid", grid, before[:3]), ("block", block, before[3:])):
-            for size in old if given is not None else ():
-                if type(size) is Cell:
-                    raise _driven(bindings, what, size)
-            sizes += old if given is None else launch.three(given, what)
-        op.set_dims(bindings.instance.recording.table, sizes)
+        what, extent, blocks = op.launch_sizes()
+        if grid is not None or size is not None:
+            _check_fixed(bindings, what, extent)
+            extent = op.choose(grid, size)
+        if block is not None:
+            _check_fixed(bindings, "block", blocks)
+            blocks = launch.three(block, "block")
+        op.set_dims(bindings.instance.recording.table, extent + blocks)
     except Error as error:
         raise within(op.label(index), error) from None
     bindings.staged[index] = op
@@ -131,6 +133,12 @@ def _uses_closed(bindings: Bindings, op: AnyOp) -> bool:
         if buffer is not None and buffer.closed:
             return True
     return False
+
+
+def _check_fixed(bindings: Bindings, argument: str, entries: tuple[object, ...]) -> None:
+    for entry in entries:
+        if type(entry) is Cell:
+            raise _driven(bindings, argument, entry)
 
 
 def _driven(bindings: Bindings, argument: str, cell: Cell) -> ArgumentError:

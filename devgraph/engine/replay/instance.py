@@ -254,7 +254,9 @@ class Instance:
         own = op.refit(table)
         rebound = op.bufs != old.bufs
         moved = _moved(old, op) if rebound else []
-        sites = op.changed_sites(old, moved, own)
+        # A node that now runs another program has other sites, so it cannot change in place.
+        same = op.needs_open() is old.needs_open()
+        sites = op.changed_sites(old, moved, own) if same else list(op.sites())
         new_cells = []
         for _, _, value in sites:
             if type(value) is Cell:
@@ -267,7 +269,7 @@ class Instance:
         self.owner, self.loaded = _STALE, None
         for cell, value in own.items():
             self.values[cell] = value
-        if loaded is not None and in_place and not new_cells:
+        if loaded is not None and in_place and same and not new_cells:
             try:
                 if sites:
                     loaded.replace(index, op, sites, self.values)
@@ -276,7 +278,7 @@ class Instance:
             except UpdateRefused:
                 pass
         # What `recover` keeps is dropped before the op changes, so an interrupt cannot outdate it.
-        if new_cells:
+        if new_cells or not same:
             self._slots = None
         if rebound:
             self._fixed = self._homes = None

@@ -43,6 +43,9 @@ Edit = tuple[Field, int, object]
 Bodies = Sequence[Sequence[backend.Node]]
 """An op's blocks, lowered."""
 
+Entries = tuple[int | Cell | None, ...]
+"""A launch's grid, size or block along each axis. A block that was left out has None."""
+
 Memo = dict[object, Any]
 """What host steps prepare once and use in many calls, by op. An edit empties it."""
 
@@ -239,11 +242,16 @@ class Op(Generic[_R, _N]):
         except Error as error:
             raise within(self.argument("val", position), error) from error.__cause__
 
-    def launch_sizes(self) -> tuple[int | Cell, ...]:
-        """Returns the grid's three entries, then the block's, as `set_dims` takes them."""
+    def launch_sizes(self) -> tuple[str, Entries, Entries]:
+        """Returns "grid" or "size", the three entries of that, and the three of the block."""
         raise ArgumentError("only a kernel has launch dims")
 
-    def set_dims(self, table: Table, sizes: tuple[int | Cell, ...]) -> None:
+    def choose(self, grid: object, size: object) -> Entries:
+        """Makes it a launch by whichever of the two is given, and returns that one's entries."""
+        raise NotImplementedError
+
+    def set_dims(self, table: Table, sizes: Entries) -> None:
+        """Takes the entries of the grid or the size, and then those of the block."""
         raise NotImplementedError
 
     def _set_buf(self, table: Table, queue: Queue, position: int, value: object) -> None:

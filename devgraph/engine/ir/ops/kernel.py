@@ -9,12 +9,12 @@ from typing import Any, Self
 from devgraph import backend
 from devgraph.backend import ArgumentError, Dims, Field, LaunchOptions
 from devgraph.engine.ir.cells import Cell, Table, Values, values_of
-from devgraph.engine.ir.ops.base import Common, Op, Origin, Record, Touch, Translate
+from devgraph.engine.ir.ops.base import Common, Entries, Op, Origin, Record, Touch, Translate
 from devgraph.engine.ir.views import Operand, span_of, usable
-from devgraph.runtime import Device, Function, Local, arguments, launch
+from devgraph.runtime import Device, Function, Local, arguments, launch, sizing
 from devgraph.runtime.arguments import ReadOnly
-from devgraph.runtime.function import check_function
-from devgraph.runtime.layout import describe
+from devgraph.runtime.function import FunctionCore, check_function
+from devgraph.runtime.layout import as_count, describe
 from devgraph.runtime.queue import Queue
 from devgraph.runtime.scalars import plain
 from devgraph.runtime.specializations import assumed_address
@@ -22,14 +22,14 @@ from devgraph.runtime.specializations import assumed_address
 
 @dataclass(slots=True)
 class Kernel(Record):
-    """A launch of `grid` work-groups with `block` work-items each.
+    """A launch of `grid` work-groups with `block` work-items each, or of `size` work-items.
 
     `bufs` are the kernel's global and constant pointers in declared order, and `vals` its other
     parameters in declared order. `block` may be left out if the kernel fixes it.
     """
 
     handle: Function
-    grid: Any
+    grid: Any = None
     block: Any = None
     bufs: Sequence[Any] = ()
     vals: Sequence[Any] = ()
@@ -37,10 +37,13 @@ class Kernel(Record):
     shared_bytes: int = 0
     cluster: Any = None
     attributes: Mapping[str, int] | None = None
+    size: Any = None
 
 
 class KernelOp(Op[Kernel, backend.Kernel]):
-    __slots__ = ("function", "options", "sizes")
+    """A launch by size has a `sizing`. If that masks it, `packed` ends with the mask's own vals."""
+
+    __slots__ = ("function", "options", "sizes", "sizing")
     record_type, node_type = Kernel, backend.Kernel
     colour = "#dbeafe"
 
@@ -49,12 +52,14 @@ class KernelOp(Op[Kernel, backend.Kernel]):
         super().__init__(name, origin, len(core.pointers), len(core.values))
         self.function = function
         self.options: LaunchOptions = launch.NO_OPTIONS
-        self.sizes: tuple[int | Cell, ...] = ()
+        self.sizes: Entries = ()
+        self.sizing: sizing.Sizing | None = None
         self.writes = core.writes
 
     def clone(self) -> Self:
         twin = super().clone()
         twin.function, twin.options, twin.sizes = self.function, self.options, self.sizes
+        twin.sizing = self.sizing
         return twin
 
     @classmethod
@@ -76,21 +81,21 @@ class KernelOp(Op[Kernel, backend.Kernel]):
             device.name, device._core.info, record.shared_bytes, record.cluster, record.attributes
         )
         self.bind(table, core.queue, record.bufs, record.vals)
-        self.set_dims(
-            table, launch.three(record.grid, "grid") + launch.three(record.block, "block")
-        )
+        extent = self.choose(record.grid, record.size)
+        self.set_dims(table, extent + launch.three(record.block, "block"))
 
     def to_record(self, present: Translate, bodies: object, common: Common) -> Kernel:
         grid, block = self._as_given(*present(self.dims))
         return Kernel(
             self.function,
-            grid,
+            None if self.sizing else grid,
             block,
             tuple(map(present, self.given())),
             tuple(map(present, self.vals)),
             shared_bytes=self.options.shared_bytes,
             cluster=self.options.cluster,
             attributes=dict(self.options.attributes) or None,
+            size=tuple(int(present(n)) for n in self.sizes[:3]) if self.sizing else None,
             **common,
         )
 
@@ -140,10 +145,26 @@ class KernelOp(Op[Kernel, backend.Kernel]):
             self.packed[position] = table.derive(pack, value)
         self.vals[position] = value if type(value) in (int, float, Cell, Local) else plain(value)
 
-    def launch_sizes(self) -> tuple[int | Cell, ...]:
-        return self.sizes
+    @property
+    def launched(self) -> FunctionCore:
+        """The kernel that its lowered node runs."""
+        return (self.sizing and self.sizing.masked) or self.function._core
 
-    def set_dims(self, table: Table, sizes: tuple[int | Cell, ...]) -> None:
+    def launch_sizes(self) -> tuple[str, Entries, Entries]:
+        return "size" if self.sizing else "grid", self.sizes[:3], self.sizes[3:]
+
+    def choose(self, grid: object, size: object) -> Entries:
+        if size is None and grid is not None:
+            self.sizing = None
+            return launch.three(grid, "grid")
+        sizing.check_one_of(grid, size)
+        self.sizing = sizing.sizing_of(self.function._core)
+        return launch.three(size, "size")
+
+    def set_dims(self, table: Table, sizes: Entries) -> None:
+        del self.packed[len(self.vals) :]
+        if self.sizing:
+            return self._set_size(table, self.sizing, sizes[:3], sizes[3:])
         limits = self.function._core.dim_limits(self.options)
         self.dims = dims = table.derive(launch.launch_dims, limits, *sizes)
         if type(dims) is not Cell:
@@ -151,10 +172,21 @@ class KernelOp(Op[Kernel, backend.Kernel]):
             sizes = grid + block
         self.sizes = sizes
 
+    def _set_size(self, table: Table, how: sizing.Sizing, size: Entries, block: Entries) -> None:
+        limits = how.limits(self.function._core, self.options)
+        size = tuple(n if type(n) is Cell else as_count(n, "size") for n in size)
+        block = tuple(n if n is None or type(n) is Cell else as_count(n, "block") for n in block)
+        chosen = how.block(limits, size) if block == (None, None, None) else block
+        self.dims = table.derive(sizing.sized_dims, limits, how.why_not, *size, *chosen)
+        self.sizes = size + block
+        if how.masked:
+            self.packed += how.shared_vals(self.options)
+            self.packed += [table.derive(sizing.packed_size, n) for n in size]
+
     def finish(self, table: Table) -> None:
         core = self.function._core
         if core.may_exceed_local or self.options.shared_bytes:
-            pairs = zip(self.packed, core.values, strict=True)
+            pairs = zip(self.packed, core.values, strict=False)
             self.check = table.derive(
                 launch.check_local_total,
                 core.max_local_bytes,
@@ -175,10 +207,12 @@ class KernelOp(Op[Kernel, backend.Kernel]):
         core, options = self.function._core, self.options
         if core.specialization:
             options = core.specialization.complete(options)
+        elif self.sizing:
+            core, options = self.launched, self.sizing.options(options)
         return backend.Kernel(core.info.handle, grid, block, bufs, vals, deps, options)
 
     def needs_open(self) -> object:
-        return self.function._core.lease
+        return self.launched.lease if self.sizing else self.function._core.lease
 
     @staticmethod
     def declared_by(graphs: backend.Graphs) -> bool:
@@ -194,14 +228,15 @@ class KernelOp(Op[Kernel, backend.Kernel]):
         return f"kernel {self.function.name}"
 
     def argument(self, field: Field, position: int) -> str:
-        if field == "dims":
+        if field == "dims" or (field == "val" and position >= len(self.vals)):
             return "launch size"
         core = self.function._core
         return core.argument((core.pointers if field == "buf" else core.values)[position].argument)
 
     @classmethod
     def summary(cls, record: Kernel) -> tuple[str, str]:
-        return record.handle.name, f"grid {_text(record.grid)}, block {_text(record.block)}"
+        extent = f"size {_text(record.size)}" if record.size else f"grid {_text(record.grid)}"
+        return record.handle.name, f"{extent}, block {_text(record.block)}"
 
 
 def _text(dims: Dims) -> str:

@@ -1,0 +1,78 @@
+"""Makes a kernel that runs only a given number of work-items, whatever its groups add up to."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import reduce
+
+from devgraph.compiler import ir
+from devgraph.compiler.analyses.calls import CallGraph
+from devgraph.compiler.analyses.interfaces import local_bytes, parameters
+from devgraph.compiler.ir.builtins import BARRIERS, GROUP_COPIES
+from devgraph.compiler.ir.types import INT, UINT, ULONG
+
+_NEED_WHOLE_GROUPS = (
+    (BARRIERS | GROUP_COPIES, "has a barrier"),
+    ({"get_num_groups"}, "reads the number of groups"),
+)
+_GROUP_QUERIES = {"get_local_id", "get_group_id", "get_local_size"}
+
+
+def why_unmaskable(unit: ir.Unit, kernel: ir.FunctionDef) -> str | None:
+    """Returns what a kernel does that keeps a part of a group from being left out, if anything."""
+    called = CallGraph(unit).builtins[kernel.name]
+    return next((why for names, why in _NEED_WHOLE_GROUPS if not called.isdisjoint(names)), None)
+
+
+def uses_group(unit: ir.Unit, kernel: ir.FunctionDef) -> bool:
+    """Whether a kernel that can be masked could still tell one size of group from another."""
+    local = local_bytes(kernel) or any(param.kind == "local" for param in parameters(kernel))
+    return bool(local or CallGraph(unit).builtins[kernel.name] & _GROUP_QUERIES)
+
+
+def masked(unit: ir.Unit, kernel: ir.FunctionDef) -> ir.Unit:
+    """Gives the kernel three more `ulong` parameters, which are the size along each axis.
+
+    The work-items beyond them return at once, and `get_global_size` gives them.
+    """
+    called = CallGraph(unit).builtins
+    takers = {name for name in unit.functions if "get_global_size" in called[name]} | {kernel.name}
+    functions = {
+        name: _with_size(function, takers) if name in takers else function
+        for name, function in unit.functions.items()
+    }
+    sized, at = functions[kernel.name], kernel.at
+    beyond: list[ir.Expression] = [
+        ir.Binary(
+            INT,
+            ">=",
+            ir.Builtin(ULONG, "get_global_id", (ir.Constant(UINT, (axis,)),), at),
+            ir.value_of(size),
+        )
+        for axis, size in enumerate(sized.params[-3:])
+    ]
+    test = reduce(lambda left, right: ir.Binary(INT, "||", left, right), beyond)
+    guard = ir.If(at, test, ir.Compound(at, (ir.Return(at),)))
+    body = ir.Compound(at, (guard, *sized.body.body))
+    functions[kernel.name] = replace(sized, body=body, takes_shared=False)
+    return replace(unit, functions=functions)
+
+
+def _with_size(function: ir.FunctionDef, takers: set[str]) -> ir.FunctionDef:
+    """Adds the three parameters, and passes them on to the functions in `takers`."""
+    sizes = tuple(ir.Variable(f"size_{axis}", ULONG, spelling="ulong") for axis in "xyz")
+
+    def change(node: ir.Node) -> ir.Node:
+        if isinstance(node, ir.Call) and node.name in takers:
+            return replace(node, args=(*node.args, *map(ir.value_of, sizes)))
+        if not (isinstance(node, ir.Builtin) and node.name == "get_global_size"):
+            return node
+        (axis,), one = node.args, ir.Constant(ULONG, (1,))
+        if isinstance(axis, ir.Constant):
+            return ir.value_of(sizes[int(axis.lanes[0])]) if axis.lanes[0] < 3 else one
+        # The axis may have effects, so it appears only once.
+        lanes = ir.VectorLiteral(replace(ULONG, lanes=4), (*map(ir.value_of, sizes), one))
+        place = ir.Builtin(UINT, "min", (axis, ir.Constant(UINT, (3,))), node.at)
+        return ir.Lane(ULONG, lanes, place)
+
+    return replace(ir.rewrite(function, change), params=(*function.params, *sizes))

@@ -1,0 +1,132 @@
+"""Reads a compiled kernel's source into the kernel IR, and compiles what a rewrite makes of it.
+
+This module loads the compiler, so import it only where it is needed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from devgraph.backend import CompileError, Param, Source
+from devgraph.compiler import ir
+from devgraph.compiler.analyses.calls import CallGraph
+from devgraph.compiler.analyses.interfaces import parameters
+from devgraph.compiler.read.asking import OuterMacros
+from devgraph.compiler.read.macros import predefined
+from devgraph.compiler.read.parser import parse
+from devgraph.compiler.read.preprocessor import compiler_options, preprocess
+from devgraph.compiler.read.tokens import Token
+from devgraph.compiler.write.opencl import write_source
+from devgraph.runtime import modules
+from devgraph.runtime.buffer_core import PublicDevice
+from devgraph.runtime.function import FunctionCore
+from devgraph.runtime.memory import Lease
+from devgraph.runtime.origins import ProgramSource
+
+# How the portable macros begin that differ from one OpenCL driver to the next.
+_DRIVERS_OWN = ("cl_", "CL_", "FP_", "__")
+_BITS = 64
+
+
+@dataclass(frozen=True, slots=True)
+class KernelIr:
+    """A kernel's trees. `unit` has that kernel and the functions that it reaches, and no others."""
+
+    device: PublicDevice
+    source: Source
+    unit: ir.Unit
+    kernel: ir.FunctionDef
+
+    def compile(self, unit: ir.Unit) -> FunctionCore:
+        """Compiles a rewritten unit, whose kernel has the same name. Its IR is that unit."""
+        core, kernel = self.device._core, unit.functions[self.kernel.name]
+        source = write_source(unit, self.source)
+        module = core.queue.with_room(
+            modules.compile_module, core.family, core.queue.driver, source
+        )
+        lease = Lease(core.queue, module.close)
+        function = FunctionCore(self.device, kernel.name, module.kernels[kernel.name], lease, ())
+        function.derived[_read] = replace(self, unit=unit, kernel=kernel)
+        return function
+
+
+def kernel_ir(function: FunctionCore) -> KernelIr | None:
+    """Returns None for a kernel that came as a binary, or that the IR does not hold."""
+    return function.derive(_read)
+
+
+def _read(function: FunctionCore) -> KernelIr | None:
+    origin, device = function.origin, function.device
+    if origin is None or "opencl" not in device.languages:
+        return None
+    with suppress(CompileError):
+        if unit := _unit(device, origin, function.name):
+            (kernel,) = (each for each in unit.kernels)
+            given = parameters(kernel)[: len(kernel.params) - kernel.takes_shared]
+            if list(map(_passing, given)) == list(map(_passing, function.info.params)):
+                return KernelIr(device, origin.source, unit, kernel)
+    return None
+
+
+def _passing(param: Param) -> tuple[str, int]:
+    return param.kind, param.size * (param.kind == "value")
+
+
+def _unit(device: PublicDevice, origin: ProgramSource, name: str) -> ir.Unit | None:
+    source = origin.source
+    if source.language != "opencl":
+        return None
+    if origin.tokens is None:
+        macros = OuterMacros(partial(_ask, device, source))
+        tokens = macros.expand(partial(_expand, device, source))
+        origin.tokens = tokens if origin.is_unchanged() else []
+    if not origin.tokens:
+        return None
+    unit = parse(source, origin.tokens)
+    if name not in unit.functions:
+        return None
+    reached = {function.name for function in CallGraph(unit).reached(unit.functions[name])}
+    functions = {
+        each: replace(function, kernel=each == name)
+        for each, function in unit.functions.items()
+        if each in reached
+    }
+    return replace(unit, functions=functions)
+
+
+def _expand(device: PublicDevice, source: Source, outer: Callable[[str], int]) -> list[Token]:
+    macros = {
+        name: value
+        for name, value in predefined(()).items()
+        if not name.startswith(_DRIVERS_OWN)
+        and (device._core.info.float64 or name.endswith("_F") or not name.startswith(("M_", "DBL")))
+    }
+    return preprocess(source, macros, outer=outer)
+
+
+def _ask(device: PublicDevice, source: Source, questions: list[str]) -> list[int]:
+    """Learns a device's macros from the signatures of a program, so that nothing has to run.
+
+    A defined macro gives a kernel, with a `short` for each 1 in its value and a `char` for each 0.
+    """
+    head = 'extern "C" __global__' if source.language == "cuda" else "__kernel"
+    # Some drivers refuse a program that ends up with no kernel.
+    text = f"{head} void dg_ask() {{}}\n"
+    for index, question in enumerate(questions):
+        name = question.removeprefix("defined ")
+        bits = (f"#if ({name}) >> {k} & 1\nshort\n#else\nchar\n#endif\nb{k}" for k in range(_BITS))
+        params = ",\n".join(bits) if name == question else "short b0"
+        text += f"#ifdef {name}\n{head} void dg_ask_{index}(\n{params}) {{}}\n#endif\n"
+    options = tuple(compiler_options(source))
+    probe = Source(text, source.language, "<the macros that conditions test>", options=options)
+    core = device._core
+    module = modules.compile_module(core.family, core.queue.driver, probe)
+    kernels = [module.kernels.get(f"dg_ask_{index}") for index in range(len(questions))]
+    core.queue.finaliser(module.close, 0)()
+    values = [
+        sum((p.size - 1) << k for k, p in enumerate(each.params)) if each else 0 for each in kernels
+    ]
+    return [value - (value >> _BITS - 1 << _BITS) for value in values]
