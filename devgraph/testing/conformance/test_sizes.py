@@ -40,7 +40,7 @@ def visit(model, size, amount):
 
 @pytest.mark.quick
 def test_exactly_size_work_items_run(dev, sized):
-    out, model = dev.zeros(400, np.int32), np.zeros(400, np.int32)
+    out, model = dev.zeros(512, np.int32), np.zeros(512, np.int32)
     for size, block in [(300, None), ((5, 3, 7), (4, 2, 2)), (9, (4, 2, 2)), ((3, 0), (4, 2, 2))]:
         dev.launch(sized["visit"], out, 2, size=size, block=block)
         visit(model, size, 2)
@@ -59,7 +59,7 @@ def test_a_barrier_needs_whole_groups(dev, sized, b):
 
 def test_patches_and_edits_of_sizes_keep_the_law(dev, sized, b):
     rng, kernel, block = random.Random(14), sized["visit"], (4, 2, 2)
-    out, model = dev.zeros(400, np.int32), np.zeros(400, np.int32)
+    out, model = dev.zeros(512, np.int32), np.zeros(512, np.int32)
     values, edited = {"x": 3, "y": 2}, (5, 1, 1)
     x, y = (b.param(name, value) for name, value in values.items())
     b.add_kernel(kernel, out, 1, size=edited, block=block)
