@@ -109,7 +109,7 @@ A
 def test_predefined_macros_apply_in_headers_and_an_ignored_header_need_not_exist(tmp_path):
     (tmp_path / "a.h").write_text("F(linux)")
     source = Source('#include "a.h"\n#include <sub/gone.h>\n', include_dirs=(str(tmp_path),))
-    tokens = preprocess(source, {"F(x)": "-x"}, ["sub/gone.h"])
+    tokens = preprocess(source, {"F(x)": "-x"}, lambda include: None if include.path else "")
     assert [token.text for token in tokens] == ["-", "linux"]
 
 

@@ -11,6 +11,7 @@ import pyopencl as cl
 
 from devgraph.backend import CompileError, Param, Signatures, Source
 from devgraph.compiler.locations import error_at
+from devgraph.compiler.read.device_code import reached_tokens
 from devgraph.compiler.read.preprocessor import compiler_options
 from devgraph.compiler.read.tokens import untokenize
 from devgraph_opencl import api
@@ -56,7 +57,7 @@ class OpenCLCompiler:
     def compile(self, source: Source) -> BuiltProgram:
         options = _driver_options(source)
         macros = self._macros.setdefault(options, DriverMacros(self._context, options))
-        tokens = macros.preprocess(source)
+        tokens = reached_tokens(source, macros.preprocess(source))
         outline = Outline(tokens)
         refuse_called_locals(self._context.device, outline)
         kernels = {header.name: header for header in outline.headers if header.body is not None}

@@ -1,22 +1,49 @@
-"""The part of a CUDA C++ file that its wanted kernels need."""
+"""The part of a file that its wanted kernels need."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
 from devgraph.backend import Source
+from devgraph.compiler.read.headers import Headers
 from devgraph.compiler.read.preprocessor import preprocess
+from devgraph.compiler.read.scanner.dialects import CUDA_CXX, OPENCL_C
+from devgraph.compiler.read.selection import UNUSUAL, Selection
 from devgraph.compiler.read.tokens import Token
-
-_SUPPLIED = (
-    "cuda.h", "cuda_runtime.h", "device_launch_parameters.h", "math.h", "cmath", "stdint.h",
-    "cstdint", "stddef.h", "cstddef", "stdio.h", "cstdio", "float.h", "cfloat", "limits.h",
-    "climits",
-)  # fmt: skip
 
 
 def device_tokens(
     source: Source, predefined: Mapping[str, str], outer: Callable[[str], int] | None = None
 ) -> list[Token]:
-    """Preprocesses CUDA C++. The arguments mean what they do for `preprocess`."""
-    return preprocess(source, predefined, _SUPPLIED, outer)
+    """Preprocesses CUDA C++, and leaves out host code and what `source.kernels` do not reach.
+
+    The arguments mean what they do for `preprocess`. The headers of C, C++, CUDA and libraries
+    leave no trace, so the backend supplies what the tokens use of them.
+    """
+    return read_cuda(source, predefined, outer, Headers()).tokens(source.kernels, source.name)
+
+
+def read_cuda(
+    source: Source,
+    predefined: Mapping[str, str],
+    outer: Callable[[str], int] | None,
+    headers: Headers,
+    strict: bool = False,
+) -> Selection:
+    """Does the first half of `device_tokens`, and notes in `headers` what it passed over."""
+
+    def answer(question: str) -> int:
+        value = outer(question) if outer else 0
+        if not value:
+            headers.check_undefined(question.removeprefix("defined "))
+        return value
+
+    tokens = preprocess(source, predefined, headers.stand_in, answer)
+    return Selection(tokens, CUDA_CXX, strict, closed=not (headers.known or headers.missing))
+
+
+def reached_tokens(source: Source, tokens: list[Token]) -> list[Token]:
+    """Leaves out of preprocessed OpenCL C what `source.kernels` do not reach."""
+    if source.kernels is None and not any(map(UNUSUAL.fullmatch, {each.text for each in tokens})):
+        return tokens
+    return Selection(tokens, OPENCL_C).tokens(source.kernels, source.name)

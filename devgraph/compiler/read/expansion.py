@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from types import SimpleNamespace
@@ -15,7 +15,7 @@ from devgraph.backend import CompileError, read_source
 from devgraph.compiler.ir.types import Refusal
 from devgraph.compiler.locations import error_at, too_deep
 from devgraph.compiler.read.conditions import holds
-from devgraph.compiler.read.tokens import LEXEME, SPLICE, Token
+from devgraph.compiler.read.tokens import LEXEME, SPLICE, Include, Token
 
 _MAX_INCLUDES = 2000
 _MAX_INCLUDE_DEPTH = 64
@@ -89,11 +89,11 @@ class Expander(pcpp.Preprocessor):  # type: ignore[misc]
         self,
         macros: Mapping[str, str],
         folders: list[str],
-        ignored: Collection[str],
+        stand_in: Callable[[Include], str | None] | None,
         outer: Callable[[str], int] | None,
     ) -> None:
         self._at = Token("", "", "<defines>", 1)
-        self._given, self._folders, self._ignored = macros, folders, ignored
+        self._given, self._folders, self._stand_in = macros, folders, stand_in
         self._files: list[_File] = []
         self._inside: list[str] = []
         self._outer, self._undefined = outer, set[str]()
@@ -156,6 +156,12 @@ class Expander(pcpp.Preprocessor):  # type: ignore[misc]
     def evalexpr(self, tokens: list[_Lexeme]) -> object:
         if not tokens:
             raise Refusal("expected a value in #if")
+        texts = [lexeme.value for lexeme in tokens]
+        for start in reversed([at for at, text in enumerate(texts) if text == "__has_include"]):
+            if asked := re.match(r"""\s*\(\s*(["<][^()]*)\)""", "".join(texts[start + 1 :])):
+                include = self._find(asked[1].strip())._replace(quoted=True)
+                exists = include.path or (self._stand_in and self._stand_in(include) is not None)
+                tokens[start : texts.index(")", start) + 1] = self.tokenize("1" if exists else "0")
         return super().evalexpr(tokens)
 
     def expand_macros(
@@ -238,16 +244,22 @@ class Expander(pcpp.Preprocessor):  # type: ignore[misc]
         for lexeme in args:
             lexeme.type = "space"
 
-    def include(self, tokens: list[_Lexeme], _line: object) -> Iterator[_Lexeme]:
-        header = re.fullmatch(r'"([^"\0]+)"|<([^>\0]+)>', _text(tokens))
+    def _find(self, spelling: str) -> Include:
+        header = re.fullmatch(r'"([^"\0]+)"|<([^>\0]+)>', spelling)
         if not header:
             raise Refusal("malformed #include")
         name = header[1] or header[2]
-        if name in self._ignored:
-            return
         beside = [file.folder for file in self._files[-1:] if file.folder and header[1]]
         folders = [""] if os.path.isabs(name) else beside + self._folders
         path = next(filter(os.path.isfile, (os.path.join(f, name) for f in folders)), None)
+        return Include(name, bool(header[1]), path, self._at, self.macros)
+
+    def include(self, tokens: list[_Lexeme], _line: object) -> Iterator[_Lexeme]:
+        include = self._find(_text(tokens))
+        name, path = include.name, include.path
+        if self._stand_in and (text := self._stand_in(include)) is not None:
+            yield from self._read(text, _File(name, None)) if text else ()
+            return
         if path is None:
             raise Refusal(f"cannot find the header '{name}'; pass its folder in include_dirs")
         path = os.path.abspath(path)

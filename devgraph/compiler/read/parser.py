@@ -12,6 +12,7 @@ from devgraph.compiler.ir.types import Refusal
 from devgraph.compiler.locations import error_at, too_deep
 from devgraph.compiler.read.cursor import Signature
 from devgraph.compiler.read.declarators import Declared
+from devgraph.compiler.read.device_code import reached_tokens
 from devgraph.compiler.read.macros import HEADERS, predefined
 from devgraph.compiler.read.preprocessor import compiler_options, preprocess
 from devgraph.compiler.read.statements import Statements
@@ -25,7 +26,9 @@ def read_unit(source: Source) -> ir.Unit:
 
 def expand(source: Source) -> list[Token]:
     """Preprocesses a source with the macros of the portable language."""
-    return preprocess(source, predefined(compiler_options(source)), HEADERS)
+    macros = predefined(compiler_options(source))
+    tokens = preprocess(source, macros, lambda include: "" if include.name in HEADERS else None)
+    return reached_tokens(source, tokens)
 
 
 def self_contained(expanded: Sequence[Token]) -> str:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from devgraph.backend import CompileError, Source
-from devgraph.compiler.read.tokens import Token, tokenize
+from devgraph.compiler.read.tokens import Include, Token, tokenize
 
 _NEED_EXPANDING = ("#", "\\\n", "\\ ", "__LINE__", "__FILE__", "__COUNTER__", "_Pragma")
 
@@ -24,12 +24,12 @@ class _Settings:
 def preprocess(
     source: Source,
     predefined: Mapping[str, str] | None = None,
-    ignored: Collection[str] = (),
+    stand_in: Callable[[Include], str | None] | None = None,
     outer: Callable[[str], int] | None = None,
 ) -> list[Token]:
     """Returns the tokens of a source with its includes, defines and `-D`, `-U` and `-I` options.
 
-    `predefined` macros come first. Including a header that `ignored` names does nothing.
+    `predefined` macros come first. `stand_in` may give text to read in place of a header.
     `outer` answers conditionals about names that no macro defines: it gets "defined X" or "X".
     """
     settings = _settings(source, predefined or {})
@@ -39,7 +39,7 @@ def preprocess(
             return tokens
     from devgraph.compiler.read.expansion import Expander
 
-    expander = Expander(settings.macros, settings.folders, ignored, outer)
+    expander = Expander(settings.macros, settings.folders, stand_in, outer)
     return expander.run(source.text, source.name)
 
 

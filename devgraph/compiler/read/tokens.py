@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from devgraph.compiler.locations import error_at, line_marker
@@ -12,11 +12,13 @@ LEXEME = re.compile(
     r"""(?P<space>[ \t\f\v]+|\n)
       | (?P<comment>//[^\n]*|/\*.*?\*/)
       | (?P<unclosed>/\*.*)
+      | (?P<string>"(?:\\.|[^"\\\n])*+"
+          |(?:u8|[uUL])?R"(?P<fence>[^\s()\\"]{0,16})\(.*?\)(?P=fence)")
       | (?P<name>[^\W\d]\w*)
       | (?P<number>\.?[0-9](?:[eEpP][+-]|'?\w|\.)*+)
-      | (?P<string>"(?:\\.|[^"\\\n])*+")
       | (?P<char>'(?:\\.|[^'\\\n])++')
-      | (?P<symbol>\.\.\.|<<=|>>=|->|\+\+|--|<<|>>|&&|\|\||\#\#|::|[-+*/%&|^<>=!]=|["'][^\n]*|.)
+      | (?P<symbol>\.\.\.|<<=|>>=|->\*?|\.\*|\+\+|--|<<|>>|&&|\|\||\#\#|::
+          |[-+*/%&|^<>=!]=|["'][^\n]*|.)
     """,
     re.VERBOSE | re.DOTALL,
 )
@@ -36,6 +38,16 @@ class Token(NamedTuple):
     line: int
 
 
+class Include(NamedTuple):
+    """An `#include`. `path` is where the header is, and `macros` are those defined so far."""
+
+    name: str
+    quoted: bool
+    path: str | None
+    at: Token
+    macros: Collection[str]
+
+
 def tokenize(text: str, file: str = "<source>", line: int = 1) -> list[Token]:
     """Splits text that needs no preprocessing, and drops white space and comments."""
     tokens = []
@@ -47,6 +59,7 @@ def tokenize(text: str, file: str = "<source>", line: int = 1) -> list[Token]:
             raise error_at(Token(kind, "/*", file, line), "unterminated comment")
         else:
             tokens.append(Token(kind, match.group(), file, line))
+            line += match.group().count("\n") if kind == "string" else 0
     return tokens
 
 
@@ -68,5 +81,5 @@ def untokenize(tokens: Iterable[Token]) -> str:
         if (token.file, token.line) != place or token.kind == "pragma":
             parts.append("\n" + line_marker(token))
         parts.append(token.text + " ")
-        place = None if token.kind == "pragma" else (token.file, token.line)
+        place = None if token.kind == "pragma" or "\n" in token.text else (token.file, token.line)
     return "".join(parts) + "\n"

@@ -49,6 +49,9 @@ CUDA_CXX = Dialect(
         "__shared__", "__managed__", "__grid_constant__",
     },
     tags=OPENCL_C.tags | {"class"},
-    attributes=_ATTRIBUTES | {"alignas", "__align__", "__launch_bounds__", "__cluster_dims__"},
+    attributes=_ATTRIBUTES | {
+        "alignas", "__align__", "__builtin_align__", "__declspec", "__launch_bounds__",
+        "__cluster_dims__", "__maxnreg__",
+    },
     is_cxx=True,
 )  # fmt: skip

@@ -1,0 +1,87 @@
+"""The headers that a CUDA C++ file includes and that are not the user's own."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from devgraph.compiler.locations import Located, error_at
+from devgraph.compiler.read.tokens import Include
+
+# The headers of C, C++ and OpenGL and CUDA's main ones. In <>, they are never looked for.
+_STANDARD = re.compile(
+    r"""(assert|ctype|errno|fenv|float|inttypes|limits|locale|math|setjmp|signal|stdarg|stdbool
+      |stddef|stdint|stdio|stdlib|string|time|wchar|cuda|cuda_runtime|device_launch_parameters)\.h
+      | c(assert|float|limits|math|stddef|stdint|stdio|stdlib|string) | GL/.*
+    """,
+    re.VERBOSE,
+)
+# Those of C++, the system, the CUDA toolkit and well-known libraries, unless the user has a copy.
+_LIBRARIES = re.compile(
+    r"""[a-z_]+
+      | (alloca|complex|conio|direct|dirent|dlfcn|execinfo|fcntl|getopt|glob|io|libgen|malloc|memory
+        |netdb|poll|process|pthread|sched|semaphore|stdalign|stdatomic|strings|syslog|termios|tgmath
+        |threads|unistd|values|wctype|[Ww]indows|winsock2|\w*intrin|omp|mpi|cblas|zlib|png
+        |(builtin|device|driver|library|surface|texture|vector)_(types|\w*functions)
+        |math_(constants|functions)|channel_descriptor|host_defines|sm_\d+_\w+|mma
+        |cooperative_groups|cuda_(runtime_api|device_runtime_api|\w+_interop|profiler_api|occupancy
+          |[bt]?fp?\d+|pipeline\w*|awbarrier\w*)|cuda(E?GL|Profiler|Typedefs)|cuComplex
+        |cu(blas|dla|dnn|fft|file|pti|rand|solver|sparse|tensor)\w*|npp\w*|nccl
+        |nv(ml|rtc|jpeg|sci\w+|ToolsExt\w*|JitLink))\.h
+      | (sys|arpa|net|netinet|linux|mach|bits|X11|GL\w*|EGL|OpenGL|CL|vulkan|boost|opencv2|nvtx3
+        |thrust|cub|cuda|nv|crt|cooperative_groups|hip)/.*
+    """,
+    re.VERBOSE,
+)
+# A folder with one of these belongs to a CUDA toolkit or to the C library.
+_LANDMARKS = ("cuda_runtime_api.h", "stdc-predef.h")
+# Macros with which a program configures the vendor's headers.
+_SWITCH = re.compile(r"(__(CUDA|HIP)_NO|CUDA_NO|_CG|CUB|CCCL|HIP_ENABLE|HIP_DISABLE)_\w+")
+# A header of the user's would not define these: reserved names, systems and include guards.
+_NO_SETTING = re.compile(r"_\w+|WIN(32|64)|\w+_(H|HPP|CUH|INCLUDED)_*")
+_NO_ASSERT = "#ifdef NDEBUG\n#define assert(...) ((void)0)\n#else\n#undef assert\n#endif\n"
+
+
+class Headers:
+    """Decides which headers are passed over while one source is preprocessed.
+
+    A header in <> that is neither found nor known is passed over too, since most are some library's
+    and serve only host code.
+
+    Attributes:
+        known: The known headers that were passed over, in order.
+        missing: The others, each with the place that includes it.
+        switches: The macros that were defined to configure a known header.
+    """
+
+    def __init__(self) -> None:
+        self.known: list[str] = []
+        self.missing: dict[str, Located] = {}
+        self.switches: set[str] = set()
+
+    def stand_in(self, include: Include) -> str | None:
+        """Returns the text to read in place of a header, or None if it is the user's own."""
+        name, path = include.name, include.path
+        is_standard = _STANDARD.fullmatch(name)
+        if not is_standard and not _LIBRARIES.fullmatch(name):
+            if path or include.quoted:
+                return None
+            self.missing.setdefault(name, include.at)
+            return ""
+        if path and (include.quoted or not is_standard):
+            folder = path.removesuffix(name)
+            if not any(os.path.exists(folder + landmark) for landmark in _LANDMARKS):
+                return None
+        self.known += [name] * (name not in self.known)
+        self.switches.update(filter(_SWITCH.fullmatch, include.macros))
+        return _NO_ASSERT if name in ("assert.h", "cassert") else ""
+
+    def check_undefined(self, macro: str) -> None:
+        """Refuses to choose a branch by a macro that a missing header may be meant to set."""
+        if self.missing and not _NO_SETTING.fullmatch(macro):
+            name, at = next(iter(self.missing.items()))
+            raise error_at(
+                at,
+                f"cannot find the header '{name}', and a later condition tests {macro}, which it "
+                "may define; pass its folder in include_dirs",
+            )
