@@ -1,0 +1,163 @@
+"""Finds the declarations that a name may mean, without reading any of them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from devgraph.compiler.ir.types import Refusal
+from devgraph.compiler.read.scanner.declarations import Declaration, outermost_declarations
+from devgraph.compiler.read.scanner.declarators import declarators
+from devgraph.compiler.read.scanner.dialects import CUDA_CXX
+from devgraph.compiler.read.scanner.structure import Scanner
+from devgraph.compiler.read.tokens import Token
+
+COOPERATIVE_GROUPS = "cooperative_groups"
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    """One declaration in a namespace, or one member function.
+
+    Attributes:
+        tokens: Without pragmas. A function's name is one token, also if it is "operator+".
+        scope: The namespaces around it, such as "a::b::". None for a built-in.
+        position: Orders the entries as the source does.
+        params: For a function, the texts of each parameter.
+        specialized: For `template <> void f<int>()`, the tokens `<int>`, which `tokens` lacks.
+    """
+
+    tokens: list[Token]
+    scope: str | None
+    position: int = 0
+    name: str = ""
+    params: list[list[str]] | None = None
+    specialized: list[Token] = field(default_factory=list)
+
+    @property
+    def is_template(self) -> bool:
+        return self.tokens[0].text == "template"
+
+    @property
+    def is_specialization(self) -> bool:
+        return self.is_template and [token.text for token in self.tokens[1:3]] == ["<", ">"]
+
+    @property
+    def has_body(self) -> bool:
+        return self.tokens[-1].text == "}"
+
+
+def entry_of(scanner: Scanner, found: Declaration, scope: str | None, position: int) -> Entry:
+    tokens, texts, start, stop = scanner.tokens, scanner.texts, found.span.start, found.span.stop
+    entry = Entry([], scope, position)
+    kept = list(tokens[start:stop])
+    if found.name is not None and found.params is not None:
+        opener = found.params.start - 1
+        name_end = opener if texts[found.name] == "operator" else found.name + 1
+        entry.name = "".join(texts[found.name : name_end])
+        entry.specialized = list(tokens[name_end:opener])
+        kept[found.name - start : opener - start] = [tokens[found.name]._replace(text=entry.name)]
+        params = (texts[span.start : span.stop] for span in scanner.split(found.params))
+        entry.params = [param for param in params if param != ["void"]]
+    entry.tokens = [token for token in kept if token.kind != "pragma"]
+    return entry
+
+
+class Catalog:
+    """The outermost declarations of a program, by the names that they declare.
+
+    Attributes:
+        packs: Whether a `#pragma pack` may change the layout of structs.
+        outlined: The names that are defined outside their class or namespace, as in `void a::f()`.
+    """
+
+    def __init__(self, tokens: Sequence[Token]) -> None:
+        scanner = Scanner(tokens, CUDA_CXX)
+        texts = scanner.texts
+        self.packs = any(token.kind == "pragma" and "pack" in token.text for token in tokens)
+        self.outlined: set[str] = set()
+        self._entries: dict[str, list[Entry]] = defaultdict(list)
+        self._namespaces = {COOPERATIVE_GROUPS: COOPERATIVE_GROUPS}
+        directed = set()
+        for at in scanner.find("namespace"):
+            if texts[at + 2] == "=":
+                self._alias(texts[at + 1], texts[at + 3] if texts[at + 4] == ";" else "")
+            elif texts[at - 1] in ("using", "inline"):
+                directed.add(texts[at + 1])
+            while texts[at - 1] != "using" and texts[at + 2] in ("{", "::"):
+                self._alias(texts[at + 1], texts[at + 1])
+                at += 2
+        # Whether a namespace's names may be visible outside it.
+        self._leaks = any(
+            self._namespaces.get(name) != COOPERATIVE_GROUPS for name in directed - {"std"}
+        )
+        for found in outermost_declarations(scanner):
+            entry = entry_of(scanner, found, scanner.scope(found.span.start), found.span.start)
+            if found.name is not None and texts[found.name - 1] == "::":
+                self.outlined.add(entry.name)
+            elif entry.tokens:
+                for name in {entry.name} if entry.name else set(_declared(scanner, found)):
+                    self._entries[name].append(entry)
+
+    def _alias(self, name: str, target: str) -> None:
+        """A name that stands for two namespaces, or for one that is not known, gets ""."""
+        target = target if target == name else self._namespaces.get(target, "")
+        self._namespaces[name] = target if self._namespaces.get(name, target) == target else ""
+
+    def namespace(self, name: str) -> str | None:
+        """Returns a namespace's own name, given that or an alias."""
+        if self._namespaces.get(name) == "":
+            raise Refusal(f"the namespace '{name}' is unclear")
+        return self._namespaces.get(name)
+
+    def declares(self, name: str) -> bool:
+        return name in self._entries
+
+    def find(self, qualifier: str, name: str, user: Entry) -> tuple[list[Entry], bool]:
+        """Returns the entries for a name in `user`, and whether other namespaces have more.
+
+        `qualifier` is such as "", "::" or "a::". Functions that are declared later are included.
+        """
+        entries = self._entries.get(name, []) if user.scope is not None else []
+        if name in self.outlined:
+            raise Refusal(f"'{name}' is defined outside its scope")
+        if not entries:
+            return [], False
+        spread = len({entry.scope for entry in entries}) > 1
+        if spread and self._leaks:
+            raise Refusal(f"'{name}' is in several namespaces")
+        path = [] if qualifier.startswith("::") else (user.scope or "").split("::")[:-1]
+        for depth in range(len(path), -1, -1):
+            scope = "".join(f"{part}::" for part in path[:depth]) + qualifier.removeprefix("::")
+            found = [entry for entry in entries if entry.scope == scope]
+            if found and (not spread or found[0].position <= user.position):
+                return found, spread
+        if self._leaks:
+            return entries, False
+        return [], True
+
+
+def _declared(scanner: Scanner, found: Declaration) -> Iterator[str]:
+    """Yields the names that a declaration declares, unless it is a function's."""
+    texts, outer = scanner.texts, list(scanner.outer(found.head))
+    if "namespace" in found.words or not outer:
+        return
+    if "using" in found.words:
+        at = texts.index("using", found.head.start)
+        yield texts[at + 1] if texts[at + 2] == "=" else texts[found.head.stop - 1]
+        return
+    tags = [k for k, at in enumerate(outer) if texts[at] in CUDA_CXX.tags]
+    brace = next((at for at in outer if texts[at] in ("{", "=")), None)
+    tag = None
+    if tags and tags[-1] + 1 < len(outer):
+        tag = texts[outer[tags[-1] + 1]]
+        if brace is not None and texts[brace] == "{":
+            yield tag
+            if "enum" in found.words and len(tags) == 1:
+                inside = scanner.inside(brace)
+                yield from (texts[at] for at in inside if texts[at - 1] in ("{", ","))
+    for each in declarators(scanner, found):
+        # `typedef struct S S;` says nothing new in C++.
+        if each.name is not None and texts[each.name] != tag:
+            yield texts[each.name]

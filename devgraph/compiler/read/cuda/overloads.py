@@ -1,0 +1,162 @@
+"""Deduces template arguments, and chooses among overloads as C++ does."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from devgraph.compiler import ir
+from devgraph.compiler.ir.types import DOUBLE, FLOAT, INT, Refusal, Type, pointer
+from devgraph.compiler.read.cuda.catalog import Entry
+from devgraph.compiler.read.cuda.program import Head, Parameter, Program, TemplateArgument, key_of
+from devgraph.compiler.read.values import is_null
+
+# How an argument fits a parameter, from the best way to the worst.
+EXACT, QUALIFIED, PROMOTED, CONVERTED, TO_BOOL = range(5)
+
+_CV = r"(?:(?:const|volatile|__restrict__|__restrict) )*"
+_DEDUCIBLE = re.compile(
+    rf"(?P<before>{_CV})(?P<type>\w+) (?:< (?P<arguments>\w+ (?:, \w+ )*)> )?(?P<after>{_CV})"
+    rf"(?P<pointer>\* {_CV})?(?P<reference>& )?(?:\w+ )?(?P<array>\[ [^]]*\] )?(?:= .*)?"
+)
+
+
+def decayed(of: Type) -> Type:
+    return pointer(of.target) if of.kind == "array" else of.plain
+
+
+def takes(entry: Entry, count: int) -> bool:
+    """Whether a function may take this many arguments. Another declaration may have defaults."""
+    params = entry.params or []
+    return count <= len(params) or any("..." in param for param in params)
+
+
+def deduce(
+    program: Program, entry: Entry, given: int, args: Sequence[ir.Expression]
+) -> dict[str, TemplateArgument] | None:
+    """Returns the values of template parameters past the first `given`, or None if none can fit."""
+    texts = [token.text for token in entry.tokens]
+    head = " ".join(texts[2 : texts.index(">")] if ">" in texts else ())
+    wanted = {part.partition(" = ")[0].split()[-1] for part in head.split(" , ")[given:] if part}
+    found: dict[str, TemplateArgument] = {}
+    for param, arg in zip(entry.params or [], args, strict=False):
+        if wanted.isdisjoint(param):
+            continue
+        match = _DEDUCIBLE.fullmatch(" ".join(param) + " ")
+        if not match or "<" in head or not wanted.isdisjoint((match["array"] or "").split()):
+            raise Refusal(f"cannot deduce the template arguments of '{entry.name}'")
+        pairs = _matched(program, match, arg.type)
+        if pairs is None:
+            return None
+        for name, value in pairs:
+            if name in wanted and key_of((found.setdefault(name, value),)) != key_of((value,)):
+                return None
+    return found
+
+
+def _matched(
+    program: Program, param: re.Match[str], of: Type
+) -> list[tuple[str, TemplateArgument]] | None:
+    """Returns what the names in a parameter's type must be for an argument of the type `of`."""
+    if param["pointer"] or param["array"]:
+        if decayed(of).kind != "pointer":
+            return None
+        of = of.target
+    elif not param["reference"]:
+        of = decayed(of)
+    if of.kind == "array" or (param["pointer"] and param["array"]):
+        raise Refusal("a template parameter would be an array, or lies behind two pointers")
+    if param["arguments"]:
+        name, values = program.instances.get(of.record, ("", ())) if of.record else ("", ())
+        names = param["arguments"].replace(",", "").split()
+        if name and (name != param["type"] or len(names) != len(values)):
+            raise Refusal(f"'{param['type']}' may be another name for '{name}'")
+        return list(zip(names, values, strict=True)) if name else None
+    written = (param["before"] + param["after"]).split()
+    const, volatile = of.const and "const" not in written, of.volatile and "volatile" not in written
+    return [(param["type"], of.plain.qualified(const, volatile))]
+
+
+def fit(arg: ir.Expression, param: Parameter) -> int | None:
+    """Returns how an argument fits a parameter, or None if it does not."""
+    source, to = decayed(arg.type), param.type.plain
+    if param.by_reference:
+        if ir.is_place(arg) and _same(arg.type, param.type):
+            return EXACT if _keeps_qualifiers(arg.type, param.type) else None
+        if not param.type.const:
+            if isinstance(arg, (ir.Assign, ir.Increment, ir.Conditional, ir.Comma)):
+                raise Refusal("in C++, the argument may be an object")
+            return None
+    if source == to:
+        return EXACT
+    if source.is_scalar and to.is_scalar:
+        promotes = (to is INT and source.bits < 32) or (source, to) == (FLOAT, DOUBLE)
+        return PROMOTED if promotes else CONVERTED
+    if to.kind != "pointer":
+        return TO_BOOL if to.name == "bool" and source.kind == "pointer" else None
+    if is_null(arg):
+        return CONVERTED
+    if source.kind != "pointer" or not _keeps_qualifiers(source.target, to.target):
+        return None
+    if _same(source.target, to.target):
+        return QUALIFIED
+    if source.target.kind == to.target.kind == "pointer":
+        raise Refusal("pointers to pointers differ")
+    return CONVERTED if to.target.kind == "void" else None
+
+
+def _same(first: Type, second: Type) -> bool:
+    """Whether two types differ at most in their own qualifiers."""
+    if first.kind == second.kind == "array":
+        return first.length == second.length and _same(first.target, second.target)
+    return first.plain == second.plain
+
+
+def _keeps_qualifiers(source: Type, to: Type) -> bool:
+    return source.leaf.const <= to.leaf.const and source.leaf.volatile <= to.leaf.volatile
+
+
+def is_blurred(program: Program, of: Type) -> bool:
+    """Whether the IR has this one type for several of C++, such as `long` and `long long`."""
+    while of.inner:
+        of = of.inner
+    if of.record in program.instances:
+        arguments = program.instances[of.record][1]
+        return any(isinstance(each, Type) and is_blurred(program, each) for each in arguments)
+    return of.name in ("char", "long", "ulong") or (program.has_enum and of.is_integer)
+
+
+def signature_of(head: Head) -> object:
+    """Returns what is equal for the declarations of one function."""
+    params = [(p.type if p.by_reference else p.type.plain, p.by_reference) for p in head.params]
+    template = [token.text for token in head.entry.tokens].count("template")
+    return tuple(params), head.this, bool(template), key_of(head.arguments)
+
+
+def best(program: Program, fits: dict[Head, list[int]], args: Sequence[ir.Expression]) -> Head:
+    """Returns the function that C++ would choose, given how the arguments fit each that they do."""
+    cheapest = [min(column) for column in zip(*fits.values(), strict=True)]
+    tied = [head for head, costs in fits.items() if costs == cheapest]
+    if len(fits) > 1:
+        # The real type could make an exact fit a conversion. That alone would leave a tie, which
+        # is an error, but for templates and promotions.
+        delicate = any(head.entry.is_template for head in fits)
+        for arg in args:
+            wide = arg.type.name in ("long", "ulong") and not delicate
+            null = is_null(arg) and any(p.type.inner for head in fits for p in head.params)
+            if null or (is_blurred(program, arg.type) and not wide):
+                raise Refusal(f"the overloads of '{next(iter(fits)).entry.name}' are too alike")
+    # Between references, and between pointers that gain qualifiers, C++ has finer rules.
+    alike = {
+        tuple(
+            replace(p.type, restrict=False) for p in head.params if p.by_reference or p.type.inner
+        )
+        for head in tied
+    }
+    plain = [head for head in tied if not head.entry.is_template]
+    if len(tied) > 1 and len(alike) == 1:
+        tied = plain
+    if len(tied) != 1:
+        raise Refusal(f"the call of '{next(iter(fits)).entry.name}' is ambiguous")
+    return tied[0]
