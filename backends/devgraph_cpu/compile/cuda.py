@@ -1,11 +1,18 @@
-"""A subset of CUDA C++ as C++. include/cuda.hpp defines its keywords and built-ins."""
+"""A subset of CUDA C++ as C++. include/cuda.hpp defines its keywords and built-ins.
+
+A kernel that the IR holds runs as OpenCL C does, from the C++ that is written for its trees. The
+others run from the user's own text. That text is always compiled, for its errors and signatures.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import replace
 
-from devgraph.backend import Source
+from devgraph.backend import CompileError, Source
+from devgraph.compiler import ir
 from devgraph.compiler.locations import error_at
+from devgraph.compiler.read.cuda import read_kernels
 from devgraph.compiler.read.device_code import device_tokens
 from devgraph.compiler.read.scanner.declarations import Declaration, declaration_around
 from devgraph.compiler.read.tokens import untokenize
@@ -13,6 +20,7 @@ from devgraph_cpu.compile.cuda_habits import add_final_return, with_ordered_comp
 from devgraph_cpu.compile.cuda_indexing import lift_guard, with_global_ids
 from devgraph_cpu.compile.cuda_library import PREDEFINED, prelude, refuse_unsupported, waits
 from devgraph_cpu.compile.cuda_outline import CudaOutline
+from devgraph_cpu.compile.opencl import translate_unit
 from devgraph_cpu.compile.program import EntryPoint, Translation
 
 _LOOPS = {"for", "while", "goto"}
@@ -41,20 +49,26 @@ def generate(source: Source, specialization: str | None = None) -> Translation:
                 _make_reference(outline, declaration, at, len(variables))
             variables.append((outline.scoped(at), "__constant__" in declaration.words))
 
-    entries, exports = [], []
+    entries, exports, translated = [], [], []
+    units = read_kernels(tokens, list(chosen))
     for index, (name, kernel) in enumerate(chosen.items()):
         _refuse_calls(outline, kernel)
         _make_inline(outline, kernel)
-        # A kernel is taken to call every function that is not a kernel.
-        words = words_in[None] | words_in[_template_name(name)]
-        mode = "FIBERS" if waits(words) else "GROUPS" if words & _GROUP_WORDS else "MERGED"
-        guard = lift_guard(outline, kernel)
-        line = f"DG_EXPORT_KERNEL({index}, dg::{mode}, dg::Guard<{guard}>, &{name})"
+        line = f"DG_EXPORT_SIGNATURE({index}, &{name})"
+        if found := _from_ir(units[name], index):
+            translated.append(found[0])
+            entry = EntryPoint(name, None, found[1].loops, footprints=found[1].footprints)
+        else:
+            # A kernel is taken to call every function that is not a kernel.
+            words = words_in[None] | words_in[_template_name(name)]
+            mode = "FIBERS" if waits(words) else "GROUPS" if words & _GROUP_WORDS else "MERGED"
+            guard = lift_guard(outline, kernel)
+            line += f" DG_EXPORT_ENTRY({index}, dg::{mode}, dg::Guard<{guard}>, &{name})"
+            entry = EntryPoint(name, None, bool(words & _LOOPS) or waits(words))
         exports.append(outline.edited[kernel.span.start]._replace(text=line))
-        loops = bool(words & _LOOPS) or waits(words)
-        entries.append(EntryPoint(name, None, loops, param_names=outline.parameter_names(kernel)))
+        entries.append(replace(entry, param_names=outline.parameter_names(kernel)))
 
-    text = [prelude(outline), untokenize([*outline.edited, *exports])]
+    text = [prelude(outline), *translated, untokenize([*outline.edited, *exports])]
     if variables and specialization is None:
         rows = ", ".join(f"dg::describe({name})" for name, _ in variables)
         text.append(f"DG_TABLE dg::Variable dg_variables[] = {{{rows}}};\n")
@@ -63,10 +77,25 @@ def generate(source: Source, specialization: str | None = None) -> Translation:
         untokenize(tokens),
         tuple(entries),
         tuple(variables),
-        unchecked_division=any(
-            t.kind != "string" and ("/" in t.text or "%" in t.text) for t in tokens
-        ),
+        unchecked_division=len(translated) < len(entries)
+        and any(t.kind != "string" and ("/" in t.text or "%" in t.text) for t in tokens),
     )
+
+
+def _from_ir(unit: ir.Unit | None, index: int) -> tuple[str, EntryPoint] | None:
+    """Returns the C++ and the entry point of a kernel that can run from its trees."""
+    if unit is None:
+        return None
+    # CUDA's `assert` must fire, and that of the IR does nothing.
+    nodes = ir.walk(*unit.functions.values())
+    if any(isinstance(node, ir.Builtin) and node.name == "assert" for node in nodes):
+        return None
+    try:
+        text, (entry,) = translate_unit(unit, index)
+    except CompileError:
+        # The trees nest too deeply for Python's stack, which the C++ compiler does not need.
+        return None
+    return text, entry
 
 
 def has_template(source: Source, specialization: str) -> bool:

@@ -32,18 +32,21 @@ template <class Index, int position> struct Guard {
     static constexpr bool exists = position >= 0;
 };
 
-template <Mode mode, class Guard, auto kernel, class Function = decltype(kernel)> struct Kernel {
+// Naming the kernel also makes the compiler check an instance of a template that nothing calls.
+template <auto kernel, class Function = decltype(kernel)> struct Signature {
     static_assert(sizeof(Function) == 0, "a kernel must return void");
 };
 
+template <auto kernel, class... Params> struct Signature<kernel, void (*)(Params...)> {
+    static_assert(!(is_reference<Params> || ...), "a kernel's parameter cannot be a reference");
+    u64 words[1 + sizeof...(Params)] = {sizeof...(Params), dg_param<Params>::code...};
+};
+
+template <Mode mode, class Guard, auto kernel, class Function = decltype(kernel)> struct Kernel {};
+
 template <Mode mode, class Guard, auto kernel, class... Params>
 struct Kernel<mode, Guard, kernel, void (*)(Params...)> {
-    static_assert(!(is_reference<Params> || ...), "a kernel's parameter cannot be a reference");
     static constexpr int BUFFERS = (0 + ... + is_buffer<Params>);
-
-    struct Signature {
-        u64 words[1 + sizeof...(Params)] = {sizeof...(Params), dg_param<Params>::code...};
-    };
 
     static DG_FORCE void run_group(const Launch *launch, const Item &group, Params... args) {
         if constexpr (mode == FIBERS) {
@@ -96,11 +99,11 @@ template <class T> constexpr T &movable(T &object) {
 }  // namespace dg
 
 #define DG_TABLE extern "C" __attribute__((visibility("default"))) const
-#define DG_EXPORT_KERNEL(index, ...)                                                               \
+#define DG_EXPORT_SIGNATURE(index, ...) DG_TABLE dg::Signature<__VA_ARGS__> dg_params_##index = {};
+#define DG_EXPORT_ENTRY(index, ...)                                                                \
     DG_ENTRY(dg_entry_##index) {                                                                   \
         dg::Kernel<__VA_ARGS__>::run(dg_launch, dg_first, dg_last, dg_services);                   \
-    }                                                                                              \
-    DG_TABLE dg::Kernel<__VA_ARGS__>::Signature dg_params_##index = {};
+    }
 #define DG_REFERENCE(name, symbol)                                                           \
     __attribute__((visibility("default"), used)) decltype(dg_own_##name) &name __asm__(symbol) = \
         dg::movable(dg_own_##name);
