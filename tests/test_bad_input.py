@@ -136,6 +136,10 @@ CALLS = {
     "Device.empty": lambda s: call(s.dev.empty, 1, "f4"),
     "Device.from_dlpack": lambda s: call(s.dev.from_dlpack, np.ones(1)),
     "Device.launch": lambda s: call(s.dev.launch, s.k, *s.args, **SIZES, constants=None),
+    "Device.launch by size": lambda s: call(s.dev.launch, s.k, *s.args, size=1, block=1),
+    "Device.compile of a part": lambda s: call(
+        lambda kernels: s.dev.compile("#error", kernels=kernels), []
+    ),
     "Device.load": lambda s: call(s.dev.load, b"DEVGRAPH", signatures=None),
     "Device.memset": lambda s: call(s.dev.memset, s.x, 1),
     "Device.on_stream": lambda s: call(entered(s.dev.on_stream), 0),
@@ -155,6 +159,9 @@ CALLS = {
     "Graph.replay": lambda s: call(s.graph.replay, wait=False, a=2.0, p=s.y),
     "Graph.set_buf": lambda s: call(s.graph.set_buf, 0, 0, s.y),
     "Graph.set_launch_dims": lambda s: call(s.graph.set_launch_dims, 0, 1, 1),
+    "Graph.set_launch_dims by size": lambda s: call(
+        lambda size: s.graph.set_launch_dims(0, size=size), 1
+    ),
     "Graph.set_params": lambda s: call(s.graph.set_params, 0),
     "Graph.set_val": lambda s: call(s.graph.set_val, 0, 0, 1),
     "Graph.set_val of a copy": lambda s: call(
@@ -170,6 +177,9 @@ CALLS = {
     "GraphBuilder.add_if": lambda s: call(s.b.add_if, s.n, id, id, **NODE),
     "GraphBuilder.add_kernel": lambda s: call(
         s.b.add_kernel, s.k, *s.args, **SIZES, **NODE, constants=None
+    ),
+    "GraphBuilder.add_kernel by size": lambda s: call(
+        lambda x, block: s.b.add_kernel(s.k, *s.args, size=(x, s.n), block=block), 1, 1
     ),
     "GraphBuilder.add_memset": lambda s: call(s.b.add_memset, s.x, 1, **NODE),
     "GraphBuilder.add_output": lambda s: call(s.b.add_output, s.x),

@@ -15,6 +15,7 @@ from devgraph.compiler import ir
 from devgraph.compiler.analyses.calls import CallGraph
 from devgraph.compiler.analyses.interfaces import parameters
 from devgraph.compiler.read.asking import OuterMacros
+from devgraph.compiler.read.device_code import device_tokens, reached_tokens
 from devgraph.compiler.read.macros import predefined
 from devgraph.compiler.read.parser import parse
 from devgraph.compiler.read.preprocessor import compiler_options, preprocess
@@ -28,6 +29,7 @@ from devgraph.runtime.origins import ProgramSource
 
 # How the portable macros begin that differ from one OpenCL driver to the next.
 _DRIVERS_OWN = ("cl_", "CL_", "FP_", "__")
+_READ = ("opencl", "cuda")
 _BITS = 64
 
 
@@ -60,11 +62,11 @@ def kernel_ir(function: FunctionCore) -> KernelIr | None:
 
 def _read(function: FunctionCore) -> KernelIr | None:
     origin, device = function.origin, function.device
-    if origin is None or "opencl" not in device.languages:
+    if not (origin and origin.source.language in _READ and "opencl" in device.languages):
         return None
     with suppress(CompileError):
         if unit := _unit(device, origin, function.name):
-            (kernel,) = (each for each in unit.kernels)
+            (kernel,) = unit.kernels
             given = parameters(kernel)[: len(kernel.params) - kernel.takes_shared]
             if list(map(_passing, given)) == list(map(_passing, function.info.params)):
                 return KernelIr(device, origin.source, unit, kernel)
@@ -77,27 +79,28 @@ def _passing(param: Param) -> tuple[str, int]:
 
 def _unit(device: PublicDevice, origin: ProgramSource, name: str) -> ir.Unit | None:
     source = origin.source
-    if source.language != "opencl":
-        return None
     if origin.tokens is None:
         macros = OuterMacros(partial(_ask, device, source))
         tokens = macros.expand(partial(_expand, device, source))
         origin.tokens = tokens if origin.is_unchanged() else []
     if not origin.tokens:
         return None
-    unit = parse(source, origin.tokens)
+    if source.language == "cuda":
+        from devgraph.compiler.read.cuda import read_kernel
+
+        return read_kernel(origin.tokens, name)
+    unit = parse(source, reached_tokens(replace(source, kernels=(name,)), origin.tokens))
     if name not in unit.functions:
         return None
-    reached = {function.name for function in CallGraph(unit).reached(unit.functions[name])}
-    functions = {
-        each: replace(function, kernel=each == name)
-        for each, function in unit.functions.items()
-        if each in reached
-    }
+    # A kernel that this one calls is a plain function here.
+    reached = CallGraph(unit).reached(unit.functions[name])
+    functions = {each.name: replace(each, kernel=each.name == name) for each in reached[::-1]}
     return replace(unit, functions=functions)
 
 
 def _expand(device: PublicDevice, source: Source, outer: Callable[[str], int]) -> list[Token]:
+    if source.language == "cuda":
+        return device_tokens(source, {}, outer)
     macros = {
         name: value
         for name, value in predefined(()).items()

@@ -67,6 +67,7 @@ def sizing_of(function: FunctionCore) -> Sizing:
 def _sizing(function: FunctionCore) -> Sizing:
     if function.origin is None:
         return Sizing(None, _UNREAD)
+    from devgraph.compiler.analyses.calls import CallGraph
     from devgraph.compiler.rewrites import masking
     from devgraph.compiler.rewrites.global_ids import with_global_ids
     from devgraph.runtime.rewriting import kernel_ir
@@ -77,6 +78,8 @@ def _sizing(function: FunctionCore) -> Sizing:
     kernel = unit.functions[read.kernel.name]
     if why := masking.why_unmaskable(unit, kernel):
         return Sizing(None, why)
+    if read.source.language == "cuda" and "assert" in CallGraph(unit).builtins[kernel.name]:
+        return Sizing(None, "has an assert, which its guarded form would lose")
     try:
         masked = read.compile(masking.masked(unit, kernel))
     except CompileError as error:

@@ -8,11 +8,12 @@ from functools import reduce
 from devgraph.compiler import ir
 from devgraph.compiler.analyses.calls import CallGraph
 from devgraph.compiler.analyses.interfaces import local_bytes, parameters
-from devgraph.compiler.ir.builtins import BARRIERS, GROUP_COPIES
+from devgraph.compiler.ir.builtins import BARRIERS, GROUP_COPIES, SUB_GROUP
 from devgraph.compiler.ir.types import INT, UINT, ULONG
 
 _NEED_WHOLE_GROUPS = (
     (BARRIERS | GROUP_COPIES, "has a barrier"),
+    (SUB_GROUP, "has a warp or sub-group operation"),
     ({"get_num_groups"}, "reads the number of groups"),
 )
 _GROUP_QUERIES = {"get_local_id", "get_group_id", "get_local_size"}
