@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from devgraph.backend import Param, Signatures, Source
+from devgraph.backend import CompileError, Param, Signatures, Source
+from devgraph.compiler.locations import Location, line_marker
 from devgraph.compiler.params import PARAM_TRAIT, decode_param
 from devgraph.compiler.read.preprocessor import compiler_options
 from devgraph.compiler.write.cxx.target import Target
@@ -42,11 +43,8 @@ def compile_program(
     if source.language == "opencl":
         return _compile_opencl(compiler, source)
     macros, options = _split_macros(source.options)
-    lines = [f"#define {name} {value}\n" for name, value in source.defines.items()]
-    name = re.sub(r'["\\\x00-\x1f]', "_", source.name)
-    text = "".join((*lines, *macros, f'#line 1 "{name}"\n', source.text))
     options = [*(f"-I{folder}" for folder in source.include_dirs), *options]
-    binary = compiler.compile(text, options).image
+    text, binary = _compile_cuda(compiler, source, macros, options)
     contents = inspect(binary)
     symbols = kernel_symbols(contents)
     declarations = CudaDeclarations(text)
@@ -57,6 +55,29 @@ def compile_program(
         binary, compiler.target, symbols, blocks, variables, text, options, stateful
     )
     return program, probe(compiler, program, declarations, list(symbols))
+
+
+def _compile_cuda(
+    compiler: GpuCompiler, source: Source, macros: list[str], options: list[str]
+) -> tuple[str, bytes]:
+    """Returns the text that compiled, and its binary. A file that needs no change gets none."""
+    refusal = None
+    if source.kernels is None:
+        lines = [f"#define {name} {value}\n" for name, value in source.defines.items()]
+        text = "".join((*lines, *macros, line_marker(Location(source.name, 1)), source.text))
+        try:
+            return text, compiler.compile(text, options).image
+        except CompileError as error:
+            refusal = error
+    from devgraph_gpu.whole_files import device_texts
+
+    for text in device_texts(compiler, source, options):
+        try:
+            return text, compiler.compile(text, options).image
+        except CompileError as error:
+            refusal = error
+    assert refusal is not None
+    raise refusal
 
 
 def probe(

@@ -26,10 +26,12 @@ class GpuCompiler(ABC):
         target: The architecture, such as "sm_90" or "gfx942".
         version: The compiler's name and version.
         no_contraction: The option that keeps a product and a sum from becoming one operation.
+        is_hip: Whether its language is HIP C++, and so lacks some of CUDA's names.
     """
 
     version: str
     no_contraction: str
+    is_hip = False
 
     def __init__(self, api: ModuleType, prefix: str, target: str) -> None:
         self._api = api

@@ -27,7 +27,7 @@ def _tokens(text: str) -> list[Token]:
     """Also gives the tokens inside each directive that may define a kernel as a macro."""
     tokens = []
     for token in tokenize_unexpanded(text):
-        tokens.append(token)
+        tokens += [token] * (not token.text.startswith("#line"))
         if token.kind == "pragma" and "__global__" in token.text:
             tokens += [*tokenize_unexpanded(token.text.replace("#", "@") + "\n;"), token]
     return tokens

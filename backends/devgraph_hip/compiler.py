@@ -13,6 +13,7 @@ class Hiprtc(GpuCompiler):
     """Makes a code object. hiprtc's own version number is the same in every release."""
 
     no_contraction = "-ffp-contract=off"
+    is_hip = True
 
     def __init__(self, api: ModuleType, target: str, runtime_version: str) -> None:
         super().__init__(api, "hiprtc", target)

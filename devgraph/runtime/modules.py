@@ -10,9 +10,11 @@ from devgraph.backend import (
     CompileError,
     DiskCache,
     Error,
+    KernelInfo,
     Module,
     Signatures,
     Source,
+    UnsupportedError,
 )
 from devgraph.runtime import binary
 from devgraph.runtime.layout import describe
@@ -20,14 +22,55 @@ from devgraph.runtime.sources import cache_key
 
 
 def compile_module(family: str, driver: backend.Device, source: Source) -> Module:
+    module = _cached(family, driver, source)
+    if source.kernels is not None:
+        try:
+            module.kernels = _wanted(module, source)
+        except BaseException:
+            module.close()
+            raise
+    return module
+
+
+def _wanted(module: Module, source: Source) -> dict[str, KernelInfo]:
+    """Leaves out the kernels that a backend compiled unasked, and adds templates' instances."""
+    found = {}
+    for name in source.kernels or ():
+        if kernel := module.kernels.get(name) or module.specialize(name):
+            found[name] = kernel
+        elif not _is_template(source, name):
+            listed = ", ".join(module.kernels) or "none"
+            raise ArgumentError(f"{source.name} has no kernel {name!r}; its kernels: {listed}")
+    return found
+
+
+def _is_template(source: Source, name: str) -> bool:
+    from devgraph.compiler.read.device_code import survey
+
+    selection, _ = survey(source)
+    return selection is not None and name in selection.templates
+
+
+def _compile(driver: backend.Device, source: Source) -> Module:
+    try:
+        return driver.compile(source)
+    except (CompileError, UnsupportedError) as error:
+        refusal = error
+    # This loads the compiler, which `import devgraph` must not.
+    from devgraph.runtime.refusals import recover
+
+    return recover(driver, source, refusal)
+
+
+def _cached(family: str, driver: backend.Device, source: Source) -> Module:
     compiler = driver.compiler_id()
     if compiler is None or (key := cache_key(f"{family} {compiler}", source)) is None:
-        return driver.compile(source)
+        return _compile(driver, source)
     cache = DiskCache()
     if (stored := cache.get(key)) is not None:
         with suppress(Error):
             return load_module(family, driver, stored, None)
-    module = driver.compile(source)
+    module = _compile(driver, source)
     # A header that changed during the compile would put the image under the wrong key.
     if cache_key(f"{family} {compiler}", source) == key:
         with suppress(Error):

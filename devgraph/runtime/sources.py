@@ -72,7 +72,7 @@ def make_source(
     flags = tuple(_items(options, "options"))
     if not all(isinstance(flag, str) and "\0" not in flag for flag in flags):
         raise ArgumentError(f"options must be strings with no NUL, got {describe(options)}")
-    wanted = None if kernels is None else tuple(_items(kernels, "kernels"))
+    wanted = None if kernels is None else _kernels(kernels)
     return Source(text, language, name, _defines(defines), tuple(folders), flags, wanted)
 
 
@@ -92,6 +92,16 @@ def _items(value: object, what: str) -> list[Any]:
     if isinstance(value, str | bytes) or not isinstance(value, Iterable | None):
         raise ArgumentError(f"{what} must be a list, got {describe(value)}")
     return [] if value is None else list(value)
+
+
+def _kernels(kernels: object) -> tuple[str, ...]:
+    names = _items(kernels, "kernels")
+    if not names:
+        raise ArgumentError("kernels is empty; leave it out to compile them all")
+    for name in names:
+        if not isinstance(name, str) or not name.strip() or not name.isprintable():
+            raise ArgumentError(f"kernels must hold kernels' names, got {describe(name)}")
+    return tuple(dict.fromkeys(names))
 
 
 def _folder(path: object) -> str:

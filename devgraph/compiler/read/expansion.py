@@ -157,11 +157,11 @@ class Expander(pcpp.Preprocessor):  # type: ignore[misc]
         if not tokens:
             raise Refusal("expected a value in #if")
         texts = [lexeme.value for lexeme in tokens]
-        for start in reversed([at for at, text in enumerate(texts) if text == "__has_include"]):
-            if asked := re.match(r"""\s*\(\s*(["<][^()]*)\)""", "".join(texts[start + 1 :])):
-                include = self._find(asked[1].strip())._replace(quoted=True)
-                exists = include.path or (self._stand_in and self._stand_in(include) is not None)
-                tokens[start : texts.index(")", start) + 1] = self.tokenize("1" if exists else "0")
+        for start in reversed([at for at, text in enumerate(texts) if text.startswith("__has_")]):
+            if asked := re.match(r"\s*\(([^()]*)\)", "".join(texts[start + 1 :])):
+                # Code that asks for a compiler's feature has a way to do without it.
+                has = texts[start] == "__has_include" and self._exists(asked[1].strip())
+                tokens[start : texts.index(")", start) + 1] = self.tokenize("1" if has else "0")
         return super().evalexpr(tokens)
 
     def expand_macros(
@@ -243,6 +243,10 @@ class Expander(pcpp.Preprocessor):  # type: ignore[misc]
         directive.type, directive.value = "pragma", f"#pragma {text}"
         for lexeme in args:
             lexeme.type = "space"
+
+    def _exists(self, spelling: str) -> bool:
+        include = self._find(spelling)._replace(quoted=True)
+        return bool(include.path or (self._stand_in and self._stand_in(include) is not None))
 
     def _find(self, spelling: str) -> Include:
         header = re.fullmatch(r'"([^"\0]+)"|<([^>\0]+)>', spelling)

@@ -6,6 +6,7 @@ import os
 import re
 
 from devgraph.compiler.locations import Located, error_at
+from devgraph.compiler.read.macros import predefined
 from devgraph.compiler.read.tokens import Include
 
 # The headers of C, C++ and OpenGL and CUDA's main ones. In <>, they are never looked for.
@@ -40,6 +41,28 @@ _SWITCH = re.compile(r"(__(CUDA|HIP)_NO|CUDA_NO|_CG|CUB|CCCL|HIP_ENABLE|HIP_DISA
 # A header of the user's would not define these: reserved names, systems and include guards.
 _NO_SETTING = re.compile(r"_\w+|WIN(32|64)|\w+_(H|HPP|CUH|INCLUDED)_*")
 _NO_ASSERT = "#ifdef NDEBUG\n#define assert(...) ((void)0)\n#else\n#undef assert\n#endif\n"
+
+# The C types with limits: their macros' prefix for signed and for unsigned, bits, and suffix.
+_INTEGERS = (
+    ("SCHAR", "UCHAR", 8, ""), ("CHAR", "UCHAR", 8, ""), ("SHRT", "USHRT", 16, ""),
+    ("INT", "UINT", 32, ""), ("LONG", "ULONG", 64, "L"), ("LLONG", "ULLONG", 64, "LL"),
+    ("INTPTR", "UINTPTR", 64, "L"), ("PTRDIFF", "SIZE", 64, "L"),
+    *((f"INT{bits}", f"UINT{bits}", bits, "L" * (bits == 64)) for bits in (8, 16, 32, 64)),
+)  # fmt: skip
+C_LIMITS = {"CHAR_BIT": 8}
+"""The values of the integer macros of <limits.h> and <stdint.h>, for conditions."""
+C_MACROS = {
+    name: value
+    for name, value in predefined(()).items()
+    if re.fullmatch(r"(FLT|DBL|M)_\w+(?<!_F)|CHAR_BIT|MAXFLOAT", name)
+}
+"""The text of those macros, and of the constants of <float.h> and <math.h>."""
+for _signed, _unsigned, _bits, _suffix in _INTEGERS:
+    _top, _all = 2 ** (_bits - 1) - 1, 2**_bits - 1
+    C_LIMITS |= {f"{_signed}_MAX": _top, f"{_signed}_MIN": -_top - 1, f"{_unsigned}_MAX": _all}
+    C_MACROS[f"{_signed}_MAX"] = f"{_top}{_suffix}"
+    C_MACROS[f"{_signed}_MIN"] = f"(-{_top}{_suffix} - 1)"
+    C_MACROS[f"{_unsigned}_MAX"] = f"{_all}{'U' * (_bits >= 32)}{_suffix}"
 
 
 class Headers:

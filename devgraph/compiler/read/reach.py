@@ -7,16 +7,17 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 
-from devgraph.compiler.read.scanner.dialects import TYPE_WORDS
-from devgraph.compiler.read.scanner.entities import Entity
+from devgraph.compiler.read.scanner.dialects import CUDA_CXX, TYPE_WORDS
+from devgraph.compiler.read.scanner.entities import Entity, entities
 from devgraph.compiler.read.scanner.structure import Scanner
+from devgraph.compiler.read.tokens import Token
 
 _BEFORE_A_VALUE = frozenset([
     "return", "else", "case", "do", "new", "delete", "sizeof", "throw", "goto", "and", "or", "not",
-    "using", "const", "volatile",
+    "using", "namespace", "const", "volatile",
 ])  # fmt: skip
 _POINTEES = TYPE_WORDS | {"void", "bool", "auto", "const", "volatile"}
 _AFTER_A_VARIABLE = frozenset("=,;)[:>{")
@@ -62,6 +63,15 @@ def mentions(scanner: Scanner, entity: Entity) -> set[str]:
                 if text not in local or texts[at + 1] == "(":
                     found.add("&" + text)
     return found
+
+
+def declared_and_used(tokens: Sequence[Token]) -> tuple[set[str], set[str]]:
+    """Returns the names that CUDA C++ declares outside functions, and those that it only uses."""
+    scanner = Scanner(tokens, CUDA_CXX)
+    outermost = entities(scanner)
+    declared = {name for each in outermost for name in each.names}
+    found = (mentions(scanner, each) for outer in outermost for each in (outer, *outer.members))
+    return declared, {name[1:] for names in found for name in names if name[0] == "&"} - declared
 
 
 class Reach:

@@ -40,6 +40,7 @@ class Selection:
 
     Attributes:
         kernels: The entities of each kernel that is defined, by its name with its namespaces.
+        templates: The names of those that are templates.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class Selection:
         self._declared = {name for each in self._entities for name in each.names}
         self._for_nvcc = dialect.is_cxx and drives_kernels(scanner, self._declared)
         self._closed = closed and not self._for_nvcc
+        self._strict = strict
         self._host: Collection[Entity] = ()
         if dialect.is_cxx:
             self._host = host_entities(scanner, self._entities, strict or self._for_nvcc)
@@ -69,6 +71,13 @@ class Selection:
                 name = self._scoped(each)
                 if name in self.kernels or "template" in each.words:
                     self.kernels.get(name, self.kernels[last_names[each.names[0]]]).append(each)
+        self.templates = [
+            name for name, own in self.kernels.items() if any("template" in e.words for e in own)
+        ]
+
+    def is_all(self, tokens: Sequence[Token]) -> bool:
+        """Whether these are the tokens of the whole file, from which no header was left out."""
+        return self._closed and tokens == self._scanner.tokens
 
     def places(self, kernel: str) -> set[tuple[str, int]]:
         """Returns the files and lines of all that a kernel reaches."""
@@ -93,11 +102,11 @@ class Selection:
     def _roots(self, wanted: Sequence[str] | None, file: str) -> Iterator[str | Entity]:
         for name in self.kernels if wanted is None else wanted:
             template, bracket, arguments = name.partition("<")
-            found = self.kernels.get("".join(template.split()), [])
-            if not found or (bracket and not any("template" in each.words for each in found)):
+            template = "".join(template.split())
+            if template not in (self.templates if bracket else self.kernels):
                 listed = ", ".join(self.kernels) or "none"
                 raise ArgumentError(f"{file} has no kernel {name!r}; its kernels: {listed}")
-            yield from found
+            yield from self.kernels[template]
             yield from (form + w for w in re.findall(r"\w+", arguments) for form in ("", ".", "&"))
         # After a mistake such as a missing `;`, a kernel hides in what came before it.
         for entity in self._entities:
@@ -114,11 +123,7 @@ class Selection:
         """
         is_cxx = self._scanner.dialect.is_cxx
         everything = wanted is None and not self._for_nvcc
-        templates = [
-            entity.names[0]
-            for name, (entity, *_) in self.kernels.items()
-            if "template" in entity.words and (wanted is None or name in wanted)
-        ]
+        templates = any(wanted is None or name in wanted for name in self.templates)
         host_words = set()
         if templates and self._for_nvcc:
             host_words = {self._scanner.texts[at] for e in self._host for at in e.declaration.span}
@@ -177,17 +182,39 @@ class Selection:
                 yield from tokenize(f"namespace {name} {{}}", at.file, at.line)
         for entity in self._entities:
             if entity.kind == "frame" or entity in kept or used.get(entity):
-                start, span = entity.declaration.span.start, entity.declaration.span
+                start = entity.declaration.span.start
                 for member in entity.members:
-                    if member not in kept:
-                        yield from tokens[start : member.declaration.span.start]
-                        start = member.declaration.span.stop
-                        if "virtual" in member.words:
-                            # The class keeps its layout, which starts with a hidden pointer.
-                            at, text = tokens[start - 1], f"dg_virtual_{start}"
-                            text = f"__device__ virtual void {text}() {{}}"
-                            yield from tokenize(text, at.file, at.line)
-                yield from tokens[start : span.stop]
+                    yield from tokens[start : member.declaration.span.start]
+                    start = member.declaration.span.stop
+                    if member in kept:
+                        yield from self._marked(member, member.declaration.span.start)
+                    elif "virtual" in member.words:
+                        # The class keeps its layout, which starts with a hidden pointer.
+                        at, text = tokens[start - 1], f"__device__ virtual void dg_{start}() {{}}"
+                        yield from tokenize(text, at.file, at.line)
+                yield from self._marked(entity, start)
+
+    def _marked(self, entity: Entity, start: int) -> Iterator[Token]:
+        """Yields an entity from `start` on, with what NVRTC wants beyond nvcc.
+
+        That is a mark on a constexpr function, and constexpr on a float that others are made from.
+        """
+        tokens, words = self._scanner.tokens[start : entity.declaration.span.stop], entity.words
+        old, new = "", ""
+        if self._strict and words.isdisjoint(ON_DEVICE):
+            if entity.kind == "function":
+                old, new = "constexpr", "__device__ constexpr"
+            elif entity.is_const and "=" in words and words.isdisjoint(("*", "constexpr")):
+                old, new = (
+                    "const",
+                    "const" if words.isdisjoint(("float", "double")) else "constexpr",
+                )
+        for token in tokens:
+            if token.text == old:
+                old = ""
+                yield from tokenize(new, token.file, token.line)
+            else:
+                yield token
 
     def _used_namespace(self, directive: Entity, kept: set[str | Entity]) -> str | None:
         """Returns the first name in a `using namespace`, unless only host code can need it."""

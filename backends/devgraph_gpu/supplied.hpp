@@ -1,0 +1,114 @@
+// What nvcc's headers give device code and a run-time compiler lacks. supplies.py takes each part
+// only for a program that uses one of the names in its first line and does not define it.
+
+//: std: min max clamp swap
+template <class T> __device__ constexpr const T &min(const T &a, const T &b) { return b < a ? b : a; }
+template <class T> __device__ constexpr const T &max(const T &a, const T &b) { return a < b ? b : a; }
+template <class T> __device__ constexpr const T &clamp(const T &x, const T &low, const T &high) {
+    return x < low ? low : high < x ? high : x;
+}
+template <class T> __device__ void swap(T &a, T &b) { T was = a; a = b; b = was; }
+
+//: std: numeric_limits
+template <class T> struct numeric_limits {
+    static_assert(T(1) / 2 == 0, "numeric_limits is supplied for integers, float and double");
+    static constexpr bool is_integer = true, is_signed = T(-1) < T(0), has_infinity = false;
+    static constexpr int digits = T(2) == T(1) ? 1 : 8 * sizeof(T) - is_signed;
+    __device__ static constexpr T max() { return T(~0ull >> (64 - digits)); }
+    __device__ static constexpr T min() { return is_signed ? T(~(~0ull >> (64 - digits))) : T(0); }
+    __device__ static constexpr T lowest() { return min(); }
+    __device__ static constexpr T epsilon() { return 0; }
+    __device__ static constexpr T infinity() { return 0; }
+};
+#define DG_LIMITS(T, DIGITS, MIN, MAX, EPSILON)                                          \
+    template <> struct numeric_limits<T> {                                               \
+        static constexpr bool is_integer = false, is_signed = true, has_infinity = true; \
+        static constexpr int digits = DIGITS;                                            \
+        __device__ static constexpr T max() { return MAX; }                              \
+        __device__ static constexpr T min() { return MIN; }                              \
+        __device__ static constexpr T lowest() { return -MAX; }                          \
+        __device__ static constexpr T epsilon() { return EPSILON; }                      \
+        __device__ static constexpr T infinity() { return DG_INFINITY; }                 \
+        __device__ static constexpr T quiet_NaN() { return DG_NAN; }                     \
+    };
+DG_LIMITS(float, 24, 0x1p-126f, 0x1.fffffep127f, 0x1p-23f)
+DG_LIMITS(double, 53, 0x1p-1022, 0x1.fffffffffffffp1023, 0x1p-52)
+template <class T> struct numeric_limits<const T> : numeric_limits<T> {};
+
+//: hip: __ldcs __ldcg __ldca __ldlu __stcs __stcg __stwb __stwt __trap
+#define DG_LOAD(NAME) template <class T> __device__ T NAME(const T *from) { return *from; }
+#define DG_STORE(NAME) template <class T, class V> __device__ void NAME(T *to, V value) { *to = value; }
+DG_LOAD(__ldcs) DG_LOAD(__ldcg) DG_LOAD(__ldca) DG_LOAD(__ldlu)
+DG_STORE(__stcs) DG_STORE(__stcg) DG_STORE(__stwb) DG_STORE(__stwt)
+__device__ inline void __trap() { __builtin_trap(); }
+
+//: hip: __nv_bfloat16 nv_bfloat16 __nv_bfloat162 nv_bfloat162 __float2bfloat16 __float2bfloat16_rn __bfloat162float __halves2bfloat162 __floats2bfloat162_rn __bfloat1622float2 __bfloat16_as_ushort __ushort_as_bfloat16
+// Arithmetic is done in float. That of two of them is then rounded, as it is in CUDA.
+struct __nv_bfloat16 {
+    unsigned short bits;
+    __nv_bfloat16() = default;
+    __device__ __nv_bfloat16(float x) {
+        unsigned all = __float_as_uint(x);
+        bits = x != x ? 0x7fff : (all + 0x7fff + (all >> 16 & 1)) >> 16;
+    }
+    __device__ operator float() const { return __uint_as_float(unsigned(bits) << 16); }
+    __device__ __nv_bfloat16 &operator+=(float x) { return *this = *this + x; }
+    __device__ __nv_bfloat16 &operator-=(float x) { return *this = *this - x; }
+    __device__ __nv_bfloat16 &operator*=(float x) { return *this = *this * x; }
+    __device__ __nv_bfloat16 &operator/=(float x) { return *this = *this / x; }
+};
+template <class T> struct dg_only_bfloat16 {};
+template <> struct dg_only_bfloat16<__nv_bfloat16> { typedef __nv_bfloat16 type; };
+#define DG_ROUNDED(OP)                                                                   \
+    template <class T> __device__ typename dg_only_bfloat16<T>::type operator OP(T a, T b) { \
+        return float(a) OP float(b);                                                     \
+    }
+DG_ROUNDED(+) DG_ROUNDED(-) DG_ROUNDED(*) DG_ROUNDED(/)
+struct alignas(4) __nv_bfloat162 { __nv_bfloat16 x, y; };
+typedef __nv_bfloat16 nv_bfloat16;
+typedef __nv_bfloat162 nv_bfloat162;
+__device__ inline nv_bfloat16 __float2bfloat16(float x) { return x; }
+__device__ inline nv_bfloat16 __float2bfloat16_rn(float x) { return x; }
+__device__ inline float __bfloat162float(nv_bfloat16 x) { return x; }
+__device__ inline nv_bfloat162 __halves2bfloat162(nv_bfloat16 x, nv_bfloat16 y) { return {x, y}; }
+__device__ inline nv_bfloat162 __floats2bfloat162_rn(float x, float y) { return {x, y}; }
+__device__ inline float2 __bfloat1622float2(nv_bfloat162 v) { return make_float2(v.x, v.y); }
+__device__ inline unsigned short __bfloat16_as_ushort(nv_bfloat16 x) { return x.bits; }
+__device__ inline nv_bfloat16 __ushort_as_bfloat16(unsigned short bits) {
+    nv_bfloat16 x;
+    x.bits = bits;
+    return x;
+}
+
+//: warps: warpSize __shfl_sync __shfl_up_sync __shfl_down_sync __shfl_xor_sync __ballot_sync __any_sync __all_sync __activemask __syncwarp
+// CUDA's warps have 32 lanes. A wavefront of 64 is two of them, which run in step.
+constexpr int warpSize = 32;
+#define DG_SHUFFLE(NAME)                                                                 \
+    template <class T> __device__ auto NAME##_sync(unsigned, T value, int lane, int width = 32) { \
+        return NAME(value, lane, width);                                                 \
+    }
+DG_SHUFFLE(__shfl) DG_SHUFFLE(__shfl_up) DG_SHUFFLE(__shfl_down) DG_SHUFFLE(__shfl_xor)
+__device__ inline unsigned __ballot_sync(unsigned mask, int vote) {
+    unsigned thread = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+    return unsigned(__ballot(vote) >> (thread % ::warpSize & 32)) & mask;
+}
+__device__ inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
+__device__ inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vote) == 0; }
+__device__ inline unsigned __activemask() { return __ballot_sync(~0u, 1); }
+__device__ inline void __syncwarp(unsigned = ~0u) {
+    __threadfence_block();
+    (void)__ballot(1);
+}
+
+//: groups: cooperative_groups reduce
+// hiprtc has the groups themselves. Its tiles are at most a wavefront wide.
+namespace cooperative_groups {
+template <class T> struct plus { __device__ T operator()(T a, T b) const { return a + b; } };
+template <class T> struct less { __device__ T operator()(T a, T b) const { return b < a ? b : a; } };
+template <class T> struct greater { __device__ T operator()(T a, T b) const { return a < b ? b : a; } };
+template <unsigned N, class P, class T, class F>
+__device__ T reduce(const thread_block_tile<N, P> &tile, T value, F combine) {
+    for (unsigned lane = N / 2; lane; lane /= 2) value = combine(value, tile.shfl_xor(value, lane));
+    return value;
+}
+}

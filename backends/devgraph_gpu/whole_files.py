@@ -1,0 +1,111 @@
+"""Cuts a CUDA C++ file down to the device code that NVRTC and hiprtc take."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from devgraph.backend import CompileError, Source
+from devgraph.compiler.read.device_code import read_cuda
+from devgraph.compiler.read.headers import Headers
+from devgraph.compiler.read.reach import declared_and_used
+from devgraph.compiler.read.selection import Selection
+from devgraph.compiler.read.tokens import untokenize
+from devgraph_gpu import supplies
+from devgraph_gpu.compiler import GpuCompiler
+
+_DEFAULT_DEVICE = ("-default-device", "--device-as-default-execution-space")
+# What a file that includes CUDA's headers finds defined, if the compiler does not define it.
+_VERSIONS = ("CUDART_VERSION", "CUDA_VERSION")
+_HIP_VERSION = 12000
+# Only a condition on one of these is worth the seconds that NVIDIA's C++ headers take to compile.
+_FROM_LARGE_HEADERS = re.compile(r"_CG_|CCCL|CUB_|LIBCU|THRUST|CURAND|NV_")
+
+
+def device_texts(compiler: GpuCompiler, source: Source, options: Sequence[str]) -> list[str]:
+    """Returns the device code as programs that need none of the user's files, to be tried in turn.
+
+    There are none if all kernels are wanted and the file needs no change.
+    """
+    selection, headers = _read(compiler, source, options)
+    tokens = selection.tokens(source.kernels, source.name)
+    declared, used = declared_and_used(tokens)
+    includes = supplies.vendor_includes(headers, used, compiler.is_hip)
+    is_whole = selection.is_all(tokens) and not (includes or supplies.needs_supplies(used))
+    if is_whole and source.kernels is None:
+        return []
+    library, tokens = supplies.with_std(tokens, declared, compiler.is_hip)
+    choices: list[tuple[str, ...]] = [("hip",) * compiler.is_hip]
+    # HIP has these functions from ROCm 7, for whole wavefronts. A program for those keeps them.
+    if compiler.is_hip and supplies.uses_warps(used):
+        choices.append(("hip", "warps"))
+    head = '#line 1 "<devgraph>"\n' + "".join(includes) + _versions(used)
+    return [
+        head + supplies.supplied(used, declared, families) + library + untokenize(tokens)
+        for families in choices
+    ]
+
+
+def _read(
+    compiler: GpuCompiler, source: Source, options: Sequence[str]
+) -> tuple[Selection, Headers]:
+    """Preprocesses with 0 for each unknown macro, asks the compiler, and repeats if one was not."""
+    folders = re.findall(r"(?m)^--include-path[=\n](.*)", "\n".join(options))
+    source = replace(source, include_dirs=(*source.include_dirs, *folders))
+    strict = not any(option in _DEFAULT_DEVICE for option in options)
+    answers: dict[str, int] = {}
+    guessed: list[str] = []
+
+    def answer(question: str) -> int:
+        if question not in answers and question not in guessed:
+            guessed.append(question)
+        return answers.get(question, 0)
+
+    def learn() -> bool:
+        """Returns whether a guess was wrong."""
+        values = _ask(compiler, headers, guessed, options)
+        answers.update(zip(guessed, values, strict=True))
+        guessed.clear()
+        return any(values)
+
+    while True:
+        headers = Headers()
+        try:
+            selection = read_cuda(source, {}, answer, headers, strict)
+        except CompileError:
+            if not learn():
+                raise
+        else:
+            if not learn():
+                return selection, headers
+
+
+def _ask(
+    compiler: GpuCompiler, headers: Headers, questions: Sequence[str], options: Sequence[str]
+) -> list[int]:
+    """Each question is "defined NAME", or "NAME" for its value."""
+    if not questions:
+        return []
+    is_large = any(map(_FROM_LARGE_HEADERS.search, questions))
+    used = ("cooperative_groups", "cuda", "cub", "thrust", "curandState") if is_large else ("",)
+    text = supplies.vendor_includes(headers, used, compiler.is_hip)
+    text += _versions(_VERSIONS) if headers.known or headers.missing else ""
+    for index, question in enumerate(questions):
+        name = question.removeprefix("defined ")
+        text.append(
+            f'#ifdef {name}\n#line 1 "<the value of {name}, which a condition tests>"\n'
+            f"constexpr long long dg_{index} = {name if name == question else 1};\n"
+            f"#else\nconstexpr long long dg_{index} = 0;\n#endif\n"
+        )
+    text.append("template <long long...> __global__ void dg_answers() {}\n")
+    kernel = f"dg_answers<{', '.join(f'dg_{index}' for index in range(len(questions)))}>"
+    (symbol,) = compiler.compile("".join(text), options, [kernel]).symbols
+    return [int(value.replace("n", "-")) for value in re.findall(r"Lx(n?\d+)E", symbol)]
+
+
+def _versions(used: Sequence[str] | set[str]) -> str:
+    if not any(name in used for name in _VERSIONS):
+        return ""
+    values = zip(_VERSIONS, (_HIP_VERSION, _VERSIONS[0]), strict=True)
+    return "".join(f"#ifndef {name}\n#define {name} {value}\n#endif\n" for name, value in values)
