@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NoReturn, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol, Self, TypeVar
 
 from devgraph.backend import ArgumentError, Error, RaceError, StateError
 from devgraph.builder import drawing
@@ -24,8 +23,12 @@ from devgraph.engine.replay.sharing import homes_with, share_values
 from devgraph.engine.replay.stepping import Stepper
 from devgraph.runtime import Buffer, Device
 from devgraph.runtime.arguments import ReadOnly, TensorGiven, is_tensor, within
+from devgraph.runtime.eager import debug_mode
 from devgraph.runtime.layout import as_flag
 from devgraph.runtime.sharing import homes, tensors
+
+if TYPE_CHECKING:
+    from devgraph.engine.replay.checking import Checker
 
 _T = TypeVar("_T")
 
@@ -70,6 +73,8 @@ class Graph:
     __slots__ = (
         "__weakref__",
         "_captured",
+        "_checkers",
+        "_checks",
         "_core",
         "_debug",
         "_final",
@@ -87,7 +92,9 @@ class Graph:
         if not isinstance(bindings, Bindings):
             raise ArgumentError("graphs come from build, GraphBuilder.build and Graph.create")
         self.device = bindings.instance.recording.device
-        self._debug = os.environ.get("DEVGRAPH_DEBUG", "").lower() in ("1", "true", "yes", "on")
+        mode = debug_mode()
+        self._debug, self._checks = bool(mode), mode == "check"
+        self._checkers: dict[bool, Checker] = {}
         self._queue, self._turn = bindings.queue, bindings.instance.turn
         self._core: Bindings | None = bindings
         self._listing: NodeList | None = None
@@ -103,7 +110,8 @@ class Graph:
     def debug(self) -> bool:
         """Whether to replay node by node and wait for each, so that a device fault names its node.
 
-        `$DEVGRAPH_DEBUG=1` sets it on every new graph.
+        `$DEVGRAPH_DEBUG=1` sets it on every new graph. So does `$DEVGRAPH_DEBUG=check`, and such a
+        replay is then a `check`.
         """
         return self._debug
 
@@ -122,7 +130,7 @@ class Graph:
         if self._wary or queue.borrowers:
             values = share_values(self._core or bindings_of(self), values)
             if self._turn or self._debug or queue.borrowers or queue.has_guests:
-                return self._replay_warily(values, wait, Stepper() if self._debug else None)
+                return self._replay_warily(values, wait, self._stepper())
         try:
             with queue.lock:
                 bindings = self._core or bindings_of(self)
@@ -147,6 +155,22 @@ class Graph:
                 queue.synchronize() if wait else queue.reap()
             return seconds
         return self.replay(wait=wait, **values)
+
+    def _stepper(self) -> Stepper | None:
+        if not self._debug:
+            return None
+        return self._checker(False) if self._checks else Stepper()
+
+    def _checker(self, nan: bool) -> Checker:
+        from devgraph.engine.replay.checking import Checker  # It loads the compiler.
+
+        self._queue.check()
+        with self._queue.lock:
+            block = bindings_of(self).instance.recording.block
+            checker = self._checkers.get(nan) or Checker(self._queue, nan)
+            self._checkers[nan], kernels = checker, checker.new_kernels(block)
+        checker.compile(kernels)
+        return checker
 
     def _replay_warily(
         self, values: dict[str, object], wait: bool, stepper: Stepper | None
@@ -262,6 +286,24 @@ class Graph:
             self._replay_warily({}, True, stepper)
         return Profile(self.device.name, nodes, stepper.timings)
 
+    def check(self, nan: bool = False) -> list[int]:
+        """Replays once, node by node, and raises `KernelError` at a kernel's first fault.
+
+        That is an access out of bounds, a write through a read-only argument, a read of unwritten
+        scratch, a failed `assert` or, with `nan`, a new NaN that is stored. Returns the indices of
+        the nodes that are, or hold, a kernel that could not be checked.
+        """
+        nan = as_flag(nan, "nan")
+        if self._queue.capture() is not None:
+            raise StateError(
+                "the stream is capturing a graph, and a check has to wait for its kernels; "
+                "check before or after the capture"
+            )
+        checker = self._checker(nan)
+        with self._turn or self._queue.lock:
+            self._replay_warily({}, False, checker)
+            return checker.unchecked
+
     @property
     def closed(self) -> bool:
         return self._core is None
@@ -273,6 +315,7 @@ class Graph:
                 self._final = self.stats
                 self._queue.captured.discard(self._captured)
                 self._core = self._listing = self._captured = None
+                self._checkers.clear()
         self._queue.reap()
 
     def __enter__(self) -> Self:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from devgraph import backend
 from devgraph.backend import Error, LaunchOptions
 from devgraph.runtime import arguments, launch, sizing
@@ -10,6 +12,12 @@ from devgraph.runtime.function import FunctionCore
 from devgraph.runtime.queue import Queue
 from devgraph.runtime.scalars import element_packer
 from devgraph.runtime.specializations import assumed_address
+
+
+def debug_mode() -> str:
+    """Returns "check", "steps" or "", as `$DEVGRAPH_DEBUG` asks."""
+    asked = os.environ.get("DEVGRAPH_DEBUG", "").lower()
+    return asked if asked == "check" else "steps" * (asked in ("1", "true", "yes", "on"))
 
 
 def kernel_record(

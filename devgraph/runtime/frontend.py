@@ -66,6 +66,7 @@ class Device:
         self.max_param_bytes = driver.info.max_param_bytes
         self._core = DeviceCore(self, family, driver.info, Queue(self.name, driver))
         self._core.queue.device = self
+        self._checks = eager.debug_mode() == "check"
 
     def empty(self, shape: int | Iterable[int], dtype: object = np.float32) -> Buffer:
         """Returns a buffer with undefined contents."""
@@ -170,6 +171,11 @@ class Device:
             if size is not None or grid is None:
                 check_one_of(grid, size)
                 launched = sizing_of(launched).masked or launched
+            if self._checks:
+                from devgraph.runtime import checking
+
+                queue.check()
+                checking.checked_twin(launched, False)
             with queue.lock:
                 queue.check()
                 record = eager.kernel_record(kernel._core, args, grid, block, size, options)
@@ -178,8 +184,11 @@ class Device:
                         variable.write(data)
                 if queue.borrowers:
                     calls.keep_if_captured(queue, flattened(args), launched.lease)
-                if 0 not in record.grid:
-                    queue.driver.launch(record)
+                if 0 in record.grid:
+                    return
+                if self._checks and not queue.capture():
+                    return checking.launch_checked(kernel._core, launched, args, record)
+                queue.driver.launch(record)
             return
         except TensorGiven:
             pass

@@ -170,7 +170,14 @@ class Accesses:
         unwatched = binary(where.watch, "<=", 0 if writes else READ_ONLY)
         how = (whole(each, INT) for each in (nbytes, needed, writes))
         slow = self._call("dg_watched", site, where.at, where.region, inside, where.watch, *how)
-        return joined("||", [joined("&&", [inside, unwatched]), slow])
+        if known(where.low) != 0:
+            return joined("||", [joined("&&", [inside, unwatched]), slow])
+        # One comparison does, with a limit that the accesses to one argument have in common.
+        starts = ir.Builtin(
+            LONG, "max", (binary(last, "+", 1), whole(0)), self.program.sites[site].at
+        )
+        limit = cast(ir.Conditional(LONG, unwatched, starts, whole(0)), ULONG)
+        return joined("||", [binary(cast(where.at, ULONG), "<", limit), slow])
 
     def site(self, site: Site) -> int:
         self.program.sites.append(site)

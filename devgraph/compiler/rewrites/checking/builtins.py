@@ -81,7 +81,9 @@ def _through_pointer(
     if call.name in _WITH_SECOND_RESULT:
         second = accesses.kept(steps, literal(of.target.plain))
         first = accesses.kept(steps, replace(call, args=(*args[:-1], address(second))))
-        accesses.store(steps, Place(element(where.raw(of), 0, call.at), where, call.at, False), second)
+        accesses.store(
+            steps, Place(element(where.raw(of), 0, call.at), where, call.at, False), second
+        )
         return read(first)
     held = [arg if k == position else accesses.kept(steps, arg) for k, arg in enumerate(args)]
     args = [each if k == position else read(each) for k, each in enumerate(held)]
@@ -142,9 +144,13 @@ def _copier(name: str, call: ir.Builtin) -> ir.FunctionDef:
 
     first, items = ask("get_local_id", 2), ask("get_local_size", 2)
     for axis in (1, 0):
-        first = binary(binary(first, "*", ask("get_local_size", axis)), "+", ask("get_local_id", axis))
+        first = binary(
+            binary(first, "*", ask("get_local_size", axis)), "+", ask("get_local_id", axis)
+        )
         items = binary(items, "*", ask("get_local_size", axis))
     copy = ir.Compound(at, (ir.Evaluate(at, assign(place(dest), read(place(source)))),))
-    loop = ir.Loop(at, binary(ir.value_of(index), "<", count), assign(named(index), items, "+"), copy)
+    loop = ir.Loop(
+        at, binary(ir.value_of(index), "<", count), assign(named(index), items, "+"), copy
+    )
     body = ir.Declare(at, index, first), loop, ir.Return(at, whole(0, INT))
     return ir.FunctionDef(at, name, INT, params, ir.Compound(at, body))

@@ -112,8 +112,8 @@ class Expressions(Accesses):
                 return self._whole(self.variable(node.variable))
             case ir.String():
                 return self._whole(ir.Variable("", node.type), node)
-            case ir.CompoundLiteral() if isinstance(whole_, Place):
-                assert isinstance(storage := whole_.real, ir.Reference)
+            case ir.CompoundLiteral():
+                storage = named(self.variable(node.storage.variable))
                 made = ir.CompoundLiteral(storage.type, storage, self.storable(values[1]))
                 start = read(self.kept(steps, ir.AddressOf(pointer(made.type), made)))
                 return self._whole(ir.Variable("", made.type), element(start, 0, self.at))
@@ -165,7 +165,9 @@ class Expressions(Accesses):
                 return ir.Aggregate(types.lowered(node.type), parts, node.positions)
             case ir.Call():
                 args = (*map(self.storable, values), *self.hidden_args(node.name))
-                return self._result(steps, replace(node, type=types.lowered(node.type), args=args), node)
+                return self._result(
+                    steps, replace(node, type=types.lowered(node.type), args=args), node
+                )
             case ir.Builtin():
                 given = [each for each in values if not isinstance(each, Place)]
                 return checked_builtin(self, steps, node, given)

@@ -79,7 +79,9 @@ class _Function(Expressions):
         self.variables, self.constant = {}, {}
         waits = function.name in program.waiting
         ledger, row = (read(self._takes(*each)) for each in (("ledger", LEDGER), ("row", UINT)))
-        phase = self._shares("phase", UINT) if waits or function.kernel else self._takes("phase", UINT)
+        phase = (
+            self._shares("phase", UINT) if waits or function.kernel else self._takes("phase", UINT)
+        )
         last_phase = self._shares("last_phase", _LAST_PHASE) if waits and program.votes else NOTHING
         met_nan = self._shares("met_nan", INT) if program.nan else NOTHING
         super().__init__(program, State(ledger, row, phase, last_phase, met_nan))
@@ -121,7 +123,9 @@ class _Function(Expressions):
         kernel, state, at = self._function, self.state, self.at
         longs = cast(state.ledger, pointer(LONG.qualified(const=True, space="global")))
         row, usage, column = ir.Binary(longs.type, "+", longs, state.row), Usage(kernel), 0
-        for position, (param, info) in enumerate(zip(kernel.params, parameters(kernel), strict=True)):
+        for position, (param, info) in enumerate(
+            zip(kernel.params, parameters(kernel), strict=True)
+        ):
             if info.kind == "value":
                 if holds_pointer(param.type):
                     raise Unfollowable("a struct brings a pointer in")
@@ -132,8 +136,12 @@ class _Function(Expressions):
             watch: ir.Expression = whole(0)
             if info.kind == "buffer":
                 watch = self._declared("watch", read(element(row, column + 1, at)))
-            region = Region(param.name, param.type.target.leaf.space, info.size or 1, None, position)
-            given = Pointer.into(ir.value_of(param), size, self.program.region(param, region), watch)
+            region = Region(
+                param.name, param.type.target.leaf.space, info.size or 1, None, position
+            )
+            given = Pointer.into(
+                ir.value_of(param), size, self.program.region(param, region), watch
+            )
             if usage.may_change(param):
                 self._start.append(ir.Declare(at, self.variable(param), self.storable(given)))
             else:
@@ -177,7 +185,9 @@ class _Function(Expressions):
                 return [ir.Declare(self.at, new, start)]
             case ir.Declare(value=ir.Expression() as value):
                 steps, result, _ = self.rewritten(value)
-                declared = ir.Declare(self.at, self.variable(statement.variable), self.storable(result))
+                declared = ir.Declare(
+                    self.at, self.variable(statement.variable), self.storable(result)
+                )
                 return [*self._statements(steps), declared]
             case ir.Return(value=ir.Expression() as value):
                 steps, result, _ = self.rewritten(value)
@@ -194,7 +204,9 @@ class _Function(Expressions):
             case ir.Loop():
                 return self._loop(statement)
             case ir.Goto(at=at) if statement in self._jumps:
-                counters, count, test = loops.brake(self._function.body, self.state, self.program.calls)
+                counters, count, test = loops.brake(
+                    self._function.body, self.state, self.program.calls
+                )
                 self._start += counters
                 return [*count, ir.If(at, test, ir.Compound(at, (statement,)))]
         return [statement]

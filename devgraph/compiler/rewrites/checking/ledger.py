@@ -11,7 +11,6 @@ A checked kernel's last two parameters are the ledger, and the place of its row,
 
 from __future__ import annotations
 
-import struct
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -88,9 +87,9 @@ class Region(NamedTuple):
     position: int | None = None
 
 
-HEAD, REPORT = struct.Struct("=4I"), struct.Struct("=8q")
+REPORT_BYTES = 8 * len(Report._fields)
 MAX_REPORTS = 127
-RESERVED_BYTES = (1 + MAX_REPORTS) * REPORT.size
+RESERVED_BYTES = (1 + MAX_REPORTS) * REPORT_BYTES
 """The head has the room of one report, and the reports follow."""
 
 PATIENCE = 4096

@@ -19,12 +19,12 @@ class Brake(NamedTuple):
 
     Attributes:
         counters: Declared before it.
-        count: Evaluated once in each round.
+        counting: Evaluated once in each round.
         test: Whether it may have another.
     """
 
     counters: list[ir.Statement]
-    count: list[ir.Statement]
+    counting: list[ir.Statement]
     test: ir.Expression
 
 

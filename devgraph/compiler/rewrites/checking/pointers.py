@@ -78,7 +78,7 @@ class Pointer(NamedTuple):
 
 
 class Subscript(NamedTuple):
-    index: ir.Expression
+    value: ir.Expression
     length: int
     path: str
 
