@@ -1,6 +1,6 @@
 """Each way to reach memory is checked, and a kernel with a fault still ends.
 
-Every case is one line of one kernel. It is correct with `bad` at 0, and has a fault with `bad` at 1.
+Every case is a line of one kernel. It is correct with `bad` at 0, and has a fault with `bad` at 1.
 """
 
 import re

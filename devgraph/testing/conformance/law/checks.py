@@ -104,7 +104,8 @@ class Trial:
             return None
         values, graph.debug = resolve(self.pools, patch.bindings), patch.debug
         this_thread.calls = []
-        if not self.attempt(lambda: self._launch(graph, **values), survey):
+        run = graph.check if patch.check else lambda: self._launch(graph, **values)
+        if not self.attempt(run, survey):
             assert not this_thread.calls, "a host step ran in a replay that was refused"
             return None
         self.accept(model, bindings)
@@ -230,7 +231,7 @@ def check_node_list(dev, kernel, case):
                 if index % 2:
                     graph.set_params(index)
             graph.debug, this_thread.calls = patch.debug, []
-            graph.launch()
+            graph.check() if patch.check else graph.launch()
             trial.accept(model, bindings)
         trial.compare()
 

@@ -128,9 +128,12 @@ class Edit(NamedTuple):
 
 
 class Patch(NamedTuple):
+    """One with `check` has no bindings, and calls `graph.check` in place of a replay."""
+
     bindings: dict
     edits: tuple[Edit, ...] = ()
     debug: bool = False
+    check: bool = False
 
 
 class Case(NamedTuple):
