@@ -10,7 +10,9 @@ from devgraph.compiler.params import DTYPES
 ITEMS = 512
 INTEGERS = ("char", "uchar", "short", "ushort", "int", "uint", "long", "ulong")
 REALS = ("float", "double")
-SIGNED = {"float": "int", "double": "long"} | {name: name.lstrip("u") for name in INTEGERS}
+SIGNED = {"half": "short", "float": "int", "double": "long"} | {
+    name: name.lstrip("u") for name in INTEGERS
+}
 MODES = ("_rte", "_rtz", "_rtp", "_rtn")
 # PoCL's versions disagree on what integer a NaN gives.
 NO_NAN = "a == a ? a : 0"
@@ -27,6 +29,9 @@ class Case(NamedTuple):
     args: tuple[str, ...]
     ulps: int = 0
     moderate: bool = False
+
+    def has_half(self):
+        return any(name.startswith("half") for name in (self.result, *self.args))
 
     def __str__(self):
         return f"{self.code} on {', '.join(self.args)}"
@@ -80,7 +85,7 @@ def operators(t):
     cases = [Case(truth(t), f"a {op} b", (t, t)) for op in ("<", ">=", "==", "!=", "&&", "||")]
     cases.append(Case(truth(t), "!a", (t,)))
     cases.append(Case(t, "a < b ? b : c", (t, t, t)))
-    if element in REALS:
+    if element not in INTEGERS:
         return cases + [
             Case(t, code, (t, t)) for code in ("a + b", "a * b", "a / b", "-a", "a -= 2")
         ]
@@ -169,8 +174,8 @@ def conversions(t):
     element, lanes = split(t)
     cases = []
     for to in (retyped(t, name) for name in INTEGERS):
-        modes = ("", *MODES) if element in REALS else ("",)
-        given = NO_NAN if element in REALS else "a"
+        modes = ("", *MODES) if element not in INTEGERS else ("",)
+        given = NO_NAN if element not in INTEGERS else "a"
         cases += [Case(to, f"convert_{to}_sat{mode}({given})", (t,)) for mode in modes]
         if element in INTEGERS:
             cases += calls(f"convert_{to}", to, t)
@@ -204,6 +209,22 @@ def vector_data():
     return cases
 
 
+def half_conversions(t):
+    cases = conversions(t)
+    for given in (retyped(t, name) for name in ("char", "uint", "long", *REALS)):
+        cases += [Case(t, f"convert_{t}{mode}(a)", (given,)) for mode in ("", *MODES)]
+    return cases
+
+
+def half_functions(t):
+    """Half has few digits, so the bounds are tighter, and the moderate ones are relative to 64."""
+    cases = [*math_functions(t), *common_functions(t)]
+    # Intel's runtime cannot link the first four, and breaks OpenCL's rules for the others.
+    left_out = r"dot|distance|length|normalize|fract|\(remquo|\(lgamma_r"
+    cases = [case for case in cases if not re.match(left_out, case.code)]
+    return [case._replace(ulps=min(case.ulps, 2)) for case in cases]
+
+
 def over(make, *types):
     return [case for t in types for case in make(t)]
 
@@ -224,6 +245,12 @@ THOROUGH = {
     "more common": over(common_functions, "double", "float4", "float8") + fast_functions("float4"),
     "more conversions": over(conversions, "double", "ulong", "int", "char8", "float3", "double2"),
 }
+# Only Intel's runtime is a reference for these.
+HALF = {
+    "half operators": over(operators, "half", "half2", "half3", "half4", "half16"),
+    "half conversions": over(half_conversions, "half", "half4", "half8"),
+    "half functions": over(half_functions, "half", "half4"),
+}
 
 
 def values(element, moderate):
@@ -242,8 +269,11 @@ def values(element, moderate):
     else:
         info = np.finfo(dtype)
         scale = random.choice([0, 0, 0, 1, 3, 6, 15, 31, 63, -3, -14, -24], shape)
-        data = (random.uniform(-2, 2, shape) * 2.0**scale).astype(dtype)
+        data = random.uniform(-2, 2, shape) * 2.0**scale
         edges = [0.0, -0.0, 1, -1, 0.5, -1.5, 2, 2.5, -3, 2.0**31, 2.0**63, 65520]
+        if element == "half":
+            data, edges[-3:] = data / 2.0 ** np.maximum(scale - 14, 0), [2048, 2**-24, -(2**-20)]
+        data = data.astype(dtype)
         edges += [np.inf, -np.inf, np.nan, info.max, info.tiny]
     edges = np.array(edges, dtype)
     count = len(edges) ** 2
@@ -263,6 +293,7 @@ def source(cases):
     """Gives each case of each item 128 bytes of `out`."""
     params = "".join(f", __global const {t} *{t}_{int(moderate)}" for t, moderate in inputs(cases))
     lines = [
+        *["#pragma OPENCL EXTENSION cl_khr_fp16 : enable"] * any(map(Case.has_half, cases)),
         f"__kernel void evaluate(__global uchar *out{params}) {{",
         "size_t i = get_global_id(0);",
     ]
@@ -277,11 +308,11 @@ def source(cases):
     return "\n".join([*lines, "}"])
 
 
-def evaluate(device, cases):
+def evaluate(device, cases, text=None):
     """Returns an array of items by lanes for each case."""
     out = device.zeros((len(cases), ITEMS, 128), np.uint8)
     buffers = [device.asarray(values(*key)) for key in inputs(cases)]
-    kernel = device.compile(source(cases))["evaluate"]
+    kernel = device.compile(text or source(cases))["evaluate"]
     device.launch(kernel, out, *buffers, grid=ITEMS // 32, block=32)
     return [
         rows.view(DTYPES[split(case.result)[0]])[:, : split(case.result)[1]]

@@ -10,7 +10,7 @@ from devgraph.compiler.params import PARAM_TRAIT, decode_param
 from devgraph.compiler.read.parser import read_unit
 from devgraph.compiler.write.cxx.target import Target
 from devgraph.compiler.write.cxx.writer import CxxWriter, entry_symbol
-from tests.compiler import families, traps
+from tests.compiler import families, test_half, test_printf, traps
 from tests.compiler.toolchains import CONTEXT, gpu_compiler, host_compile, translate
 
 slow = pytest.mark.slow
@@ -18,6 +18,8 @@ SOURCES = {
     "programs": Path(__file__).with_name("programs.cl").read_text(),
     "traps": traps.source(),
     **{name: families.source(cases) for name, cases in families.QUICK.items()},
+    "half": test_half.ARITHMETIC + test_half.CONVERSIONS,
+    "printf": test_printf.PRINTS.replace("HALVES", test_printf.HALVES),
     "double math": families.source(families.THOROUGH["double math"]),
 }
 NAMES = [

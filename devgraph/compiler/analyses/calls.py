@@ -5,14 +5,17 @@ from __future__ import annotations
 from graphlib import TopologicalSorter
 
 from devgraph.compiler import ir
-from devgraph.compiler.ir.builtins import BARRIERS
+from devgraph.compiler.ir.builtins import BARRIERS, COLLECTIVES, SUB_GROUP
+
+_WAITS = BARRIERS | COLLECTIVES
 
 
 class CallGraph:
-    """To *wait* is to reach a barrier, perhaps in a function that is called.
+    """To *wait* is to reach a barrier or a collective, perhaps in a function that is called.
 
     Attributes:
-        builtins: For each function, the built-ins that it or its callees call.
+        builtins: For each function, the built-ins that it or its callees call. Whatever
+            concerns sub-groups counts as a call of `get_local_id` too.
         waiting: The names of the functions that can wait.
     """
 
@@ -24,9 +27,11 @@ class CallGraph:
             nodes = list(ir.walk(function))
             self._callees[name] = {node.name for node in nodes if isinstance(node, ir.Call)}
             self.builtins[name] = {node.name for node in nodes if isinstance(node, ir.Builtin)}
+            if self.builtins[name] & SUB_GROUP:
+                self.builtins[name].add("get_local_id")
         for name in TopologicalSorter(self._callees).static_order():
             self.builtins[name].update(*(self.builtins[callee] for callee in self._callees[name]))
-        self.waiting = {name for name, called in self.builtins.items() if called & BARRIERS}
+        self.waiting = {name for name, called in self.builtins.items() if called & _WAITS}
         self._waits: dict[ir.Node, bool] = {}
 
     def reached(self, function: ir.FunctionDef) -> list[ir.FunctionDef]:
@@ -47,7 +52,7 @@ class CallGraph:
     def _note(self, node: ir.Node, below: list[bool]) -> bool:
         waits = self._waits[node] = (
             any(below)
-            or (isinstance(node, ir.Builtin) and node.name in BARRIERS)
+            or (isinstance(node, ir.Builtin) and node.name in _WAITS)
             or (isinstance(node, ir.Call) and node.name in self.waiting)
         )
         return waits

@@ -35,12 +35,14 @@ SUB_GROUP_SHUFFLES = frozenset(
 COLLECTIVES = SUB_GROUP_FOLDS | SUB_GROUP_SHUFFLES | {
     "sub_group_barrier", "sub_group_all", "sub_group_any",
 }  # fmt: skip
+# The size of a sub-group, unless its kernel asks for less.
+SUB_GROUP_WIDTH = 32
 SUB_GROUP = SUB_GROUP_QUERIES | COLLECTIVES
 
 _WIDTH = "2|3|4|8|16"
 _ROUNDING = "(?:_(?P<rounding>rte|rtz|rtp|rtn))?"
 CONVERT = re.compile(
-    f"convert_(?P<element>u?(?:char|short|int|long)|float|double)(?P<width>{_WIDTH})?"
+    f"convert_(?P<element>u?(?:char|short|int|long)|half|float|double)(?P<width>{_WIDTH})?"
     f"(?P<saturate>_sat)?{_ROUNDING}"
 )
 # `vloadN(offset, pointer)` and `vstoreN(value, offset, pointer)`, and their forms for half.

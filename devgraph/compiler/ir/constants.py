@@ -36,12 +36,13 @@ def fit(value: Number, to: Type) -> Number | None:
         return int(value != 0)
     if to.name == "double":
         return float(value)
-    if to.name == "float":
+    if to.is_real:
         if isinstance(value, int) and (extra := value.bit_length() - 53) > 0:
             # Rounding to odd first keeps the two roundings from adding up.
             value = (value >> extra | bool(value % (1 << extra))) << extra
         try:
-            return float(struct.unpack("=f", struct.pack("=f", value))[0])
+            form = "=e" if to.name == "half" else "=f"
+            return float(struct.unpack(form, struct.pack(form, float(value)))[0])
         except OverflowError:
             return math.copysign(math.inf, value)
     low = 0 if to.is_unsigned else -(1 << to.bits - 1)

@@ -110,6 +110,7 @@ class FunctionDef(Node):
     Attributes:
         takes_shared: Whether the last parameter is a `__local` pointer that stands for CUDA C++'s
             `extern __shared__` memory. The user passes no argument for it, but `shared_bytes`.
+        sub_group_size: What a kernel's `intel_reqd_sub_group_size` asks for.
     """
 
     CHILDREN = ("body",)
@@ -121,6 +122,7 @@ class FunctionDef(Node):
     kernel: bool = False
     required_block: tuple[int, int, int] | None = None
     takes_shared: bool = False
+    sub_group_size: int | None = None
 
 
 @dataclass(eq=False, slots=True)

@@ -12,7 +12,7 @@ SIZES = {
     "ulong": 8, "half": 2, "float": 4, "double": 8,
 }  # fmt: skip
 INTEGERS = ("char", "uchar", "short", "ushort", "int", "uint", "long", "ulong")
-REALS = ("float", "double")
+REALS = ("half", "float", "double")
 WIDTHS = (2, 3, 4, 8, 16)
 _SIGNED = {1: "char", 2: "short", 4: "int", 8: "long"}
 
@@ -203,7 +203,7 @@ def pointer(target: Type) -> Type:
 
 VOID = Type("void", "void")
 INT, UINT, LONG, ULONG = (number(name) for name in ("int", "uint", "long", "ulong"))
-FLOAT, DOUBLE = number("float"), number("double")
+HALF, FLOAT, DOUBLE = (number(name) for name in REALS)
 
 NAMED = {
     **{str(t): t for t in _NUMBERS.values() if t.name != "bool" or t.lanes == 1},
@@ -217,7 +217,7 @@ NAMED = {
 
 
 def promoted(scalar: Type) -> Type:
-    return INT if scalar.bits < 32 else scalar.element
+    return INT if scalar.bits < 32 and scalar.is_integer else scalar.element
 
 
 def rank(scalar: Type) -> int:

@@ -27,8 +27,9 @@ from devgraph.compiler.ir.types import (
     Refusal,
     number,
 )
-from devgraph.compiler.read import lanewise
+from devgraph.compiler.read import lanewise, sub_groups
 from devgraph.compiler.read.overloads import Arguments
+from devgraph.compiler.read.printing import printf
 from devgraph.compiler.read.values import condition
 
 _WORD_REALS = ("float", "double")
@@ -64,8 +65,7 @@ def _prefetch(call: Arguments) -> ir.Builtin:
 
 def _assert(call: Arguments) -> ir.Builtin:
     call.count(1)
-    condition(call.args[0])
-    return call.typed(VOID, None)
+    return call.typed(VOID, condition(call.args[0]).type)
 
 
 def _convert(call: Arguments) -> ir.Builtin:
@@ -82,8 +82,6 @@ def _convert(call: Arguments) -> ir.Builtin:
 def _reinterpret(call: Arguments) -> ir.Builtin:
     call.count(1)
     to, (source,) = NAMED[call.name.removeprefix("as_")], call.types
-    if "half" in (to.name, source.name):
-        raise Refusal(f"'{call.name}' is not supported: the portable language has no half values")
     if source.kind not in ("number", "pointer") or source.size != to.size:
         raise Refusal(f"'{call.name}' needs a value of {to.size} bytes, not '{source}'")
     return call.typed(to, source)
@@ -97,11 +95,11 @@ def _transfer(call: Arguments) -> ir.Builtin:
     lanes = int(match["width"] or match["half_width"] or 1)
     call.count(2 + store)
     element = call.pointee(1 + store, written=store)
-    if element.is_vector or element.name == "bool" or (element.name == "half") != half:
+    if element.is_vector or element.name == "bool" or (half and element.name != "half"):
         raise call.mismatch()
     if not store:
         return call.typed(number("float" if half else element.name, lanes), ULONG, None)
-    stored = call.generic([0], REALS) if half else element
+    stored = call.generic([0], _WORD_REALS) if half else element
     return call.typed(VOID, number(stored.name, lanes), ULONG, None)
 
 
@@ -143,6 +141,7 @@ def _shuffle(call: Arguments) -> ir.Builtin:
 
 _BY_NAME: dict[str, Callable[[Arguments], ir.Builtin]] = {
     **lanewise.FUNCTIONS,
+    **sub_groups.FUNCTIONS,
     **dict.fromkeys((*QUERIES, "get_work_dim"), _query),
     **dict.fromkeys(BARRIERS | FENCES, _barrier),
     **dict.fromkeys(GROUP_COPIES, _group_copy),
@@ -153,6 +152,7 @@ _BY_NAME: dict[str, Callable[[Arguments], ir.Builtin]] = {
     "nan": lanewise.nan,
     "prefetch": _prefetch,
     "assert": _assert,
+    "printf": printf,
 }
 _BY_PATTERN = {CONVERT: _convert, TRANSFER: _transfer, ATOMIC: _atomic, GEOMETRIC: _geometric}
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from devgraph.compiler import ir
 from devgraph.compiler.ir.types import NAMED, Refusal, Type
 from devgraph.compiler.locations import Location
+from devgraph.compiler.read.macros import CONSTANTS
 from devgraph.compiler.read.tokens import Token
 
 KEYWORDS = frozenset(
@@ -22,10 +23,9 @@ _UNSUPPORTED = {
     ("image1d", "image2d", "image3d", "read_image", "write_image", "get_image_"): "images",
     ("sampler_t", "CLK_NORMALIZED_", "CLK_ADDRESS_", "CLK_FILTER_"): "images and samplers",
     ("__read_only", "__write_only", "__read_write", "read_only", "write_only"): "images",
-    ("sub_group_", "get_sub_group_", "get_num_sub_groups"): "sub-groups",
-    ("work_group_", "__generic", "enqueue_kernel", "queue_t", "memory_order"): "OpenCL C 2.0",
+    ("sub_group_", "get_sub_group_", "intel_sub_group_"): "such sub-group function",
+    ("work_group_", "__generic", "enqueue_kernel", "queue_t", "memory_"): "OpenCL C 2.0",
     ("atomic_",): "C11 atomics",
-    ("printf",): "printing",
     ("asm", "__asm"): "inline assembly",
     ("_Complex", "_Generic", "_Atomic", "_Static_assert", "__builtin_", "typeof", "__typeof"): (
         "extensions of C"
@@ -45,6 +45,7 @@ class Signature:
     params: tuple[Type, ...]
     kernel: bool = False
     required_block: tuple[int, int, int] | None = None
+    sub_group_size: int | None = None
     pure: bool = False
     has_local_variables: bool = False
     calls: dict[Signature, Token] = field(default_factory=dict)
@@ -64,7 +65,9 @@ class Cursor:
     def __init__(self, tokens: list[Token], end: Token) -> None:
         self.tokens = [*tokens, end, end, end]
         self.index = 0
-        self.names: ChainMap[str, Type | ir.Expression | Signature] = ChainMap({}, dict(NAMED))
+        self.names: ChainMap[str, Type | ir.Expression | Signature] = ChainMap(
+            {}, {**NAMED, **CONSTANTS}
+        )
 
     @property
     def token(self) -> Token:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 
+from devgraph.compiler.ir.builtins import SUB_GROUP_WIDTH
 from devgraph.compiler.ir.types import (
     INT,
     UINT,
@@ -56,6 +57,7 @@ class Attributes:
     align: int = 0
     packed: bool = False
     required_block: tuple[int, int, int] | None = None
+    sub_group_size: int | None = None
 
     @property
     def change_layout(self) -> bool:
@@ -114,6 +116,12 @@ class Declarators(Cursor, ABC):
                 into.required_block = (args[0], args[1], args[2])
             else:
                 raise Refusal(f"invalid arguments to the attribute '{name}'")
+        elif name == "intel_reqd_sub_group_size":
+            self.expect("(")
+            into.sub_group_size = size = self.integer(name)
+            self.expect(")")
+            if size < 1 or SUB_GROUP_WIDTH % size:
+                raise Refusal(f"a sub-group has 1, 2, 4, 8, 16 or 32 work-items, not {size}")
         elif name not in _HINTS:
             raise Refusal(f"the attribute '{name}' is not supported")
         elif self.accept("("):
@@ -334,7 +342,7 @@ class Declarators(Cursor, ABC):
                 raise Refusal("function pointers are not supported")
             if param.type.kind == "array":
                 param.type = pointer(param.type.target)
-            if param.type.space != "private" or param.type.name in ("void", "half"):
+            if param.type.space != "private" or param.type.name == "void":
                 raise Refusal(f"a parameter cannot have the type '{param.type}'")
             if param.type.kind == "pointer" and base.type.kind != "pointer":
                 param.spelling += "*"

@@ -6,8 +6,10 @@ import math
 from abc import abstractmethod
 
 from devgraph.compiler import ir
+from devgraph.compiler.ir.builtins import COLLECTIVES, SUB_GROUP_ITEM_QUERIES
 from devgraph.compiler.ir.constants import LOGICAL, NAN_MACRO, PRECEDENCE
-from devgraph.compiler.ir.types import FLOAT, INT, ULONG, Refusal, Type, number, pointer
+from devgraph.compiler.ir.formats import literal_of
+from devgraph.compiler.ir.types import FLOAT, INT, UINT, ULONG, Refusal, Type, number, pointer
 from devgraph.compiler.read import builtins, operators
 from devgraph.compiler.read.components import element, member, subscript, vector_literal
 from devgraph.compiler.read.cursor import Signature, unknown
@@ -57,7 +59,11 @@ class Expressions(Declarators):
         result = list(operands)
         if self.effects > effects and self.function:
             result = [load(operand) for operand in operands]
-            varying = [k for k, value in enumerate(result) if not isinstance(value, ir.Constant)]
+            varying = [
+                k
+                for k, value in enumerate(result)
+                if not (isinstance(value, ir.Constant) or literal_of(value))
+            ]
             for index in varying[:-1]:
                 value = result[index]
                 if value.type.kind != "void":
@@ -171,7 +177,7 @@ class Expressions(Declarators):
         token = self.token
         if token.kind in ("number", "char"):
             value, of = read_literal(token.kind, self.take().text)
-            return constant(FLOAT if of.is_real and self.single_precision else of, value)
+            return constant(FLOAT if of.name == "double" and self.single_precision else of, value)
         if token.kind == "string":
             chars = self.string()
             of = Type("array", inner=number("char").qualified(space="constant"), length=len(chars))
@@ -216,7 +222,11 @@ class Expressions(Declarators):
         if builtin:
             if not name.startswith("vload") and any(arg.type.kind == "pointer" for arg in args):
                 self._wrote()
-            return after(steps, builtin(Arguments(name, args, at)))
+            call = builtin(Arguments(name, args, at))
+            if name in COLLECTIVES | SUB_GROUP_ITEM_QUERIES and call.type.kind != "void":
+                # This shows every analysis that the result differs between work-items.
+                steps.append(ir.Builtin(ULONG, "get_local_id", (constant(UINT, 0),), at))
+            return after(steps, call)
         assert callee is not None
         if len(args) != len(callee.params):
             raise Refusal(f"'{name}' takes {len(callee.params)} arguments, not {len(args)}")

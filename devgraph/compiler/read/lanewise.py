@@ -71,8 +71,9 @@ def select(call: Arguments) -> ir.Builtin:
 
 def nan(call: Arguments) -> ir.Builtin:
     call.count(1)
-    code = call.generic([0], ("uint", "ulong"))
-    return call.typed(number("float" if code.name == "uint" else "double", code.lanes), code)
+    reals = {"ushort": "half", "uint": "float", "ulong": "double"}
+    code = call.generic([0], tuple(reals))
+    return call.typed(number(reals[code.name], code.lanes), code)
 
 
 def _family(elements: tuple[str, ...], form: str, names: str) -> dict[str, Family]:

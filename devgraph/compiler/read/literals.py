@@ -6,7 +6,7 @@ import math
 import re
 
 from devgraph.compiler.ir.constants import Number, fit
-from devgraph.compiler.ir.types import DOUBLE, FLOAT, INT, Refusal, Type, number
+from devgraph.compiler.ir.types import DOUBLE, FLOAT, HALF, INT, Refusal, Type, number
 
 _INTEGER = re.compile(
     r"(0x[0-9a-f]{1,64}|0b[01]{1,64}|0[0-7]{0,64}|[1-9][0-9]{0,63})(u?l{0,2}|l{1,2}u)"
@@ -38,13 +38,13 @@ def read_number(text: str) -> tuple[Number, Type]:
         raise Refusal(f"the integer {text[:40]}{'...' * (len(text) > 40)} does not fit in 64 bits")
     if match := _REAL.fullmatch(text.lower()):
         digits, suffix = match.groups()
-        if suffix in ("h", "l"):
-            raise Refusal(f"half and long double literals such as {text} are not supported")
+        if suffix == "l":
+            raise Refusal(f"long double literals such as {text} are not supported")
         try:
             real = float.fromhex(digits) if digits.startswith("0x") else float(digits)
         except OverflowError:
             real = math.inf
-        return real, FLOAT if suffix else DOUBLE
+        return real, {"h": HALF, "f": FLOAT, "": DOUBLE}[suffix]
     raise Refusal(f"invalid number '{text[:40]}'")
 
 

@@ -5,14 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-# The headers that a program may include, though the language has their contents built in.
-HEADERS = ("assert.h",)
+from devgraph.compiler import ir
+from devgraph.compiler.ir.types import HALF, INT
+from devgraph.compiler.read.tokens import Include
+from devgraph.compiler.read.values import constant
+
 # Written OpenCL C tests this to use a built-in that drivers lack.
 PORTABLE = "__devgraph_portable__"
 _EXTENSIONS = (
     "fp64", "byte_addressable_store", "global_int32_base_atomics", "global_int32_extended_atomics",
     "local_int32_base_atomics", "local_int32_extended_atomics", "int64_base_atomics",
     "int64_extended_atomics",
+)  # fmt: skip
+# The language has these too. But a program that tests them would change its meaning, and perhaps
+# its parameters' types, if they were macros.
+UNANNOUNCED = (
+    "cl_khr_fp16", "cl_khr_subgroups", "cl_khr_subgroup_shuffle",
+    "cl_khr_subgroup_shuffle_relative", "cl_intel_subgroups", "cl_intel_required_subgroup_size",
 )  # fmt: skip
 _MATH = {
     "E": math.e, "LOG2E": 1.4426950408889634, "LOG10E": 0.4342944819032518,
@@ -43,6 +52,26 @@ _MACROS = {
     **{f"M_{name}": repr(value) for name, value in _MATH.items()},
     **{f"M_{name}_F": f"{value!r}f" for name, value in _MATH.items()},
 }  # fmt: skip
+
+# The values are clang's.
+SCOPES = {"memory_scope_work_group": 1, "memory_scope_sub_group": 4}
+# These are names and not macros, so a program may still define them in any way.
+CONSTANTS: dict[str, ir.Expression] = {
+    **{name: constant(INT, value) for name, value in SCOPES.items()},
+    **{f"M_{name}_H": constant(HALF, value) for name, value in _MATH.items()},
+    **{
+        f"HALF_{name}": constant(HALF if isinstance(value, float) else INT, value)
+        for name, value in {
+            "DIG": 3, "MANT_DIG": 11, "MAX_10_EXP": 4, "MAX_EXP": 16, "MIN_10_EXP": -4,
+            "MIN_EXP": -13, "RADIX": 2, "MAX": 65504.0, "MIN": 2.0**-14, "EPSILON": 2.0**-10,
+        }.items()
+    },
+}  # fmt: skip
+
+
+def built_in_header(include: Include) -> str | None:
+    """Gives an empty text for `assert.h`, unless the user has such a header."""
+    return "" if include.name == "assert.h" and include.path is None else None
 
 
 def predefined(options: Sequence[str]) -> dict[str, str]:

@@ -92,7 +92,8 @@ def binary(op: str, left: ir.Expression, right: ir.Expression, at: Location) -> 
     left, right = load(left), load(right)
     vectors = left.type.is_vector or right.type.is_vector
     if op in LOGICAL and not vectors:
-        known = fold(op, known_number(condition(left)), known_number(condition(right)), INT)
+        left, right = condition(left), condition(right)
+        known = fold(op, known_number(left), known_number(right), INT)
         return ir.Binary(INT, op, left, right) if known is None else constant(INT, known)
     if "pointer" in (left.type.kind, right.type.kind):
         return _pointer_binary(op, left, right)
@@ -118,7 +119,9 @@ def unary(op: str, operand: ir.Expression) -> ir.Expression:
     if op == "!" and of.kind in ("pointer", "number"):
         if (known := known_number(operand)) is not None:
             return constant(INT, not known)
-        return ir.Unary(of.signed if of.is_vector else INT, op, operand)
+        if of.is_vector:
+            return ir.Unary(of.signed, op, operand)
+        return ir.Unary(INT, op, condition(operand))
     if of.kind != "number" or (op == "~" and of.is_real):
         raise _invalid(op, operand)
     result = of if of.is_vector else promoted(of)
@@ -154,7 +157,7 @@ def conditional(test: ir.Expression, yes: ir.Expression, no: ir.Expression) -> i
         if not test.type.is_integer or not of.is_vector or of.signed != test.type.signed:
             raise _invalid("?:", test, yes, no)
     yes, no = _spread(yes, of), _spread(no, of)
-    if not test.type.is_vector and (known := known_number(condition(test))) is not None:
+    if not test.type.is_vector and (known := known_number(test := condition(test))) is not None:
         chosen = yes if known else no
         if isinstance(chosen, ir.Constant):
             return chosen

@@ -9,6 +9,8 @@ from devgraph.compiler.ir.types import Refusal, Type, number
 from devgraph.compiler.locations import Location
 from devgraph.compiler.read.values import convert
 
+_PROMOTED = {"half": "float", "float": "double"}
+
 
 class Arguments:
     """The loaded arguments of a call of the built-in `name`, before an overload is chosen."""
@@ -59,5 +61,5 @@ class Arguments:
 
 
 def _cost(of: Type, name: str) -> int:
-    promotes = (name == "int" and of.bits < 32) or (name, of.name) == ("double", "float")
-    return 0 if of.name == name else 1 if promotes else 2
+    promoted = "int" if of.is_integer and of.bits < 32 else _PROMOTED.get(of.name)
+    return 0 if name == of.name else 1 if name == promoted else 2

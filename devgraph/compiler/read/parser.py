@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
 
-from devgraph.backend import Source
+from devgraph.backend import CompileError, Source
 from devgraph.compiler import ir
 from devgraph.compiler.ir.types import Refusal
 from devgraph.compiler.locations import error_at, too_deep
 from devgraph.compiler.read.cursor import Signature
 from devgraph.compiler.read.declarators import Declared
 from devgraph.compiler.read.device_code import reached_tokens
-from devgraph.compiler.read.macros import HEADERS, predefined
+from devgraph.compiler.read.macros import UNANNOUNCED, built_in_header, predefined
 from devgraph.compiler.read.preprocessor import compiler_options, preprocess
 from devgraph.compiler.read.statements import Statements
 from devgraph.compiler.read.tokens import Token, untokenize
@@ -27,8 +28,25 @@ def read_unit(source: Source) -> ir.Unit:
 def expand(source: Source) -> list[Token]:
     """Preprocesses a source with the macros of the portable language."""
     macros = predefined(compiler_options(source))
-    tokens = preprocess(source, macros, lambda include: "" if include.name in HEADERS else None)
+    with _advice_on_macros(source):
+        tokens = preprocess(source, macros, built_in_header)
     return reached_tokens(source, tokens)
+
+
+@contextmanager
+def _advice_on_macros(source: Source) -> Iterator[None]:
+    """A program may be refused only because it has taken the branch for a missing extension."""
+    try:
+        yield
+    except CompileError as error:
+        tested = set(re.findall(r"(?:ifn?def|defined)[\s(]+(cl_\w+)", source.text))
+        names = [name for name in UNANNOUNCED if name in tested and name not in source.defines]
+        if not names:
+            raise
+        raise CompileError(
+            f"{error}\nnote: the source tests for extensions that devgraph has but does not "
+            f"announce; to take those branches, pass defines={dict.fromkeys(names, 1)}"
+        ) from None
 
 
 def self_contained(expanded: Sequence[Token]) -> str:
@@ -48,12 +66,13 @@ def parse(source: Source, expanded: Sequence[Token]) -> ir.Unit:
         elif token.text.split()[-2:] == ["FP_CONTRACT", "OFF"]:
             contract = False
     parser = _Parser(source, tokens)
-    try:
-        return parser.unit(contract)
-    except Refusal as refusal:
-        raise error_at(parser.previous, str(refusal)) from None
-    except RecursionError:
-        raise too_deep(parser.previous) from None
+    with _advice_on_macros(source):
+        try:
+            return parser.unit(contract)
+        except Refusal as refusal:
+            raise error_at(parser.previous, str(refusal)) from None
+        except RecursionError:
+            raise too_deep(parser.previous) from None
 
 
 class _Parser(Statements):
@@ -74,6 +93,7 @@ class _Parser(Statements):
         return ir.Unit(tuple(self.records), tuple(self._constants), functions, contract)
 
     def _check_calls(self) -> None:
+        sizes = {each.sub_group_size for each in self._functions if each.kernel}
         for caller in self._functions:
             for callee, at in caller.calls.items():
                 if callee not in self._functions:
@@ -81,6 +101,10 @@ class _Parser(Statements):
                 if callee.has_local_variables:
                     raise error_at(
                         at, "calling a kernel that has __local variables is not supported"
+                    )
+                if callee.kernel and len(sizes) > 1:
+                    raise error_at(
+                        at, "a kernel can be called only if all kernels have one sub-group size"
                     )
         try:
             TopologicalSorter({s: s.calls for s in self._functions}).prepare()
@@ -131,13 +155,14 @@ class _Parser(Statements):
 
     def _signature(self, found: Declared, params: list[Declared]) -> Signature:
         result, types = found.type.plain, tuple(param.type.plain for param in params)
-        if result.kind == "array" or result.name == "half":
+        if result.kind == "array":
             raise Refusal(f"a function cannot return '{result}'")
         signature = self._signatures.setdefault(found.name, Signature(found.name, result, types))
         if (signature.result, signature.params) != (result, types):
             raise Refusal(f"conflicting types for '{found.name}'; overloading is not supported")
         signature.kernel |= "kernel" in found.storage
         signature.required_block = found.attributes.required_block or signature.required_block
+        signature.sub_group_size = found.attributes.sub_group_size or signature.sub_group_size
         self.declare(found.name, signature)
         return signature
 
@@ -161,6 +186,7 @@ class _Parser(Statements):
             body,
             signature.kernel,
             signature.required_block,
+            sub_group_size=signature.sub_group_size if signature.kernel else None,
         )
 
 

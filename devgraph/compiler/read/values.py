@@ -6,9 +6,7 @@ from collections.abc import Sequence
 
 from devgraph.compiler import ir
 from devgraph.compiler.ir.constants import Number, fit
-from devgraph.compiler.ir.types import INT, Refusal, Type, pointer
-
-_NO_HALF = "arithmetic on half is not supported: use vload_half and vstore_half"
+from devgraph.compiler.ir.types import FLOAT, HALF, INT, Refusal, Type, pointer
 
 
 def constant(of: Type, *lanes: Number) -> ir.Constant:
@@ -36,8 +34,6 @@ def load(value: ir.Expression) -> ir.Expression:
     of = value.type
     if of.kind == "array":
         return ir.Decay(pointer(of.target), value)
-    if of.name == "half":
-        raise Refusal(_NO_HALF)
     if isinstance(value, ir.Reference):
         return value.variable.known or ir.Load(of.plain, value)
     if isinstance(value, ir.Swizzle):
@@ -48,9 +44,7 @@ def load(value: ir.Expression) -> ir.Expression:
 
 
 def discard(value: ir.Expression) -> ir.Expression:
-    """Like `load`, for a result that goes unused. Then even a half may be named."""
-    if value.type.name == "half" and ir.is_place(value):
-        return ir.AddressOf(pointer(value.type), value)
+    """Returns what to evaluate for a result that goes unused."""
     return load(value)
 
 
@@ -65,8 +59,6 @@ def convert(value: ir.Expression, to: Type, explicit: bool = False) -> ir.Expres
     source = value.type
     if source is to or source == to:
         return value
-    if to.name == "half":
-        raise Refusal(_NO_HALF)
     if source.is_scalar and to.kind == "number":
         return _from_scalar(value, to)
     if to.kind == "pointer" and is_null(value):
@@ -95,7 +87,8 @@ def _from_scalar(value: ir.Expression, to: Type) -> ir.Expression:
 
 
 def condition(value: ir.Expression) -> ir.Expression:
+    """Checks what is to be compared with zero. A half becomes a float, so no test is of a half."""
     value = load(value)
     if not value.type.is_scalar and value.type.kind != "pointer":
         raise Refusal(f"a condition must be a scalar, not '{value.type}'")
-    return value
+    return convert(value, FLOAT) if value.type is HALF else value

@@ -28,11 +28,25 @@ from devgraph.compiler.write.opencl_library import atomic_head, atomic_loop, ena
 
 # The levels of a `Code` that bind more loosely than those in `PRECEDENCE`.
 _COMMA, _ASSIGNMENT, _CONDITIONAL = -2, -1, 0
-_SUFFIXES = {"int": "", "uint": "U", "long": "L", "ulong": "UL"}
+_SUFFIXES = {
+    "int": "",
+    "uint": "U",
+    "long": "L",
+    "ulong": "UL",
+    "half": "h",
+    "float": "f",
+    "double": "",
+}
 # A kernel that was read from CUDA C++ may have a parameter with one of these names.
 _RESERVED = {
     *KEYWORDS, *NAMED, *predefined(()), "read_only", "write_only", "read_write", "generic", "pipe",
 }  # fmt: skip
+# The extensions to enable, and what shows that written text needs each.
+_EXTENSIONS = {
+    "cl_khr_fp16": re.compile(r"half|\dh\b"),
+    "cl_khr_subgroups": re.compile("sub_group"),
+    "cl_intel_subgroups": re.compile("intel_sub_group"),
+}
 _MARKER = re.compile(r' *#line (\d+) (".*")\n')
 
 
@@ -90,7 +104,9 @@ class _Writer:
         parts += (self.record(record) for record in unit.records if record.size)
         parts += (self.text(constant) for constant in unit.constants)
         functions = list(self.functions())
-        return _with_fewer_markers("".join((*parts, *self.supplied.values(), *functions)))
+        text = "".join((*parts, *self.supplied.values(), *functions))
+        extensions = (name for name, sign in _EXTENSIONS.items() if sign.search(text))
+        return _with_fewer_markers(enable(*extensions) + text)
 
     def tag(self, record: Composite) -> str:
         return f"{record.keyword} {self.name(record, record.tag)}"
@@ -139,6 +155,8 @@ class _Writer:
         text = self.spell(function.result, f"{self.name(function.name, function.name)}({params})")
         if function.required_block:
             text = f"__attribute__((reqd_work_group_size{function.required_block})) {text}"
+        if function.sub_group_size:
+            text = f"__attribute__((intel_reqd_sub_group_size({function.sub_group_size}))) {text}"
         return f"__kernel {text}" if function.kernel else text
 
     def declaration(self, variable: ir.Variable, value: Code | None = None) -> str:
@@ -361,11 +379,12 @@ def _number(value: int | float, type: Type) -> Code:
     if type.is_real:
         sign = "-" * (math.copysign(1, value) < 0)
         if math.isfinite(value):
-            code = f"{value!r}" if type.name == "double" else f"{float(f'{value:.9g}')!r}f"
+            digits = value if type.name == "double" else float(f"{value:.9g}")
+            code = f"{digits!r}{_SUFFIXES[type.name]}"
         else:
             is_macro = struct.pack("d", abs(value)) == struct.pack("d", NAN_MACRO)
             name = "INFINITY" if math.isinf(value) else "NAN" if is_macro else "(0.0f / 0.0f)"
-            code = "(double)" * (type.name == "double") + sign + name
+            code = f"({type.name})" * (type.name != "float") + sign + name
     elif type.name not in _SUFFIXES:
         code = f"({type.name}){int(value)}"
     elif value == -(1 << type.bits - 1):

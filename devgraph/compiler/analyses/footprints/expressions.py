@@ -190,6 +190,8 @@ class Evaluator(ABC):
                 self.touch(address, size, _WRITE if transfer["direction"] == "store" else _READ)
             elif ATOMIC.fullmatch(node.name):
                 self.touch(address, size, _BOTH)
+            elif node.name == "printf":
+                self.touch(Address(address.origins), 1, _READ)
             elif node.name in _SECOND_RESULTS:
                 self.touch(address, size, _WRITE)
             else:

@@ -9,6 +9,7 @@ For `Target.CPU`, compile with `HOST_OPTIONS`, after defining:
 - `DG_CONTEXT`, a type. Every function takes `DG_CONTEXT dg_ctx` first and hands it on. It has
   `barrier()` and, each taking an `unsigned` axis of any value, `global_id`,
   `local_id`, `group_id`, `global_size`, `local_size` and `num_groups`. They may return any integer.
+  Sub-groups also need its `services`, which is the cpu backend's `dg::Services*`.
 - `DG_KERNEL` and `DG_HELPER`, which precede a function's return type, such as `static inline`.
 - `DG_LOCAL`, which precedes a `__local` variable, such as `static thread_local`.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from devgraph.compiler import ir
 from devgraph.compiler.ir.builtins import (
@@ -16,16 +17,25 @@ from devgraph.compiler.ir.builtins import (
     LIBM,
     QUERIES,
     RELATIONS,
+    SUB_GROUP,
     TRANSFER,
 )
-from devgraph.compiler.ir.types import Type
+from devgraph.compiler.ir.types import Type, number
 from devgraph.compiler.write.code import PREFIX, Code
+from devgraph.compiler.write.cxx import halves
+from devgraph.compiler.write.cxx.printing import printf
 from devgraph.compiler.write.cxx.spelling import Spelling, call, lanes_of
+from devgraph.compiler.write.cxx.sub_groups import sub_group
 from devgraph.compiler.write.cxx.target import Target
 
 _INFIX = {**RELATIONS, "divide": "/"}
 _TRUTHS = {*RELATIONS, "isfinite", "isinf", "isnan", "isnormal", "signbit"}
 _TRUTHS |= {"islessgreater", "isordered", "isunordered"}
+# The library has these for half. The others are computed in float.
+_OF_HALF = frozenset(
+    ("fma", "nextafter", "isnormal", "signbit", "fabs", "copysign", "bitselect", "fract", "modf",
+     "sincos")
+)  # fmt: skip
 
 
 def builtin(cxx: Spelling, node: ir.Builtin, *args: Code) -> Code:
@@ -47,9 +57,19 @@ def _types(node: ir.Builtin) -> list[Type]:
     return [arg.type for arg in node.args]
 
 
+def _in_float(cxx: Spelling, node: ir.Builtin, *args: Code) -> Code:
+    """Writes a built-in whose first argument is half as the same one on float."""
+    operands, codes = halves.widened(cxx, node.args, args)
+    wide = builtin(cxx, replace(node, type=halves.wide(node.type), args=operands), *codes)
+    return halves.narrow(cxx, node.type, wide)
+
+
 def _math(cxx: Spelling, node: ir.Builtin, *args: Code) -> Code:
     """The built-ins that work lane by lane. The fast forms may be as exact as the plain ones."""
     name = node.name.removeprefix("native_").removeprefix("half_")
+    half = node.args[0].type.name == "half"
+    if half and name not in _OF_HALF:
+        return _in_float(cxx, node, *args)
     # In a vector, true is -1.
     sign = "-" * (name in _TRUTHS and node.type.is_vector)
 
@@ -58,7 +78,8 @@ def _math(cxx: Spelling, node: ir.Builtin, *args: Code) -> Code:
             return f"{sign}({f' {_INFIX[name]} '.join(parts)})"
         if name == "recip":
             return f"1.0f / {parts[0]}"
-        function = _libm(name, node.type) if name in LIBM else cxx.prelude.use(name)
+        own = half or name not in LIBM
+        function = cxx.prelude.use("half_" * half + name) if own else _libm(name, node.type)
         return f"{sign}{function}({', '.join(parts)})"
 
     return cxx.lanewise(node.type, _types(node), args, lane)
@@ -77,7 +98,8 @@ def _select(cxx: Spelling, node: ir.Builtin, *args: Code) -> Code:
 
 
 def _nan(cxx: Spelling, node: ir.Builtin, code: Code) -> Code:
-    return cxx.lanewise(node.type, _types(node), [code], lambda a: f"((void){a}, DG_NAN)")
+    nan = "0x7e00" if node.type.name == "half" else "DG_NAN"
+    return cxx.lanewise(node.type, _types(node), [code], lambda a: f"((void){a}, {nan})")
 
 
 def _ask(cxx: Spelling, name: str, axis: str) -> str:
@@ -120,6 +142,9 @@ def _convert(cxx: Spelling, node: ir.Builtin, value: Code) -> Code:
     match = CONVERT.fullmatch(node.name)
     assert match is not None
     to, (source,), rounding = node.type, _types(node), match["rounding"]
+    value, source = halves.widen(cxx, source, value), halves.wide(source)
+    if to.name == "half":
+        return halves.narrow(cxx, to, value, rounding)
 
     def lane(code: str) -> str:
         if to.is_real and rounding not in (None, "rte"):
@@ -147,17 +172,13 @@ def _transfer(cxx: Spelling, node: ir.Builtin, *args: Code) -> Code:
     of = node.args[0].type if store else node.type
     stride = 4 if match["aligned"] and of.lanes == 3 else of.lanes
     places = [f"a{1 + store}[a{0 + store} * {stride} + {k}]" for k in range(of.lanes)]
+    stored, types = number("half", of.lanes) if half else of, _types(node)
     if store:
-        form = "{} = {};"
-        if half:
-            form = (
-                f"{{}}.bits = {cxx.prelude.use('to_half')}({{}}, dg_{match['rounding'] or 'rte'});"
-            )
-        body = " ".join(map(form.format, places, lanes_of("a0", of)))
-    else:
-        form = cxx.prelude.use("from_half") + "({}.bits)" if half else "{}"
-        body = f"return {cxx.gather(of, [form.format(place) for place in places])};"
-    return cxx.apply(node.type, _types(node), args, body)
+        value = halves.narrow(cxx, stored, args[0], match["rounding"]) if half else args[0]
+        body = " ".join(map("{} = {};".format, places, lanes_of("a0", of)))
+        return cxx.apply(node.type, [stored, *types[1:]], [value, *args[1:]], body)
+    loaded = cxx.apply(stored, types, args, f"return {cxx.gather(stored, places)};")
+    return halves.widen(cxx, stored, loaded) if half else loaded
 
 
 def _atomic(cxx: Spelling, node: ir.Builtin, pointer: Code, *operands: Code) -> Code:
@@ -171,6 +192,8 @@ def _atomic(cxx: Spelling, node: ir.Builtin, pointer: Code, *operands: Code) -> 
 
 def _geometric(cxx: Spelling, node: ir.Builtin, *args: Code) -> Code:
     name, of = node.name.removeprefix("fast_"), node.args[0].type
+    if of.name == "half":
+        return _in_float(cxx, node, *args)
     if of.is_vector:
         return call(cxx.prelude.use(name), args)
     vector = f"{cxx.prelude.use('vector')}<{of.name}, 1>"
@@ -197,11 +220,13 @@ _BY_NAME: dict[str, Callable[..., Code]] = {
     **dict.fromkeys(QUERIES, _query),
     **dict.fromkeys(BARRIERS | FENCES, _barrier),
     **dict.fromkeys(GROUP_COPIES, _group_copy),
+    **dict.fromkeys(SUB_GROUP, sub_group),
     **dict.fromkeys(("any", "all"), _any_or_all),
     **dict.fromkeys(("shuffle", "shuffle2"), _shuffle),
     "as": _reinterpret,
     "select": _select,
     "nan": _nan,
+    "printf": printf,
     "assert": lambda cxx, node, condition: Code("(void)0", PREFIX),
     "prefetch": lambda cxx, node, *args: Code(f"({', '.join(map(_unused, args))})"),
     # Every launch has three dimensions, on every backend.

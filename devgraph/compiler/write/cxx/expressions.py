@@ -6,9 +6,16 @@ from collections.abc import Callable
 
 from devgraph.compiler import ir
 from devgraph.compiler.write.code import POSTFIX, PREFIX, Code
-from devgraph.compiler.write.cxx import operators
+from devgraph.compiler.write.cxx import halves, operators
 from devgraph.compiler.write.cxx.builtins import builtin
-from devgraph.compiler.write.cxx.spelling import Spelling, call, cxx_name, lanes_of, member_name
+from devgraph.compiler.write.cxx.spelling import (
+    Spelling,
+    call,
+    cxx_name,
+    lanes_of,
+    member_name,
+    quoted,
+)
 from devgraph.compiler.write.cxx.target import Target
 
 
@@ -21,8 +28,7 @@ def _constant(cxx: Spelling, node: ir.Constant) -> Code:
 
 
 def _string(cxx: Spelling, node: ir.String) -> Code:
-    text = "".join(f"\\{char & 255:03o}" for char in node.chars[:-1])
-    return Code(f'(dg_char*)"{text}"', PREFIX)
+    return Code(f"(dg_char*){quoted(node.chars[:-1])}", PREFIX)
 
 
 def _reference(cxx: Spelling, node: ir.Reference) -> Code:
@@ -92,7 +98,7 @@ def _convert(cxx: Spelling, node: ir.Convert, operand: Code) -> Code:
         return operand
     if {source.kind, to.kind} == {"pointer", "number"} and to.name != "bool":
         operand = Code(f"(dg_ulong){operand.within(PREFIX)}", PREFIX)
-    return cxx.cast(to, operand)
+    return halves.cast(cxx, to, source, operand)
 
 
 def _vector_literal(cxx: Spelling, node: ir.VectorLiteral, *parts: Code) -> Code:
@@ -102,7 +108,8 @@ def _vector_literal(cxx: Spelling, node: ir.VectorLiteral, *parts: Code) -> Code
 
 
 def _call(cxx: Spelling, node: ir.Call, *args: Code) -> Code:
-    return call(cxx_name(node.name), (Code("dg_ctx"), *args) if cxx.target is Target.CPU else args)
+    name = cxx_name(node.name) + f"<{cxx.sub_group_width}>" * (node.name in cxx.templates)
+    return call(name, (Code("dg_ctx"), *args) if cxx.target is Target.CPU else args)
 
 
 _WRITERS: dict[type[ir.Node], Callable[..., Code]] = {

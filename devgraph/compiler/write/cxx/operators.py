@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from devgraph.compiler import ir
 from devgraph.compiler.ir.constants import COMPARISONS, LOGICAL, PRECEDENCE, SHIFTS
-from devgraph.compiler.ir.types import Type, promoted
+from devgraph.compiler.ir.types import HALF, Type, promoted
 from devgraph.compiler.write.code import POSTFIX, PREFIX, Code
+from devgraph.compiler.write.cxx import halves
 from devgraph.compiler.write.cxx.spelling import ASSIGNMENT, Spelling, call, lanes_of
 
 _PRODUCT = PRECEDENCE["*"]
@@ -50,6 +51,10 @@ def _lane(cxx: Spelling, op: str, vector: Type, left: str, right: str) -> str:
 
 def binary(cxx: Spelling, node: ir.Binary, left: Code, right: Code) -> Code:
     op, of = node.op, node.left.type
+    if of.name == "half":
+        operands, codes = halves.widened(cxx, (node.left, node.right), (left, right))
+        wide = binary(cxx, ir.Binary(halves.wide(node.type), op, *operands), *codes)
+        return halves.narrow(cxx, node.type, wide)
     if not of.is_vector:
         return _special(cxx, op, node.type, left, right, node.right) or _infix(op, left, right)
     if op in COMPARISONS or op in LOGICAL:
@@ -58,6 +63,9 @@ def binary(cxx: Spelling, node: ir.Binary, left: Code, right: Code) -> Code:
 
 
 def unary(cxx: Spelling, node: ir.Unary, operand: Code) -> Code:
+    if (of := node.operand.type).name == "half":
+        forms = {"+": "{}", "-": "int({}) ^ 0x8000", "!": "-!(int({}) & 0x7fff)"}
+        return cxx.lanewise(node.type, [of], [operand], forms[node.op].format)
     if not node.type.is_vector:
         return Code(f"{node.op} {operand.within(PREFIX)}", PREFIX)
     op = "-!" if node.op == "!" else node.op
@@ -79,6 +87,8 @@ def assign(cxx: Spelling, node: ir.Assign, target: Code, value: Code) -> Code:
         return _update_lanes(cxx, op, place, target, value, old=False)
     if of.record and place.type.volatile:
         return call(cxx.prelude.use("write_volatile"), (target, value))
+    if op and HALF in (of, node.value.type):
+        return _update_with_half(cxx, op, place, node.value.type, target, value, old=False)
     if op:
         within = promoted(of) if op in SHIFTS else of if of.kind == "pointer" else node.value.type
         # Only a variable's name can be written twice without evaluating something twice.
@@ -98,9 +108,32 @@ def increment(cxx: Spelling, node: ir.Increment, target: Code) -> Code:
     if node.type.is_vector:
         ones = Code(cxx.constant(ir.Constant(node.type, (1,) * node.type.lanes)))
         return _update_lanes(cxx, node.op[0], node.target, target, ones, old=node.postfix)
+    if node.type == HALF:
+        one = Code(cxx.constant(ir.Constant(HALF, (1.0,))))
+        return _update_with_half(cxx, node.op[0], node.target, HALF, target, one, node.postfix)
     if node.postfix:
         return Code(target.within(POSTFIX) + node.op)
     return Code(f"{node.op} {target.text}", PREFIX)
+
+
+def _combined(cxx: Spelling, op: str, of: Type, left: Code, right: Code) -> Code:
+    """Returns `left op right`, where both have the real type `of`."""
+    operand = ir.value_of(ir.Variable("operand", of))
+    return binary(cxx, ir.Binary(of, op, operand, operand), left, right)
+
+
+def _update_with_half(
+    cxx: Spelling, op: str, place: ir.Expression, within: Type, target: Code, value: Code, old: bool
+) -> Code:
+    """Like `_update_lanes` for a scalar, where it or the operation's type `within` is half."""
+    of = place.type.plain
+    result = _combined(cxx, op, within, halves.cast(cxx, within, of, Code("old")), Code("a1"))
+    body = (
+        f"{cxx.type(of)} old = a0, now = {halves.cast(cxx, of, within, result).text}; "
+        f"a0 = now; return {'old' if old else 'now'};"
+    )
+    params = [cxx.type(place.type) + "&", cxx.type(within)]
+    return call(cxx.prelude.function(cxx.type(of), params, body), (target, value))
 
 
 def _update_lanes(
@@ -110,7 +143,11 @@ def _update_lanes(
     of, lanes = place.type.plain, lanes_of("a0", place.type)
     if isinstance(place, ir.Swizzle):
         lanes, place = [f"a0.s[{pick}]" for pick in place.picks], place.whole
-    steps = [
+    steps = []
+    if op and of.name == "half":
+        whole_result = _combined(cxx, op, of, Code(cxx.gather(of, lanes)), Code("a1"))
+        steps, op = [f"a1 = {whole_result.text};"], ""
+    steps += [
         f"{lane} = {_lane(cxx, op, of, lane, new) if op else new};"
         for lane, new in zip(lanes, lanes_of("a1", of), strict=True)
     ]

@@ -8,7 +8,17 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-_FILES = ("base", "groups", "integers", "reals", "conversions", "geometry", "atomics")
+_FILES = (
+    "base",
+    "groups",
+    "integers",
+    "reals",
+    "conversions",
+    "halves",
+    "geometry",
+    "atomics",
+    "sub_groups",
+)
 
 
 class _Part(NamedTuple):

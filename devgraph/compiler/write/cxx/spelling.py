@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import struct
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
@@ -35,16 +36,25 @@ def call(function: str, args: Iterable[Code]) -> Code:
     return Code(f"{function}({', '.join([arg.text for arg in args])})")
 
 
+def quoted(chars: Iterable[int]) -> str:
+    """Returns a string literal of these bytes."""
+    return '"' + "".join(f"\\{char & 255:03o}" for char in chars) + '"'
+
+
 class Spelling:
     """Gives each variable and record a name that nothing else in the program has.
 
     `names` has those given so far. A backend may enter a variable that its own C++ declares.
+    `templates` names the helpers that use sub-groups, whose width is their template argument, and
+    `sub_group_width` is the C++ for it in the function being written.
     """
 
     def __init__(self, target: Target, function_names: Iterable[str]) -> None:
         self.target = target
         self.prelude = Prelude()
         self.names: dict[ir.Variable | Composite, str] = {}
+        self.templates: set[str] = set()
+        self.sub_group_width = ""
         self._uses = Counter(function_names)
 
     def name(self, thing: ir.Variable | Composite) -> str:
@@ -70,6 +80,8 @@ class Spelling:
 
     def constant(self, constant: ir.Constant) -> str:
         of = constant.type
+        if of.name == "half":
+            self.prelude.use("half")
         if of.kind == "pointer":
             return f"(({self.type(of)})0)"
         return self.gather(of, [_number(lane, of) for lane in constant.lanes])
@@ -103,7 +115,7 @@ class Spelling:
                 return f"&a{index}->s[{k}]"
             return f"a{index}.s[{k}]" if of.is_vector else f"a{index}"
 
-        element = _SCALARS[result.name]
+        element = self.type(result.element)
         if not result.is_vector:
             return Code(f"({element})({lane(*[arg.within(PREFIX) for arg in args])})", PREFIX)
         lanes = [
@@ -120,6 +132,8 @@ def lanes_of(name: str, of: Type) -> list[str]:
 
 def _number(value: int | float, of: Type) -> str:
     """Returns a constant primary expression with exactly this value, in the type of a lane."""
+    if of.name == "half":
+        return f"((dg_half){int.from_bytes(struct.pack('>e', value)):#x})"
     if isinstance(value, float):
         if math.isfinite(value):
             text = value.hex() if value == 0 else re.sub(r"\.?0*p", "p", value.hex())

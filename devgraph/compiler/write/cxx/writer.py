@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import cache, cached_property, partial
+from functools import cache
 
 from devgraph.compiler import ir
 from devgraph.compiler.analyses.calls import CallGraph
 from devgraph.compiler.analyses.interfaces import alignment
+from devgraph.compiler.ir.builtins import SUB_GROUP, SUB_GROUP_WIDTH
 from devgraph.compiler.ir.types import Composite
 from devgraph.compiler.locations import line_marker, too_deep
+from devgraph.compiler.write.code import Code
 from devgraph.compiler.write.cxx.expressions import write_expression
 from devgraph.compiler.write.cxx.spelling import ASSIGNMENT, Spelling, cxx_name, member_name
 from devgraph.compiler.write.cxx.target import Target
@@ -35,14 +37,18 @@ class CxxWriter(Spelling):
 
     def __init__(self, unit: ir.Unit, target: Target) -> None:
         super().__init__(target, unit.functions.keys())
-        self.unit = unit
+        self.unit, self.calls = unit, CallGraph(unit)
         self._after_goto = self._in_switch = False
         # The cpu backend writes most expressions twice: for one work-item, and for a group.
-        self._code = cache(partial(write_expression, self))
+        self._written = cache(lambda expression, _width: write_expression(self, expression))
+        self.templates = {
+            name
+            for name, called in self.calls.builtins.items()
+            if called & SUB_GROUP and not unit.functions[name].kernel
+        }
 
-    @cached_property
-    def calls(self) -> CallGraph:
-        return CallGraph(self.unit)
+    def _code(self, expression: ir.Expression) -> Code:
+        return self._written(expression, self.sub_group_width)
 
     def program(self) -> str:
         unit, gpu = self.unit, self.target is Target.GPU
@@ -75,6 +81,9 @@ class CxxWriter(Spelling):
             restrict = param.type.restrict and function.name not in self.calls.waiting
             params.append(f"{self.type(param.type)} {'__restrict__ ' * restrict}{self.name(param)}")
         kind, result = "DG_KERNEL" if function.kernel else "DG_HELPER", self.type(function.result)
+        self.sub_group_width = str(function.sub_group_size or SUB_GROUP_WIDTH)
+        if function.name in self.templates:
+            kind, self.sub_group_width = f"template <dg_uint dg_width> {kind}", "dg_width"
         return f"{line_marker(function.at)}{kind} {result} {name}({', '.join(params)})"
 
     def expression(self, expression: ir.Expression | None) -> str:

@@ -10,11 +10,13 @@ typedef long long dg_long;
 typedef unsigned long long dg_ulong;
 #if DG_GPU
 #define DG_FN static __device__ inline
+#define DG_METHOD __device__
 #define DG_HELPER static __device__ inline
 #define DG_KERNEL static __device__ inline
 #define DG_LOCAL __shared__
 #else
 #define DG_FN static inline __attribute__((always_inline))
+#define DG_METHOD __attribute__((always_inline))
 #endif
 #if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
 #define DG_DEVICE 1
@@ -35,7 +37,7 @@ typedef unsigned long long dg_ulong;
 #define DG_MATH(T, name, ...) \
     T(sizeof(T) == 4 ? DG_LIBM(name##f)(__VA_ARGS__) : DG_LIBM(name)(__VA_ARGS__))
 // == dg_half
-struct dg_half { dg_ushort bits; };
+enum class dg_half : dg_ushort {};
 // == dg_array
 template <class T, int N> using dg_array = T[N];
 // == dg_vector
@@ -100,3 +102,10 @@ template <class T> DG_FN T dg_bitselect(T no, T yes, T mask) {
     U m = dg_as<U>(mask);
     return dg_as<T>(U((dg_as<U>(no) & ~m) | (dg_as<U>(yes) & m)));
 }
+// == dg_printf
+#if DG_GPU
+#define dg_printf printf
+#else
+extern "C" int fflush(void*);
+#define dg_printf(...) (__builtin_printf(__VA_ARGS__), fflush(nullptr))
+#endif
