@@ -222,8 +222,9 @@ def _describe(launch: Launch, report: Report) -> str:
         return f"{who} {verb} through a null pointer"
     region = launch.checked.regions[report.region - 1]
     name = f"the {region.space} array {region.name!r}" if region.name else "a literal"
-    if region.position is not None and region.position < len(launch.given.info.params):
-        name = launch.given.argument(region.position)
+    if region.position is not None:
+        is_given = region.position < len(launch.given.info.params)
+        name = launch.given.argument(region.position) if is_given else "the dynamic shared memory"
     if report.fault == Fault.INDEX:
         inner = f"{region.name}{site.path} in " * bool(site.path)
         return f"{who} {verb} index {report.at} of {inner}{name}, outside its {_count(site.extent)}"
