@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from devgraph.backend import CompileError, Source
 from devgraph.compiler import ir
+from devgraph.compiler.ir.builtins import COLLECTIVES
 from devgraph.compiler.locations import error_at
 from devgraph.compiler.read.cuda import read_kernels
 from devgraph.compiler.read.device_code import device_tokens
@@ -25,6 +26,9 @@ from devgraph_cpu.compile.program import EntryPoint, Translation
 
 _LOOPS = {"for", "while", "goto"}
 _GROUP_WORDS = {"threadIdx", "blockIdx", "__shared__"}
+# CUDA's `assert` must fire, and that of the IR does nothing. Its `printf` has other conversions. A
+# warp function needs fibers either way, and CUDA's own tell the user of a wrong mask.
+_KEEP_TEXT = COLLECTIVES | {"assert", "printf"}
 
 
 def generate(source: Source, specialization: str | None = None) -> Translation:
@@ -50,14 +54,21 @@ def generate(source: Source, specialization: str | None = None) -> Translation:
             variables.append((outline.scoped(at), "__constant__" in declaration.words))
 
     entries, exports, translated = [], [], []
-    units = read_kernels(tokens, list(chosen))
+    units = read_kernels(tokens, list(chosen), portable=False)
     for index, (name, kernel) in enumerate(chosen.items()):
         _refuse_calls(outline, kernel)
         _make_inline(outline, kernel)
         line = f"DG_EXPORT_SIGNATURE({index}, &{name})"
-        if found := _from_ir(units[name], index):
+        unit = units[name]
+        variables_used = _variables_of(unit) if unit else ""
+        # An entry point that takes variables gets a spare number, and another one calls it.
+        inner = index + len(chosen) * bool(variables_used)
+        if found := unit and _from_ir(unit, inner):
             translated.append(found[0])
-            entry = EntryPoint(name, None, found[1].loops, footprints=found[1].footprints)
+            footprints = None if variables_used else found[1].footprints
+            entry = EntryPoint(name, None, found[1].loops, footprints=footprints)
+            if variables_used:
+                line += f" DG_EXPORT_WITH_VARIABLES({index}, {inner}{variables_used})"
         else:
             # A kernel is taken to call every function that is not a kernel.
             words = words_in[None] | words_in[_template_name(name)]
@@ -82,13 +93,16 @@ def generate(source: Source, specialization: str | None = None) -> Translation:
     )
 
 
-def _from_ir(unit: ir.Unit | None, index: int) -> tuple[str, EntryPoint] | None:
+def _variables_of(unit: ir.Unit) -> str:
+    """Returns C++ for the program's variables that a kernel takes, each after a comma."""
+    spellings = (param.spelling for param in unit.kernels[0].params)
+    return "".join(f", {spelling}" for spelling in spellings if spelling.startswith("::"))
+
+
+def _from_ir(unit: ir.Unit, index: int) -> tuple[str, EntryPoint] | None:
     """Returns the C++ and the entry point of a kernel that can run from its trees."""
-    if unit is None:
-        return None
-    # CUDA's `assert` must fire, and that of the IR does nothing.
     nodes = ir.walk(*unit.functions.values())
-    if any(isinstance(node, ir.Builtin) and node.name == "assert" for node in nodes):
+    if any(isinstance(node, ir.Builtin) and node.name in _KEEP_TEXT for node in nodes):
         return None
     try:
         text, (entry,) = translate_unit(unit, index)

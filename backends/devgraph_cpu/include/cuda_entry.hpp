@@ -40,7 +40,21 @@ template <auto kernel, class Function = decltype(kernel)> struct Signature {
 template <auto kernel, class... Params> struct Signature<kernel, void (*)(Params...)> {
     static_assert(!(is_reference<Params> || ...), "a kernel's parameter cannot be a reference");
     u64 words[1 + sizeof...(Params)] = {sizeof...(Params), dg_param<Params>::code...};
+    static constexpr u64 BYTES = (0 + ... + ((sizeof(Params) + 7) / 8 * 8));
 };
+
+// Runs `entry` with the addresses of variables before the `bytes` of the launch's own arguments.
+template <u64 bytes, class... Variables>
+static void with_variables(Entry entry, const Launch *launch, u64 first, u64 last,
+                           Services *services, Variables &...variables) {
+    struct {
+        Launch launch;
+        const volatile void *addresses[sizeof...(Variables)];
+        char arguments[bytes + 1];
+    } longer{*launch, {__builtin_addressof(variables)...}};
+    __builtin_memcpy(longer.arguments, launch + 1, bytes);
+    entry(&longer.launch, first, last, services);
+}
 
 template <Mode mode, class Guard, auto kernel, class Function = decltype(kernel)> struct Kernel {};
 
@@ -103,6 +117,11 @@ template <class T> constexpr T &movable(T &object) {
 #define DG_EXPORT_ENTRY(index, ...)                                                                \
     DG_ENTRY(dg_entry_##index) {                                                                   \
         dg::Kernel<__VA_ARGS__>::run(dg_launch, dg_first, dg_last, dg_services);                   \
+    }
+#define DG_EXPORT_WITH_VARIABLES(index, inner, ...)                                                \
+    DG_ENTRY(dg_entry_##index) {                                                                   \
+        dg::with_variables<dg_params_##index.BYTES>(dg_unit_##inner::dg_entry_##inner, dg_launch,  \
+                                                    dg_first, dg_last, dg_services, __VA_ARGS__);  \
     }
 #define DG_REFERENCE(name, symbol)                                                           \
     __attribute__((visibility("default"), used)) decltype(dg_own_##name) &name __asm__(symbol) = \

@@ -31,19 +31,25 @@ def read_kernel(tokens: Sequence[Token], name: str) -> ir.Unit | None:
     return read_kernels(tokens, [name])[name]
 
 
-def read_kernels(tokens: Sequence[Token], names: Sequence[str]) -> dict[str, ir.Unit | None]:
-    """Like `read_kernel` for each name, and it scans the tokens only once."""
+def read_kernels(
+    tokens: Sequence[Token], names: Sequence[str], portable: bool = True
+) -> dict[str, ir.Unit | None]:
+    """Like `read_kernel` for each name, and it scans the tokens only once.
+
+    Units that need not be `portable` are for the C++ writer alone. Their arguments may hold
+    pointers, and their kernels first take a pointer to each `__device__` or `__constant__` variable
+    that they use. The `spelling` of such a parameter is the variable's name, starting with "::".
+    """
     catalog = Catalog(tokens)
     units: dict[str, ir.Unit | None] = {}
     for name in names:
         try:
-            units[name] = _read(catalog, name, len(tokens))
+            units[name] = _read(Program(catalog, portable), name, len(tokens))
         except (Refusal, CompileError, RecursionError):
             units[name] = None
     return units
 
 
-def _read(catalog: Catalog, name: str, end: int) -> ir.Unit:
-    program = Program(catalog)
+def _read(program: Program, name: str, end: int) -> ir.Unit:
     kernel = Reader(program, Entry(tokenize(f"::{name}"), "", end)).kernel()
     return placed_unit(program, kernel)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from devgraph.compiler import ir
 from devgraph.compiler.ir.types import Refusal
 from devgraph.compiler.read.components import element
-from devgraph.compiler.read.cuda import library, overloads
+from devgraph.compiler.read.cuda import intrinsics, library, overloads
 from devgraph.compiler.read.cuda.functions import Functions
 from devgraph.compiler.read.cuda.program import Head, Overloads, Parameter
 from devgraph.compiler.read.overloads import Arguments
@@ -26,7 +26,7 @@ class Reader(Functions):
         if self.function is None:
             raise Refusal(f"a call of '{found.name}' is not a constant")
         own = [] if found.owner else library.entries(found.name, self.here(-1))
-        builtin = None if found.owner else library.FUNCTIONS.get(found.name)
+        builtin = None if found.owner else intrinsics.FUNCTIONS.get(found.name)
         chosen = self._choose(found, args, this)
         if chosen and chosen[0].entry.scope is not None and (own or builtin):
             # Compilers differ in how they declare their built-ins, so the user's must surely win.
@@ -50,9 +50,9 @@ class Reader(Functions):
         steps: list[ir.Expression] = []
         values = self._in_order([load(arg) for arg in args], effects, steps)
         result = builtin(Arguments(found.name, values, self.here(-1)))
-        if isinstance(result, ir.Builtin) and (
-            result.type.kind == "void" or any(v.type.inner for v in values)
-        ):
+        self.program.has_warps |= found.name in intrinsics.WARP_FUNCTIONS
+        reads = isinstance(result, ir.Load)
+        if result.type.kind == "void" or (any(each.type.inner for each in values) and not reads):
             self._wrote()
         return after(steps, result)
 
@@ -83,7 +83,8 @@ class Reader(Functions):
         self, found: Overloads, args: Sequence[ir.Expression], this: ir.Expression | None
     ) -> list[Head]:
         """Returns the declarations of the function that the arguments choose, if any fits."""
-        if found.spread and (self.program.has_enum or not all(a.type.is_scalar for a in args)):
+        plain = all(overloads.innermost(arg.type).is_scalar for arg in args)
+        if found.spread and (self.program.has_enum or not plain):
             raise Refusal(f"an argument may bring another '{found.name}'")
         groups, unread = self.candidates(found, args)
         fits, declarations = {}, {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice, pairwise
 
 from devgraph.compiler.ir.types import Refusal
 from devgraph.compiler.read.scanner.declarations import Declaration, outermost_declarations
@@ -14,6 +15,8 @@ from devgraph.compiler.read.scanner.structure import Scanner
 from devgraph.compiler.read.tokens import Token
 
 COOPERATIVE_GROUPS = "cooperative_groups"
+# The name of every member function such as `operator float *()`. The type becomes its result.
+CONVERSION = "operator to"
 
 
 @dataclass(eq=False, slots=True)
@@ -25,7 +28,8 @@ class Entry:
         scope: The namespaces around it, such as "a::b::". None for a built-in.
         position: Orders the entries as the source does.
         params: For a function, the texts of each parameter.
-        specialized: For `template <> void f<int>()`, the tokens `<int>`, which `tokens` lacks.
+        specialized: For `template <> void f<int>()` or `template <> struct S<int>`, the tokens
+            `<int>`, which `tokens` lacks.
     """
 
     tokens: list[Token]
@@ -57,9 +61,20 @@ def entry_of(scanner: Scanner, found: Declaration, scope: str | None, position: 
         name_end = opener if texts[found.name] == "operator" else found.name + 1
         entry.name = "".join(texts[found.name : name_end])
         entry.specialized = list(tokens[name_end:opener])
-        kept[found.name - start : opener - start] = [tokens[found.name]._replace(text=entry.name)]
+        result = list(tokens[found.name + 1 : name_end])
+        converts = any(token.kind == "name" for token in result)
+        entry.name = CONVERSION if converts else entry.name
+        name = tokens[found.name]._replace(text=entry.name)
+        kept[found.name - start : opener - start] = [*result * converts, name]
         params = (texts[span.start : span.stop] for span in scanner.split(found.params))
         entry.params = [param for param in params if param != ["void"]]
+    elif texts[start] == "template":
+        tagged = (
+            at for tag, at in pairwise(scanner.outer(found.head)) if texts[tag] in CUDA_CXX.tags
+        )
+        for at in islice(tagged, 1):
+            entry.specialized = list(tokens[at + 1 : scanner.after(at)])
+            del kept[at + 1 - start : scanner.after(at) - start]
     entry.tokens = [token for token in kept if token.kind != "pragma"]
     return entry
 
@@ -78,7 +93,7 @@ class Catalog:
         self.packs = any(token.kind == "pragma" and "pack" in token.text for token in tokens)
         self.outlined: set[str] = set()
         self._entries: dict[str, list[Entry]] = defaultdict(list)
-        self._namespaces = {COOPERATIVE_GROUPS: COOPERATIVE_GROUPS}
+        self._namespaces = {name: name for name in (COOPERATIVE_GROUPS, "std")}
         directed = set()
         for at in scanner.find("namespace"):
             if texts[at + 2] == "=":
@@ -132,10 +147,10 @@ class Catalog:
             scope = "".join(f"{part}::" for part in path[:depth]) + qualifier.removeprefix("::")
             found = [entry for entry in entries if entry.scope == scope]
             if found and (not spread or found[0].position <= user.position):
-                return found, spread
-        if self._leaks:
+                return found, spread and not qualifier
+        if self._leaks and qualifier.strip(":") not in (COOPERATIVE_GROUPS, "std"):
             return entries, False
-        return [], True
+        return [], not qualifier
 
 
 def _declared(scanner: Scanner, found: Declaration) -> Iterator[str]:

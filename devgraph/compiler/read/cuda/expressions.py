@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 from devgraph.compiler import ir
 from devgraph.compiler.ir.constants import COMPARISONS, LOGICAL, PRECEDENCE
-from devgraph.compiler.ir.types import ULONG, Refusal, Type, number, pointer
+from devgraph.compiler.ir.types import INT, ULONG, Refusal, Type, number, pointer
 from devgraph.compiler.read import operators
 from devgraph.compiler.read.components import element, member, subscript
-from devgraph.compiler.read.cuda import library
+from devgraph.compiler.read.cuda import intrinsics, library
 from devgraph.compiler.read.cuda.library import BOOL, THREAD_BLOCK
+from devgraph.compiler.read.cuda.overloads import may_be_object
 from devgraph.compiler.read.cuda.program import Overloads
 from devgraph.compiler.read.cuda.types import Types
 from devgraph.compiler.read.literals import read_literal
@@ -38,7 +39,7 @@ class Expressions(Types):
 
     def _wrote(self, target: ir.Expression | None = None) -> None:
         variable = target and ir.owner(target)
-        super()._wrote(None if variable and variable.shared else target)
+        super()._wrote(None if variable and variable.type.leaf.space != "private" else target)
 
     def address(self, value: ir.Expression, of: Type) -> ir.Expression:
         """Returns the pointer that stands for a reference to an `of`, bound to a value."""
@@ -50,11 +51,10 @@ class Expressions(Types):
                 case _ if ir.is_place(value):
                     return convert(ir.AddressOf(pointer(value.type), value), to)
                 case ir.Conditional(yes=ir.Load(place=yes), no=ir.Load(place=no)):
-                    return ir.Conditional(
-                        to, value.test, self.address(yes, of), self.address(no, of)
-                    )
-        if not of.const or self.function is None or isinstance(value, (ir.Assign, ir.Increment)):
-            raise Refusal("a reference needs an object")
+                    sides = self.address(yes, of), self.address(no, of)
+                    return ir.Conditional(to, value.test, *sides)
+        if self.function is None or may_be_object(value):
+            raise Refusal("a reference to what may be an object")
         place = self.temporary(of.plain)
         store = ir.Assign(of.plain, "", place, convert(value, of))
         return after([store], self.address(place, of))
@@ -91,6 +91,8 @@ class Expressions(Types):
         yes = load(self.expression())
         self.expect(":")
         no = load(self.assignment())
+        # OpenCL C takes no float for the test.
+        test = convert(test, BOOL) if test.type.is_real else test
         chosen = operators.conditional(test, yes, no)
         return convert(chosen, yes.type) if yes.type == no.type else chosen
 
@@ -115,6 +117,8 @@ class Expressions(Types):
             if self.peek() == "{":
                 return self._postfix(self.compound_literal(of))
             return convert(self._unary(), of, explicit=True)
+        if self.accept("alignof"):
+            return constant(ULONG, self._type_in_parentheses().align)
         if self.accept("sizeof"):
             of = self.attempt(self._type_in_parentheses) or self._unary().type
             if of == THREAD_BLOCK:
@@ -165,9 +169,10 @@ class Expressions(Types):
             return self._named_cast()
         if self.at_type():
             return self._constructed(self.specifiers().type)
-        if token.text in library.QUERIES and token.text not in self.names:
+        if token.text in intrinsics.QUERIES and token.text not in self.names:
             return self._query()
         meaning = self.meaning()
+        self.program.has_warps |= meaning is library.WARP_SIZE
         if isinstance(meaning, ir.Expression):
             return meaning
         assert isinstance(meaning, Overloads)
@@ -201,16 +206,20 @@ class Expressions(Types):
         args = self.call_arguments()
         if len(args) == 1:
             return convert(args[0], of, explicit=True)
-        if args or not of.is_scalar:
+        if args:
             raise Refusal("a constructor")
-        return constant(of, 0)
+        if not of.record:
+            return convert(constant(INT, 0), of)
+        self.tokens[self.index - 2 : self.index] = [self.token._replace(text=t) for t in "{}"]
+        self.index -= 2
+        return load(self.compound_literal(of))
 
     def _query(self) -> ir.Expression:
         at, name = self.here(), self.take().text
         self.expect(".")
         if (axis := self.name()) not in ("x", "y", "z") or self.program.catalog.declares(name):
             raise Refusal(f"unknown member of '{name}'")
-        return library.query(name, "xyz".index(axis), at)
+        return intrinsics.query(name, "xyz".index(axis), at)
 
     def _postfix(self, value: ir.Expression) -> ir.Expression:
         while (op := self.peek()) in ("[", "(", ".", "->", "++", "--"):
@@ -231,13 +240,13 @@ class Expressions(Types):
                 value = operators.increment(op, value, postfix=True)
             else:
                 value = self._member(element(value, at) if op == "->" else value, self.name())
-            if value.type.is_vector and value.type.plain != THREAD_BLOCK:
-                raise Refusal("a part of a thread_block")
         return value
 
     def _subscript(self, base: ir.Expression, index: ir.Expression, effects: int) -> ir.Expression:
         """C++17 evaluates the pointer first."""
         steps: list[ir.Expression] = []
+        if base.type.is_vector:
+            raise Refusal("a part of a thread_block")
         if base.type.kind == "pointer" and not isinstance(base, ir.Reference):
             base, index = self._in_order([base, index], effects, steps)
         return subscript(after(steps, base), index, self.here(-1))
@@ -246,7 +255,7 @@ class Expressions(Types):
         if whole.type.plain == THREAD_BLOCK:
             if self.call_arguments() or not isinstance(load(whole), (ir.Constant, ir.Load)):
                 raise Refusal("a thread_block's member with effects")
-            return library.block_member(name, self.here(-1))
+            return intrinsics.block_member(name, self.here(-1))
         record = whole.type.record
         if record and name in self.program.members.get(record, {}):
             return self._method_call(whole, name)

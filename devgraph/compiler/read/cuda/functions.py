@@ -110,11 +110,11 @@ class Functions(Statements):
             if of.kind == "array" and not by_reference:
                 of = pointer(of.target)
             (pointer(of) if by_reference else of).require_size()
-            default = self.index if self.accept("=") else -1
-            while default >= 0 and self.peek() not in (",", ")"):
+            default = self.index if self.accept("=") else 0
+            while default and self.peek() not in (",", ")"):
                 self.skip_brackets()
             spelling = found.spelling + "*" * (of.kind == "pointer")
-            params.append(Parameter(found.name, of, by_reference, spelling, default + 1))
+            params.append(Parameter(found.name, of, by_reference, spelling, default))
         return params
 
     def definition(self, found: Overloads, declarations: list[Head]) -> Head:
@@ -126,9 +126,7 @@ class Functions(Statements):
             if sum(each.is_template for each in found.entries) > len(special) + len(declarations):
                 raise Refusal(f"it is unclear which '{found.name}' is specialised")
             head = self._specialization(entry, found, first)
-            if head and any(
-                isinstance(a, Type) and overloads.is_blurred(program, a) for a in first.arguments
-            ):
+            if head and overloads.is_blurred(program, *first.arguments):
                 raise Refusal(f"the specialisations of '{found.name}' are too alike")
             if head and entry.has_body:
                 defined = [head]
@@ -138,12 +136,7 @@ class Functions(Statements):
 
     def _specialization(self, entry: Entry, found: Overloads, general: Head) -> Head | None:
         """Returns an explicit specialisation's head, if it stands in for `general`."""
-        given: tuple[TemplateArgument, ...] = ()
-        if entry.specialized:
-            given = (
-                self.reader(replace(entry, tokens=entry.specialized)).with_arguments(found).given
-                or ()
-            )
+        given = self.specialized(entry)
         if key_of(given) != key_of(general.arguments)[: len(given)]:
             return None
         if entry not in self.program.heads:

@@ -5,13 +5,15 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 from devgraph.compiler import ir
 from devgraph.compiler.ir.constants import PRECEDENCE
 from devgraph.compiler.ir.types import Refusal, Type
 from devgraph.compiler.read.cuda import library
-from devgraph.compiler.read.cuda.catalog import COOPERATIVE_GROUPS, Entry
+from devgraph.compiler.read.cuda.catalog import Entry
+from devgraph.compiler.read.cuda.overloads import is_blurred
 from devgraph.compiler.read.cuda.program import (
     Meaning,
     Names,
@@ -76,7 +78,8 @@ class Lookup(Statements):
             self.take()
             qualifier, name = f"{qualifier}{namespace}::", self.name()
         scope: Mapping[str, Meaning] = self.names
-        if qualifier or name not in scope:
+        # Inside a template of a struct, its name can mean this instance or the template.
+        if qualifier or name not in scope or (self.peek() == "<" and isinstance(scope[name], Type)):
             scope = self.outer_names(qualifier, name)
         while name in scope and self.accept("::"):
             outer = scope[name]
@@ -92,40 +95,61 @@ class Lookup(Statements):
     def with_arguments(self, found: Overloads) -> Overloads:
         if self.peek() != "<":
             return found
-        return Overloads(
-            found.name, found.entries, found.owner, self._arguments_in_angles(), found.spread
-        )
+        return replace(found, given=self.arguments_in_angles())
 
     def outer_names(self, qualifier: str, name: str) -> Names:
         """Returns `name` and the others that its declaration has, after parsing any arguments."""
         entries, spread = self.program.catalog.find(qualifier, name, self.entry)
         if not entries:
-            if qualifier.strip(":") not in ("", COOPERATIVE_GROUPS):
-                raise Refusal(f"unknown name '{qualifier}{name}'")
-            if known := library.meaning(name):
+            if known := library.meaning(qualifier, name):
                 return {name: known}
-            entries = library.entries(name, self.here(-1))
+            entries = library.entries(name, self.here(-1), qualifier)
         if all(entry.params is not None for entry in entries):
             return {name: Overloads(name, tuple(entries), spread=spread)}
-        entry = entries[0]
-        if len(entries) > 1 or entry.position > self.entry.position or entry.is_specialization:
-            raise Refusal(f"'{name}' has several declarations, or a later one")
-        if entry is self.entry and entry.is_template:
-            raise Refusal(f"'{name}' is made from itself")
-        reader = self.reader(entry)
-        arguments = reader.template_head(self._arguments_in_angles()) if entry.is_template else ()
-        key, declared = (
-            (name if entry.scope is None else entry, key_of(arguments)),
-            self.program.declared,
-        )
+        if entries[0].position > self.entry.position or entries[0] is self.entry:
+            raise Refusal(f"'{name}' is not declared yet")
+        if entries[0].is_template:
+            return self._instance(name, entries)
+        first, *others = (self._declared_by(name, self.reader(entry), ()) for entry in entries)
+        if any(other.get(name) != first.get(name) for other in others):
+            raise Refusal(f"'{name}' has several meanings")
+        return first
+
+    def _instance(self, name: str, entries: list[Entry]) -> Names:
+        """Parses the arguments of a template that is no function, and reads what they choose."""
+        general, *special = entries
+        if general.specialized or not all(entry.is_specialization for entry in special):
+            raise Refusal(f"'{name}' is partly specialised")
+        reader = self.reader(general)
+        arguments = reader.template_head(self.arguments_in_angles())
+        for entry in special:
+            full = self.reader(general).template_head(self.specialized(entry))
+            if key_of(full) == key_of(arguments):
+                if is_blurred(self.program, *arguments):
+                    raise Refusal(f"the specialisations of '{name}' are too alike")
+                reader = self.reader(entry)
+                reader.template_head(())
+        names = self._declared_by(name, reader, arguments)
+        if isinstance(of := names.get(name), Type) and of.record and of.record.tag == name:
+            self.program.instances[of.record] = name, arguments
+        return names
+
+    def specialized(self, entry: Entry) -> tuple[TemplateArgument, ...]:
+        """Returns the template arguments that an explicit specialisation spells out."""
+        if not entry.specialized:
+            return ()
+        return self.reader(replace(entry, tokens=entry.specialized)).arguments_in_angles()
+
+    def _declared_by(
+        self, name: str, reader: Self, arguments: tuple[TemplateArgument, ...]
+    ) -> Names:
+        entry, declared = reader.entry, self.program.declared
+        key = name if entry.scope is None else entry, key_of(arguments)
         if key not in declared and len(declared) < _MAX_DECLARATIONS:
             declared[key] = None
             with reader.scope():
                 reader.namespace_member()
-                made = declared[key] = dict(reader.names.maps[0])
-            of = made.get(name)
-            if arguments and isinstance(of, Type) and of.record and of.record.tag == name:
-                self.program.instances[of.record] = name, arguments
+                declared[key] = dict(reader.names.maps[0])
         if (names := declared.get(key)) is None:
             raise Refusal(f"'{name}' cannot be read")
         return names
@@ -157,7 +181,7 @@ class Lookup(Statements):
             raise Refusal("too many template arguments")
         return tuple(values)
 
-    def _arguments_in_angles(self) -> tuple[TemplateArgument, ...]:
+    def arguments_in_angles(self) -> tuple[TemplateArgument, ...]:
         self.expect("<")
         given: list[TemplateArgument] = []
         while not self.close_angle():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from devgraph.compiler import ir
 from devgraph.compiler.ir.types import DOUBLE, FLOAT, INT, Refusal, Type, pointer
@@ -24,6 +23,23 @@ _DEDUCIBLE = re.compile(
 
 def decayed(of: Type) -> Type:
     return pointer(of.target) if of.kind == "array" else of.plain
+
+
+def innermost(of: Type) -> Type:
+    """Looks through pointers and arrays."""
+    return innermost(of.inner) if of.inner else of
+
+
+def may_be_object(value: ir.Expression) -> bool:
+    """Whether what is a value in the IR may name an object in C++, as `a = b` and `(a, b)` do."""
+    match value:
+        case ir.Comma(value=last):
+            return isinstance(last, ir.Load) or may_be_object(last)
+        case ir.Conditional():
+            return all(isinstance(v, ir.Load) or may_be_object(v) for v in (value.yes, value.no))
+        case ir.Member():
+            return not ir.is_place(value) and may_be_object(value.whole)
+    return isinstance(value, ir.Assign) or (isinstance(value, ir.Increment) and not value.postfix)
 
 
 def takes(entry: Entry, count: int) -> bool:
@@ -85,7 +101,7 @@ def fit(arg: ir.Expression, param: Parameter) -> int | None:
         if ir.is_place(arg) and _same(arg.type, param.type):
             return EXACT if _keeps_qualifiers(arg.type, param.type) else None
         if not param.type.const:
-            if isinstance(arg, (ir.Assign, ir.Increment, ir.Conditional, ir.Comma)):
+            if may_be_object(arg):
                 raise Refusal("in C++, the argument may be an object")
             return None
     if source == to:
@@ -117,21 +133,20 @@ def _keeps_qualifiers(source: Type, to: Type) -> bool:
     return source.leaf.const <= to.leaf.const and source.leaf.volatile <= to.leaf.volatile
 
 
-def is_blurred(program: Program, of: Type) -> bool:
-    """Whether the IR has this one type for several of C++, such as `long` and `long long`."""
-    while of.inner:
-        of = of.inner
-    if of.record in program.instances:
-        arguments = program.instances[of.record][1]
-        return any(isinstance(each, Type) and is_blurred(program, each) for each in arguments)
-    return of.name in ("char", "long", "ulong") or (program.has_enum and of.is_integer)
+def is_blurred(program: Program, *types: TemplateArgument) -> bool:
+    """Whether one of the types stands for several of C++, such as `long` and `long long`."""
+    for of in (innermost(each) for each in types if isinstance(each, Type)):
+        if of.record in program.instances and is_blurred(program, *program.instances[of.record][1]):
+            return True
+        if of.name in ("char", "long", "ulong") or (program.has_enum and of.is_integer):
+            return True
+    return False
 
 
 def signature_of(head: Head) -> object:
     """Returns what is equal for the declarations of one function."""
     params = [(p.type if p.by_reference else p.type.plain, p.by_reference) for p in head.params]
-    template = [token.text for token in head.entry.tokens].count("template")
-    return tuple(params), head.this, bool(template), key_of(head.arguments)
+    return tuple(params), head.this, head.entry.is_template, key_of(head.arguments)
 
 
 def best(program: Program, fits: dict[Head, list[int]], args: Sequence[ir.Expression]) -> Head:
@@ -147,16 +162,25 @@ def best(program: Program, fits: dict[Head, list[int]], args: Sequence[ir.Expres
             null = is_null(arg) and any(p.type.inner for head in fits for p in head.params)
             if null or (is_blurred(program, arg.type) and not wide):
                 raise Refusal(f"the overloads of '{next(iter(fits)).entry.name}' are too alike")
-    # Between references, and between pointers that gain qualifiers, C++ has finer rules.
-    alike = {
-        tuple(
-            replace(p.type, restrict=False) for p in head.params if p.by_reference or p.type.inner
-        )
-        for head in tied
-    }
-    plain = [head for head in tied if not head.entry.is_template]
-    if len(tied) > 1 and len(alike) == 1:
-        tied = plain
+    if len(tied) > 1:
+        tied = _tie_broken(tied)
     if len(tied) != 1:
         raise Refusal(f"the call of '{next(iter(fits)).entry.name}' is ambiguous")
     return tied[0]
+
+
+def _tie_broken(tied: list[Head]) -> list[Head]:
+    """A reference that is not const is better, and after that, a function that is no template."""
+    worse = set()
+    for column in zip(*(head.params for head in tied), strict=False):
+        if (
+            len({(p.type.plain, p.type.volatile) for p in column if p.by_reference or p.type.inner})
+            > 1
+        ):
+            # C++ has finer rules for these.
+            return tied
+        if any(p.by_reference and not p.type.leaf.const for p in column):
+            pairs = zip(tied, column, strict=True)
+            worse |= {head for head, p in pairs if p.by_reference and p.type.leaf.const}
+    tied = [head for head in tied if head not in worse]
+    return tied if len(tied) == 1 else [head for head in tied if not head.entry.is_template]

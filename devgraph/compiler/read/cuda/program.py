@@ -68,18 +68,23 @@ class Head:
 
 @dataclass(eq=False, slots=True)
 class Program:
-    """Attributes:
-    declared: The names that each entry has declared, by the entry and its template arguments. None
-        while it is being read.
-    members: The names inside each struct, other than its fields.
-    instances: For a struct made from a template, the template's name and arguments.
-    signatures: For each function whose body has been read. None while it is being read.
-    statics: The `__shared__` variables and the tables of constants, which have address spaces.
-    dynamic: The pointer that stands for all `extern __shared__` arrays.
-    has_enum: Whether an enum has been read. Its values cannot be told from other integers.
+    """The state that the readers of all entries share.
+
+    Attributes:
+        portable: Whether the unit must be one that OpenCL C can express.
+        declared: The names that an entry has declared, by the entry and its template arguments, or
+            None while it is being read. For a struct, the names that its functions see.
+        members: The names inside each struct, other than its fields.
+        instances: For a struct made from a template, the template's name and arguments.
+        signatures: For each function whose body has been read, or None while it is being read.
+        statics: The variables that are not a thread's own. Their types have address spaces.
+        dynamic: The pointer that stands for all `extern __shared__` arrays.
+        has_enum: Whether an enum has been read. Its values cannot be told from other integers.
+        has_warps: Whether the code counts on warps of 32 threads.
     """
 
     catalog: Catalog
+    portable: bool
     declared: dict[Hashable, Names | None] = field(default_factory=dict)
     members: dict[Composite, Names] = field(default_factory=dict)
     instances: dict[Composite, tuple[str, tuple[TemplateArgument, ...]]] = field(
@@ -92,6 +97,7 @@ class Program:
     statics: dict[ir.Variable, ir.Declare] = field(default_factory=dict)
     dynamic: ir.Variable | None = None
     has_enum: bool = False
+    has_warps: bool = False
 
 
 def key_of(arguments: tuple[TemplateArgument, ...]) -> tuple[Hashable, ...]:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from devgraph.compiler import ir
-from devgraph.compiler.ir.builtins import ATOMIC
+from devgraph.compiler.ir.builtins import ATOMIC, SUB_GROUP_WIDTH
 from devgraph.compiler.ir.types import Refusal, Type, number, pointer
 from devgraph.compiler.read import operators
 from devgraph.compiler.read.components import element, member
@@ -24,13 +24,14 @@ from devgraph.compiler.read.values import convert, is_null
 
 # Names that some compiler of OpenCL C keeps for itself, beside our own keywords and macros.
 _RESERVED = re.compile(
-    r"_.*|(cl|CL|CLK|M|FP|FLT|DBL|HALF|LLVM|CLANG|POCL)_.*|.*_t|(read|write)_(only|write)|generic|pipe"
-    r"|uniform|complex|imaginary|typeof|(bool|half|quad|u?(char|short|int|long))\d*|.*[^\0-~].*"
+    r"_.*|(cl|CL|CLK|M|FP|FLT|DBL|HALF|LLVM|CLANG|POCL)_.*|(read|write)_(only|write)|generic|pipe"
+    r"|(image|sampler|queue|clk|ndrange|reserve).*_t|uniform|complex|imaginary|typeof"
+    r"|(bool|half|quad|u?(char|short|int|long))\d*|.*[^\0-~].*|"
 )
 
 
 class _Placed(NamedTuple):
-    """A copy of a function, and the `__local` variables that it has further parameters for."""
+    """A copy of a function, and the variables that it has further parameters for."""
 
     function: ir.FunctionDef
     shared: tuple[ir.Variable, ...]
@@ -44,11 +45,7 @@ def placed_unit(program: Program, kernel: ir.FunctionDef) -> ir.Unit:
     main = idiomatic(placer.kernel())
     functions = [*(each.function for each in copies.values()), main]
     tables = [each for each in program.statics.values() if each.value]
-    if any(
-        node.type.inner and node.type.kind == "pointer"
-        for node in ir.walk(*tables)
-        if isinstance(node, ir.Constant)
-    ):
+    if any(isinstance(node, ir.Constant) and node.type.inner for node in ir.walk(*tables)):
         raise Refusal("a table holds pointers")
     return ir.Unit(tuple(program.records), tuple(tables), {f.name: f for f in functions})
 
@@ -96,33 +93,37 @@ class _Placer:
         return _Placed(idiomatic(replace(function, name=name, params=params)), tuple(self._shared))
 
     def kernel(self) -> ir.FunctionDef:
-        function = self._copied()
-        at, params, start = function.at, [], []
+        function, program = self._copied(), self._program
+        first, params, last, start = [], [], [], []
         for index, param in enumerate(function.params):
-            _check_parameter(param.type)
+            if program.portable:
+                _check_parameter(param.type)
             if param.type.name == "bool":
                 byte = replace(param, type=number("uchar"))
-                start.append(ir.Declare(at, param, convert(ir.value_of(byte), param.type)))
+                start.append(ir.Declare(function.at, param, convert(ir.value_of(byte), param.type)))
                 param = byte
             if (
-                not param.name
-                or param.name in KEYWORDS
+                param.name in KEYWORDS
                 or param.name in predefined(())
                 or _RESERVED.fullmatch(param.name)
             ):
                 param.name = f"argument{index}"
             params.append(param)
-        dynamic = self._shared.pop(self._program.dynamic, None) if self._program.dynamic else None
-        start += (
-            replace(self._program.statics[old], variable=new) for old, new in self._shared.items()
-        )
-        if dynamic:
-            params.append(dynamic)
-            dynamic.name = "dynamic_shared"
-        body = replace(function.body, body=(*start, *function.body.body))
-        name = re.sub(r"\W|^_", "x", function.name.rpartition("_")[0], flags=re.ASCII) + "_kernel"
+        for old, new in self._shared.items():
+            if old is program.dynamic:
+                last.append(new)
+            elif old.shared:
+                start.append(replace(program.statics[old], variable=new))
+            else:
+                first.append(new)
+        stem = re.sub(r"\W|^_", "x", function.name.rpartition("_")[0], flags=re.ASCII)
         return replace(
-            function, name=name, params=tuple(params), body=body, takes_shared=bool(dynamic)
+            function,
+            name=f"{stem}_kernel",
+            params=(*first, *params, *last),
+            body=replace(function.body, body=(*start, *function.body.body)),
+            takes_shared=bool(last),
+            sub_group_size=SUB_GROUP_WIDTH if program.has_warps else None,
         )
 
     def _copied(self) -> ir.FunctionDef:
@@ -153,11 +154,12 @@ class _Placer:
 
     def _points_into(self, value: ir.Expression) -> str | None:
         """Returns the space of a pointer in the original tree, or None if that is still open."""
+        statics = self._program.statics
         match value:
-            case ir.Load(place=ir.Reference(variable=variable)) if not variable.shared:
+            case ir.Load(place=ir.Reference(variable=variable)) if variable not in statics:
                 return self._spaces.get(variable)
             case ir.Load(place=place) | ir.Assign(target=place) | ir.Increment(target=place):
-                own = isinstance(place, ir.Reference) and not place.variable.shared
+                own = isinstance(place, ir.Reference) and place.variable not in statics
                 return self._points_into(ir.Load(value.type, place)) if own else "global"
             case ir.Decay(array=place) | ir.AddressOf(place=place):
                 whole = ir.whole_of(place)
@@ -200,8 +202,9 @@ class _Placer:
         if old.type.leaf.space == "constant":
             return ir.Reference(old.type, old)
         new = self._variable(old)
-        if old.shared and not self._function.kernel:
-            passed = self._shared.setdefault(old, ir.Variable(old.name, pointer(new.type)))
+        if old in self._program.statics and not (old.shared and self._function.kernel):
+            passed = ir.Variable(old.name, pointer(new.type), spelling=old.spelling)
+            passed = self._shared.setdefault(old, passed)
             return element(ir.value_of(passed), self._program.statics[old].at)
         if old.shared or old is self._program.dynamic:
             self._shared[old] = new

@@ -7,6 +7,7 @@ from dataclasses import replace
 from devgraph.compiler import ir
 from devgraph.compiler.ir.types import INT, VOID, Refusal, Type, pointer
 from devgraph.compiler.read.components import element
+from devgraph.compiler.read.cuda.catalog import CONVERSION
 from devgraph.compiler.read.cuda.expressions import Expressions
 from devgraph.compiler.read.cuda.overloads import decayed
 from devgraph.compiler.read.cuda.program import Parameter
@@ -32,9 +33,13 @@ class Statements(Expressions):
         self.names[found.name] = found.type
 
     def _skipped_or_alias(self) -> bool:
-        """Parses `static_assert` or `using`, if one comes next."""
+        """Parses `static_assert`, `using` or a namespace's alias, if one comes next."""
         if self.accept("static_assert"):
             self.skip_brackets()
+        elif self.accept("namespace"):
+            self.program.catalog.namespace(self.name())
+            self.expect("=")
+            self.name()
         elif not self.accept("using"):
             return False
         elif self.accept("namespace"):
@@ -72,6 +77,8 @@ class Statements(Expressions):
                 self.outer_declaration(found)
             elif "__shared__" in found.storage:
                 self._shared(found)
+            elif self.function is None and not found.type.leaf.const:
+                self._settable(found)
             elif self.function is None or "static" in found.storage:
                 self._table(found)
             else:
@@ -95,11 +102,25 @@ class Statements(Expressions):
         if program.dynamic is None:
             start = of.target if of.leaf is of.target and not of.target.inner else None
             to = pointer(start or VOID)
-            program.dynamic = ir.Variable(found.name, to, spelling=f"{found.spelling}*")
+            program.dynamic = ir.Variable("dynamic_shared", to, spelling=f"{found.spelling}*")
         self.names[found.name] = convert(ir.value_of(program.dynamic), pointer(of.target))
 
+    def _settable(self, found: Declared) -> None:
+        """Declares a variable of the program, whose place only a backend knows."""
+        at, of, entry = self.here(-1), found.type, self.entry
+        plain = found.storage - {"static"} <= {"__device__", "__constant__"}
+        if self.program.portable or not plain or found.storage <= {"static"} or entry.is_template:
+            raise Refusal(f"the variable '{found.name}' can change between launches")
+        of.require_size()
+        while self.peek() not in (",", ";"):
+            self.skip_brackets()
+        spelling = f"::{entry.scope}{found.name}"
+        variable = ir.Variable(found.name, of.qualified(space="global"), spelling=spelling)
+        self.program.statics[variable] = ir.Declare(at, variable)
+        self.declare(found.name, ir.Reference(of, variable))
+
     def _table(self, found: Declared) -> None:
-        """A variable that outlives the launch is held only if it never changes."""
+        """Declares a constant that is static or outside functions."""
         at, of = self.here(-1), found.type
         if not of.leaf.const or of.leaf.volatile or found.storage & {REFERENCE, "extern"}:
             raise Refusal(f"the variable '{found.name}' can change between launches")
@@ -140,7 +161,12 @@ class Statements(Expressions):
         if (self.peek(), self.peek(1)) == ("{", "}") and of.kind in ("number", "pointer"):
             self.index += 2
             return convert(constant(INT, 0), of)
-        return super().initializer(of, static)
+        if self.peek() == "{" or of.kind not in ("number", "pointer") or static:
+            return super().initializer(of, static)
+        effects, value = self.effects, self.assignment()
+        if value.type.record:
+            value = self.call(self._methods(value, CONVERSION), (), effects, value)
+        return convert(value, of)
 
     def _control(self) -> ir.Statement:
         if (self.peek(), self.peek(1)) != ("if", "constexpr"):

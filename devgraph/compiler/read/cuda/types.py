@@ -65,7 +65,7 @@ class Types(Lookup):
                 return
 
     def specifiers(self) -> Declared:
-        found, start = Declared(VOID, "", set()), self.index
+        found = Declared(VOID, "", set())
         words: list[str] = []
         qualifiers: set[str] = set()
         base = None
@@ -94,7 +94,7 @@ class Types(Lookup):
         if self.accept("bool"):
             return number("bool")
         if self.peek() in CUDA_CXX.tags:
-            start, keyword, found = self.index, self.take().text, Attributes()
+            keyword, found = self.take().text, Attributes()
             scoped = keyword == "enum" and (self.accept("class") or self.accept("struct"))
             self.attributes(found)
             start, tag = self.index, self.name() if self.at_name() else ""
@@ -145,8 +145,8 @@ class Types(Lookup):
             # Its functions are read later, and see all that is in scope here.
             self.program.declared[record] = {**self.names, **own}
         self.attributes(found)
-        if fields:
-            self._lay_out(record, fields, found, 0)
+        # An empty struct takes a byte.
+        self._lay_out(record, fields or [Declared(number("char"), "", set(), name="0")], found, 0)
         return of
 
     def _members_of(self, record: Composite) -> list[Declared]:
@@ -166,20 +166,15 @@ class Types(Lookup):
             if found.words & _NOT_PLAIN or entry.name in (record.tag or None, "operator="):
                 raise Refusal(f"'{record.tag}' is not plain")
             if entry.name:
-                self._method(record, entry.name, Overloads(entry.name, (entry,), record))
+                earlier = self.names.maps[0].get(entry.name)
+                entries = earlier.entries if isinstance(earlier, Overloads) else ()
+                self.names[entry.name] = Overloads(entry.name, (*entries, entry), record)
                 self.index = found.span.stop
             elif found.words & {"static", "typedef", "using", "static_assert"}:
                 self.namespace_member()
             elif not self.accept(";"):
                 fields += self._fields(len(fields))
         return fields
-
-    def _method(self, record: Composite, name: str, new: Overloads) -> None:
-        if name.startswith("operator") and name[len("operator") :][:1].isidentifier():
-            raise Refusal(f"'{record.tag}' converts to another type")
-        earlier = self.names.maps[0].get(name)
-        entries = earlier.entries if isinstance(earlier, Overloads) else ()
-        self.names[name] = replace(new, entries=entries + new.entries)
 
     def _fields(self, count: int) -> list[Declared]:
         base, fields = self.specifiers(), []
