@@ -23,7 +23,7 @@ N = SIDE * SIDE
 
 
 class Launch(NamedTuple):
-    """The first argument is a zeroed buffer like `expected`. `wrong` is the share that may differ."""
+    """A zeroed buffer like `expected` precedes `args`. `wrong` is the share that may differ."""
 
     expected: np.ndarray
     args: tuple

@@ -28,6 +28,16 @@ int total(local int *room, int mine) {
     return mine;
 }
 int twice(local int *room, int mine) { return total(room, 2 * mine); }
+int mirrored(local int *room, int mine, int count) {
+    int me = get_local_id(0);
+    if (count == 0) return -2;
+    if (me >= count) return -1;
+    room[me] = mine;
+    WAIT;
+    if (me == 0) return 0;
+    return room[count - 1 - me];
+}
+void put(local int *room, int mine) { room[get_local_id(0)] = mine; WAIT; }
 """
 
 BLOCK = 8
@@ -119,7 +129,71 @@ CASES = {
     "items_that_leave_early": (
         "out[i] = -1; if (me >= n) return; t[me] = x[i]; WAIT; out[i] = t[n - 1 - me];",
         np.where(ME < 4, X[:, 3 - ME % 4], -1),
+        True,
+    ),
+    "a_group_that_has_left_does_no_more": (
+        "out[i] = 1; if (me >= n - 4) return; WAIT; while (n) WAIT; out[i] = x[1L << 50];",
+        1 + 0 * X,
+        True,
+    ),
+    "barriers_under_a_guard": (
+        """int v = -1;
+        if (me % 2 == 0) { t[me] = x[i]; WAIT; v = t[6 - me]; } else v -= me;
+        local int late[8]; late[me] = v; out[i] = late[me];""",
+        np.where(ME % 2, -1 - ME, X[:, 6 - ME]),
+        True,
+    ),
+    "those_outside_a_guard_finish_first": (
+        "int v = 0; if (me < n) { WAIT; v = t[me + n]; } t[me] = x[i]; out[i] = v;",
+        np.where(ME < 4, X[:, 4 + ME % 4], 0),
+        True,
+    ),
+    "loops_of_different_lengths": (
+        """int k = me, sum = 0;
+        while (k++ < 7) { t[me] = k; WAIT; sum += t[0]; if (sum > 12) break; WAIT; }
+        out[i] = sum;""",
+        np.minimum((7 - ME) * (8 - ME) // 2, 15) + 0 * X,
+        True,
+    ),
+    "a_barrier_in_each_branch": (
+        """if (me < n) { t[me] = x[i]; WAIT; out[i] = t[me + n]; }
+        else { t[me] = x[i]; WAIT; out[i] = t[me - n]; }""",
+        X[:, ME ^ 4],
         False,
+    ),
+    "a_barrier_after_a_guard": (
+        "t[me] = 1; if (me < n) { WAIT; t[me] = 2; WAIT; return; } WAIT; WAIT; out[i] = t[0];",
+        2 * (ME >= 4) + 0 * X,
+        False,
+    ),
+    "helpers_in_expressions": (
+        """out[i] = 1 + total(t, x[i]) * twice(t, total(t, 1));
+        if (total(t, me) > 0 && me) (void)0, out[i]++;
+        put(t, 5), out[i] += t[7 - me];""",
+        6 + (ME > 0) + 128 * X.sum(axis=1, keepdims=True),
+        True,
+    ),
+    "a_helper_that_may_not_be_called": (
+        "out[i] = n > 4 && total(t, out[i] = 7) ? 1 : out[i] + 2;",
+        2 + 0 * X,
+        False,
+    ),
+    "helpers_that_return_early": (
+        "int none = mirrored(t, 0, n - 4); out[i] = none + mirrored(t, x[i], n);",
+        np.where(ME < 4, X[:, 3 - ME % 4] * (ME > 0), -1) - 2,
+        False,
+    ),
+    "a_last_helper_that_returns_early": (
+        "out[i] = mirrored(t, x[i], n);",
+        np.where(ME < 4, X[:, 3 - ME % 4] * (ME > 0), -1),
+        True,
+    ),
+    "ids_that_are_assigned": (
+        """int at, sum = 0; at = me; t[at] = x[i]; at += 1; WAIT;
+        for (int k = 0; k < n; k++) { int j = k; j += at; if (k) at -= k; sum += j; WAIT; }
+        at = 7 - me; out[i] = sum + t[at];""",
+        4 * ME + 6 + X[:, ::-1],
+        True,
     ),
     "goto": (
         """int k = 0; t[me] = 0;
@@ -219,7 +293,7 @@ def test_planning_a_long_chain_of_variables_takes_few_rounds(monkeypatch):
 
 
 def random_body(rng):
-    """A kernel with no race. Its group agrees on every condition around a barrier."""
+    """A kernel with no race. A work-item that misses a barrier meets no later one."""
     uniform, varying = ["n", "u0", "u1", "get_group_id(0)"], ["me", "i", "v0", "v1"]
     serial = iter(range(1000))
 
@@ -227,11 +301,31 @@ def random_body(rng):
         a, b = rng.choice(names), rng.choice([*names, "3"])
         return f"((uint){a} {rng.choice(['+', '*', '^', '-', '>>', '%'])} ({b} % 5u + 1))"
 
-    def block(same, own, depth, in_loop):
+    def unshared_test(same, own):
+        relation = rng.choice(["<", "<=", ">", "!="])
+        return rng.choice([f"me {relation} {rng.choice(same)} % 9", f"{value(own)} % 5"])
+
+    def last_barriers(same, own, depth):
+        test, inner = unshared_test(same, own), block(same, own, depth + 1, False, last=True)
+        other, name = f"v0 ^= {value(same + own)};", f"w{next(serial)}"
+        rounds = block([*same, name], own, 2, True)
+        return rng.choice(
+            [
+                f"if ({test}) {{ {inner} }}",
+                f"if ({test}) {{ {other} }} else {{ {inner} }}",
+                f"for (uint {name} = 0; {name} < {value(own)} % 4; {name}++) {{ {rounds} }}",
+                f"for (uint {name} = 0; {name} < 3; {name}++) "
+                f"{{ if (!({test})) {{ {other} break; }} {rounds} }}",
+                f"uint {name} = 0; do {{ {block(same, own, 2, False)} }} "
+                f"while (++{name} < 3 && {test});",
+            ]
+        )
+
+    def block(same, own, depth, in_loop, last=False):
         lines = []
         for _ in range(rng.randint(2, 5)):
             name, both = f"w{next(serial)}", same + own
-            kinds = ["same", "own", "assign", "count", "exchange", "guard"]
+            kinds = ["same", "own", "assign", "count", "exchange", "exchange", "guard", "return"]
             kind = rng.choice(kinds + ["if", "for"] * (depth < 2) + ["jump"] * in_loop)
             if kind in ("same", "own"):
                 lines.append(f"uint {name} = {value(same if kind == 'same' else both)};")
@@ -250,6 +344,8 @@ def random_body(rng):
                 lines.append(
                     f"if (me {relation} {rng.choice(same)} % 9) v0 = 3 * v0 + {value(both)};"
                 )
+            elif kind == "return":
+                lines.append(f"if (!({unshared_test(same, own)})) {{ out[i] = v0 + v1; return; }}")
             elif kind == "jump":
                 lines.append(f"if ({value(same)} % 4 == 0) {rng.choice(['break', 'continue'])};")
             elif kind == "if":
@@ -260,10 +356,12 @@ def random_body(rng):
                 lines.append(
                     f"for (uint {name} = {value(same)} % 3; {name} < 4; {name}++) {{ {inner} }}"
                 )
+        if last and depth < 2:
+            lines.append(last_barriers(same, own, depth))
         return "\n".join([*lines, f"v1 = 7 * v1 + {' + '.join(same + own)};"])
 
-    body = block(uniform, varying, 0, False)
-    return f"uint u0 = 1, u1 = n, v0 = x[i], v1 = 0; WAIT; {body} out[i] = v0 ^ v1;"
+    body = block(uniform, varying, 0, False, last=True)
+    return f"uint u0 = 1, u1 = n, v0 = x[i], v1 = t[me] = 0; WAIT; {body} out[i] = v0 ^ v1;"
 
 
 @pytest.mark.parametrize(

@@ -6,19 +6,28 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from devgraph.compiler import ir
-from devgraph.compiler.rewrites.guards import INSIDE, Cut, lift_guard
+from devgraph.compiler.analyses.ids import Row
+from devgraph.compiler.analyses.usage import inputs_of
+from devgraph.compiler.ir.types import VOID
+from devgraph.compiler.rewrites.guards import INSIDE, Cut, lift_guards
+from devgraph.compiler.rewrites.indices import WideIndices, without_overflow, wrapping_parts
 from devgraph.compiler.rewrites.splitting import Control, Region, SplitKernel, Step
 from devgraph.compiler.rewrites.storage import CarriedVariables
 from devgraph.compiler.write.cxx.writer import CxxWriter
 
+# To read this variable is to take a work-item out of the later regions.
+_GONE = ir.Variable("gone", VOID)
+
 
 class GroupWriter:
-    """Each region becomes a call of `dg::each_item`, which include/kernel.hpp defines."""
+    """Each region becomes a call of `dg::each_row`, which include/kernel.hpp defines."""
 
     def __init__(self, cxx: CxxWriter, split: SplitKernel) -> None:
         self._cxx, self._split = cxx, split
         self._storage = CarriedVariables(split)
+        self._rows = "dg_live" if split.leaves else "dg::AllRows()"
         cxx.names[INSIDE] = "dg_inside"
+        cxx.names[_GONE] = "dg_live.leave(dg_item)"
 
     def function(self, name: str) -> str:
         cxx = self._cxx
@@ -28,7 +37,8 @@ class GroupWriter:
             f"dg_kept_{cxx.name(v)};\n"
             for v in self._storage.kept
         ]
-        return "".join((head, "{\n", *arrays, self._compound(self._split.steps), "}\n"))
+        live = "dg::LiveRows dg_live(dg_ctx);\n" * self._split.leaves
+        return "".join((head, "{\n", *arrays, live, self._compound(self._split.steps), "}\n"))
 
     def kept_bytes(self) -> str:
         """Returns C++ for the bytes that each work-item keeps across barriers."""
@@ -48,39 +58,77 @@ class GroupWriter:
         return self._cxx.loop(step.statement, f"[&]() DG_LAMBDA {other}()", body)
 
     def _region(self, region: Region) -> str:
-        cxx, usage = self._cxx, self._split.usage
-        before, after = [*map(cxx.statement, self._storage.recomputed_in(region))], []
+        split, storage = self._split, self._storage
+        if all(map(self._is_idle, region.statements)):
+            return ""
+        statements = [*storage.recomputed_in(region), *region.statements]
+        if region.leaves:
+            statements = [ir.rewrite(statement, _with_return_noted) for statement in statements]
+        row = Row(statements, split.usage, split.uniform)
+        lifted = lift_guards(statements, row, storage.kept)
+        wide = WideIndices(row, statements[0].at)
+        body = self._item(region, [*map(wide.statement, lifted.statements)])
+
+        cuts = lifted.clips + lifted.span
+        indices = [cut.rising for cut in cuts if cut.rising]
+        sums = [*wide.indices, *(part for index in indices for part in wrapping_parts(index, row))]
+        declared = [
+            *row.declarations([*sums, *indices, *(cut.bound for cut in cuts)]),
+            *wide.starts,
+        ]
+        piece = "".join(f".unwrapped({self._guess(part)})" for part in sums)
+        clips, span = ("".join(map(self._cut, some)) for some in (lifted.clips, lifted.span))
+        return "".join(
+            (
+                f"{self._rows}.each(dg_ctx, ",
+                "[&](const dg::Item &dg_ctx, int dg_row, dg::Span dg_rest) DG_LAMBDA {\n",
+                *(self._cxx.statement(ir.rewrite(each, without_overflow)) for each in declared),
+                f"const dg::Span dg_piece = dg_rest{piece}, dg_work = dg_piece{clips};\n",
+                f"dg::along_row<{str(bool(span)).lower()}>(dg_ctx, dg_row, dg_work, dg_work{span},",
+                " [&](const dg::Item &dg_ctx, int dg_item, auto dg_inside) DG_LAMBDA {\n",
+                body,
+                "});\nreturn dg_piece.to;\n});\n",
+                "if (!dg_live.update(dg_ctx)) return;\n" * region.leaves,
+            )
+        )
+
+    def _is_idle(self, statement: ir.Statement) -> bool:
+        if not isinstance(statement, ir.Declare):
+            return False
+        kept = statement.value and statement.variable in self._storage.kept
+        return not kept and bool(inputs_of(statement.value))
+
+    def _item(self, region: Region, statements: Sequence[ir.Statement]) -> str:
+        """Returns what one work-item runs in a region."""
+        cxx, before, after = self._cxx, [], []
+        nodes = ir.walk(*statements) if self._storage.kept else ()
+        written = {ir.owner(n.target) for n in nodes if isinstance(n, (ir.Assign, ir.Increment))}
         for variable in self._storage.kept_in(region):
             name, declared_here = cxx.name(variable), self._storage.home[variable] is region
             place = f"dg_kept_{name}[dg_item].value"
             if self._storage.stays_in_array(variable):
                 before.append(f"auto &{name} = {place};\n")
                 continue
-            # A copy stays in a register, and the compiler drops it where it is not changed.
+            # A copy stays in a register.
             if not declared_here:
                 before.append(f"{cxx.type(variable.type)} {name} = {place};\n")
-            if variable in usage.writes or declared_here:
+            if variable in written or declared_here:
                 after.append(f"{place} = {name};\n")
-        statements, cuts = lift_guard(region, self._split)
-        span = "dg::Span{0, dg_ctx.width}" + "".join(map(self._cut, cuts))
-        return "".join(
-            (
-                f"dg::each_item<{str(bool(cuts)).lower()}>(dg_ctx, {span}, ",
-                "[&](const dg::Item &dg_ctx, int dg_item, auto dg_inside) DG_LAMBDA {\n",
-                *before,
-                *map(self._statement, statements),
-                *after,
-                "});\n",
-            )
-        )
+        return "".join((*before, *map(self._statement, statements), *after))
+
+    def _guess(self, value: ir.Expression) -> str:
+        """Returns a value for the first work-item of a piece, which may never compute it itself."""
+        code = self._cxx.expression(ir.rewrite(value, without_overflow))
+        return f"({self._cxx.type(value.type)})({code})"
 
     def _cut(self, cut: Cut) -> str:
         """Returns the call that narrows a `dg::Span`."""
-        of, bound = self._cxx.type(cut.bound.type), self._cxx.expression(cut.bound)
-        first = "dg_ctx.origin.x" if cut.query == "get_global_id" else "0"
+        if cut.rising is None:
+            return f".only_if({self._guess(cut.bound)})"
+        of, values = self._cxx.type(cut.bound.type), map(self._guess, (cut.rising, cut.bound))
         equal = "true" if cut.op in ("<=", ">") else "false"
         side = "below" if cut.op in ("<", "<=") else "above"
-        return f".{side}(dg::Span::cut<{of}, {equal}>(dg_ctx, {first}, {bound}))"
+        return f".{side}(dg::Span::cut<{of}, {equal}>(dg_ctx, {', '.join(values)}))"
 
     def _statement(self, statement: ir.Statement) -> str:
         """A variable that stays in its array is not declared, and gets its first value there."""
@@ -94,3 +142,10 @@ class GroupWriter:
         dest, source = cxx.name(statement.variable), cxx.name(first)
         copy = f"__builtin_memcpy((void *)&{dest}, (void *)&{source}, sizeof {source});"
         return f"{{\n{cxx.statement(replace(statement, variable=first))}{copy}\n}}\n"
+
+
+def _with_return_noted(node: ir.Node) -> ir.Node:
+    if not isinstance(node, ir.Return):
+        return node
+    note = [ir.Evaluate(node.at, value) for value in (node.value, ir.value_of(_GONE)) if value]
+    return ir.Compound(node.at, (*note, ir.Return(node.at)))

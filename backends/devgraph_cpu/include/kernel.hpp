@@ -105,41 +105,120 @@ template <bool value> struct Flag {
     constexpr operator bool() const { return value; }
 };
 
-// The local ids along x for which a kernel's guard is known to pass.
+// Some neighbouring local ids along x.
 struct Span {
     int from, to;
 
-    // Returns the first local id at which `T(offset + id) < bound` fails, or with `equal`, `<=`.
+    // Takes an index that is `first` for `item` and rises by one. Returns the first local id from
+    // there on at which `index < bound` fails, or with `equal`, `<=`.
     template <class T, bool equal, class Bound>
-    static DG_FORCE int cut(const Item &group, int offset, Bound bound) {
-        const T first = offset, last = offset + group.width - 1;
-        if (equal ? last <= bound : last < bound) return group.width;
-        return (equal ? first <= bound : first < bound) ? int(bound) - offset + equal : 0;
+    static DG_FORCE int cut(const Item &item, T first, Bound bound) {
+        if (equal ? first > bound : first >= bound) return item.local.x;
+        const u64 room = u64(bound) - u64(first);
+        return room < u64(item.width - item.local.x) ? item.local.x + int(room) + equal : item.width;
     }
-    DG_FORCE Span below(int id) const { return {from < id ? from : id, to < id ? to : id}; }
-    DG_FORCE Span above(int id) const { return {from > id ? from : id, to > id ? to : id}; }
+    DG_FORCE int clamp(int id) const { return id < from ? from : id < to ? id : to; }
+    DG_FORCE Span below(int id) const { return {from, clamp(id)}; }
+    DG_FORCE Span above(int id) const { return {clamp(id), to}; }
+    DG_FORCE Span only_if(bool test) const { return {from, test ? to : from}; }
+
+    // Ends the span before an index that is `first` at its start wraps around.
+    template <class T> DG_FORCE Span unwrapped(T first) const {
+        constexpr u64 largest = ~u64(0) >> (64 - 8 * sizeof(T) + (T(-1) < 0));
+        const u64 room = largest - u64(first);
+        return {from, __builtin_expect(room < u64(to - from), 0) ? from + int(room) + 1 : to};
+    }
 };
 
-// Calls `body(item, its index in the group, whether it is in the span)` for each item of a group.
+// Calls `body(item, its index in the group, whether it is in the span)` for the ids `work` of a
+// row, whose first item has the index `row`.
+template <bool guarded, class Body>
+static DG_FORCE void along_row(Item item, int row, Span work, Span span, Body body) {
+    assume(span.from >= 0), assume(span.to >= span.from);
+    // Two passes, so that the body is compiled once for both ends of the row.
+#pragma GCC unroll 1
+    for (int pass = 0; pass < 1 + guarded; pass++) {
+        if constexpr (guarded) {
+            const int from = pass ? span.to : work.from, to = pass ? work.to : span.from;
+            for (int x = from; x < to; x++) item.local.x = x, body(item, row + x, Flag<false>());
+        }
+        if (pass) break;
+        for (int x = span.from; x < span.to; x++)
+            item.local.x = x, body(item, row + x, Flag<true>());
+    }
+}
+
+// The rows of a group: its work-items with one y and z. For each, `each` calls `body(item, the
+// index of the row's first item, span)` with the item at the span's start. The body returns how
+// far it came, and is called again for what is left of the span.
+struct AllRows {
+    template <class Body> static DG_FORCE void each(Item item, Body body) {
+        for (int y = 0, z = 0, row = 0; z < item.block.z; row += item.block.x) {
+            int x = 0;
+            do item.local = {x, y, z}, x = body(item, row, Span{x, item.width});
+            while (x < item.width);
+            if (++y == item.block.y) y = 0, z++;
+        }
+    }
+};
+
+// The same for the work-items that have not returned, which it keeps as runs of neighbours.
+class LiveRows {
+public:
+    DG_FORCE LiveRows(const Item &group) {
+        for (int y = 0, z = 0, row = 0; z < group.block.z; row += group.block.x) {
+            runs[count++] = {short(y), short(z), short(row), 0, short(group.block.x)};
+            if (++y == group.block.y) y = 0, z++;
+        }
+    }
+
+    template <class Body> DG_FORCE void each(Item item, Body body) const {
+        for (int k = 0, end = count; k < end; k++) {
+            const Run run = runs[k];
+            int x = run.from;
+            do item.local = {x, run.y, run.z}, x = body(item, run.row, Span{x, run.to});
+            while (x < run.to);
+        }
+    }
+
+    DG_FORCE void leave(int item) { gone[item] = changed = true; }
+
+    // Drops those who have left since the last call, and returns whether any work-item remains.
+    DG_FORCE bool update(const Item &group) {
+        if (changed) count = find_runs(group.block), changed = false;
+        return count;
+    }
+
+private:
+    struct Run {
+        short y, z, row, from, to;
+    };
+    int count = 0;
+    bool changed = false;
+    Run runs[MAX_ITEMS];
+    char gone[MAX_ITEMS] = {};
+
+    __attribute__((noinline)) int find_runs(Axes block) {
+        int found = 0;
+        for (int y = 0, z = 0, row = 0; z < block.z; row += block.x) {
+            auto next = [&](int x, char flag) {
+                const void *at = __builtin_memchr(gone + row + x, flag, block.x - x);
+                return short(at ? static_cast<const char *>(at) - gone - row : block.x);
+            };
+            for (short from, to = 0; (from = next(to, false)) < block.x;)
+                runs[found++] = {short(y), short(z), short(row), from, to = next(from, true)};
+            if (++y == block.y) y = 0, z++;
+        }
+        return found;
+    }
+};
+
+// Runs `along_row` on each row of a group.
 template <bool guarded, class Body>
 static DG_FORCE void each_item(const Item &group, Span span, Body body) {
-    assume(span.from >= 0), assume(span.to >= span.from);
-    Item item = group;
-    for (int y = 0, z = 0, row = 0; z < group.block.z; row += group.block.x) {
-        // Two passes, so that the body is compiled once for both ends of the row.
-#pragma GCC unroll 1
-        for (int pass = 0; pass < 1 + guarded; pass++) {
-            if constexpr (guarded) {
-                const int from = pass ? span.to : 0, to = pass ? group.width : span.from;
-                for (int x = from; x < to; x++)
-                    item.local = {x, y, z}, body(item, row + x, Flag<false>());
-            }
-            if (pass) break;
-            for (int x = span.from; x < span.to; x++)
-                item.local = {x, y, z}, body(item, row + x, Flag<true>());
-        }
-        if (++y == group.block.y) y = 0, z++;
-    }
+    AllRows::each(group, [&](const Item &item, int row, Span all) DG_LAMBDA {
+        return along_row<guarded>(item, row, all, span, body), all.to;
+    });
 }
 
 // Calls `body(item)` for each item of a group, so that it may call `item.barrier()`.

@@ -1,10 +1,15 @@
-"""Recognises a work-item's id behind copies and casts."""
+"""Recognises a work-item's id, and finds how values change from one work-item to the next."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Set
+from enum import IntEnum
+
 from devgraph.compiler import ir
-from devgraph.compiler.analyses.usage import Usage
+from devgraph.compiler.analyses.usage import Usage, differs_by_item, has_effect
 from devgraph.compiler.ir.builtins import ITEM_QUERIES
+
+_OPAQUE = (ir.Element, ir.Lane, ir.AddressOf, ir.Decay)
 
 
 def query_axis(expression: ir.Node, name: str) -> int | None:
@@ -15,23 +20,78 @@ def query_axis(expression: ir.Node, name: str) -> int | None:
     return None
 
 
-def id_along_x(expression: ir.Expression | None, usage: Usage) -> str | None:
-    """Returns "get_global_id" or "get_local_id", if an expression is that id along x.
+class Along(IntEnum):
+    """How a value changes along a *row*: the work-items of a group that differ only in x.
 
-    It takes ids to fit in an int, so a cast to 32 bits or more keeps them.
+    All but FIXED are integers of 32 bits or more that rise by one, except where they wrap around.
     """
-    seen = set()
-    while expression and expression not in seen:
-        seen.add(expression)
-        if not (expression.type.is_scalar and expression.type.is_integer):
+
+    FIXED = 0
+    # The global or local id itself. It is taken to fit in an int.
+    ID = 1
+    # That id, with fixed values added or subtracted.
+    SUM = 2
+    # A sum that C lets wrap around at 32 bits, so that a C++ compiler must allow for it.
+    WRAPPING = 3
+
+
+class Row:
+    """Describes the values in some statements, during which the `uniform` variables stay fixed."""
+
+    def __init__(
+        self, statements: Iterable[ir.Statement], usage: Usage, uniform: Set[ir.Variable]
+    ) -> None:
+        self._uniform = uniform
+        self._known: dict[ir.Node, Along | None] = {}
+        self._declared: dict[ir.Variable, tuple[ir.Declare, Along]] = {}
+        for part in ir.statements_of(*statements):
+            if isinstance(part, ir.Declare) and (value := usage.definition(part.variable)):
+                along = self.along(value)
+                if along is not None and not part.variable.type.volatile:
+                    self._declared[part.variable] = part, along
+
+    def along(self, value: ir.Expression) -> Along | None:
+        """Returns None if a value has an effect, reads memory, or changes in any other way."""
+        return self._known[value] if value in self._known else ir.bottom_up(value, self._note)
+
+    def declarations(self, values: Iterable[ir.Expression]) -> list[ir.Declare]:
+        """Returns, in order, those that are needed to compute values which `along` describes."""
+        needed, pending = set[ir.Variable](), list[ir.Expression | None](values)
+        while pending:
+            named = {n.variable for n in ir.walk(pending.pop()) if isinstance(n, ir.Reference)}
+            new = {variable for variable in named if variable in self._declared} - needed
+            needed |= new
+            pending += (self._declared[variable][0].value for variable in new)
+        return [declare for declare, _ in self._declared.values() if declare.variable in needed]
+
+    def _note(self, node: ir.Node, below: list[Along | None]) -> Along | None:
+        along = self._known[node] = None if None in below else self._combined(node, below)
+        return along
+
+    def _combined(self, node: ir.Node, below: list[Along | None]) -> Along | None:
+        assert isinstance(node, ir.Expression)
+        if isinstance(node, ir.Reference):
+            if node.variable in self._declared:
+                return self._declared[node.variable][1]
+            return Along.FIXED if node.variable in self._uniform else None
+        if isinstance(node, ir.Builtin) and differs_by_item(node):
+            axis = query_axis(node, node.name) if node.name in ITEM_QUERIES else None
+            return None if axis is None else Along.FIXED if axis else Along.ID
+        if has_effect(node) or isinstance(node, _OPAQUE):
             return None
-        match expression:
-            case _ if expression.type.bits < 32:
-                return None
-            case ir.Convert():
-                expression = expression.operand
-            case ir.Load(place=ir.Reference(variable=variable)):
-                expression = usage.definition(variable)
-            case ir.Builtin(name=name) if name in ITEM_QUERIES:
-                return name if query_axis(expression, name) == 0 else None
-    return None
+        rising = [along for along in below if along]
+        if not rising:
+            return Along.FIXED
+        of = node.type
+        if len(rising) > 1 or not (of.is_scalar and of.is_integer and of.bits >= 32):
+            return None
+        (along,) = rising
+        match node:
+            case ir.Load():
+                return along
+            case ir.Convert(operand=operand):
+                narrows = of.name == "uint" or of.bits < operand.type.bits
+                return Along.WRAPPING if narrows and along is Along.SUM else along
+            case ir.Binary(op=op) if op == "+" or (op == "-" and below[0]):
+                return max(along, Along.WRAPPING if of.name == "uint" else Along.SUM)
+        return None

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from devgraph.compiler import ir
-from devgraph.compiler.ir.builtins import ITEM_QUERIES
+from devgraph.compiler.ir.builtins import COLLECTIVES, ITEM_QUERIES, SUB_GROUP_ITEM_QUERIES
 
 
 class Usage:
@@ -60,6 +60,8 @@ def inputs_of(expression: ir.Expression | None) -> Inputs | None:
     variables = set()
     item = memory = False
     for node in ir.walk(expression):
+        if has_effect(node):
+            return None
         if isinstance(node, ir.Reference):
             if node.type.leaf.space == "private":
                 variables.add(node.variable)
@@ -67,15 +69,23 @@ def inputs_of(expression: ir.Expression | None) -> Inputs | None:
             whole = ir.whole_of(node.place)
             memory |= isinstance(whole, ir.Element) or whole.type.space != "private"
         elif isinstance(node, ir.Builtin):
-            # A built-in with a result can have an effect only through a pointer.
-            if node.type.kind == "void" or any(arg.type.kind == "pointer" for arg in node.args):
-                return None
-            item |= node.name in ITEM_QUERIES
+            item |= differs_by_item(node)
         elif isinstance(node, ir.Lane):
             memory = True
-        elif isinstance(node, (ir.Assign, ir.Increment, ir.Call, ir.CompoundLiteral)):
-            return None
     return Inputs(frozenset(variables), item, memory)
+
+
+def has_effect(node: ir.Node) -> bool:
+    """Whether a node itself may do more than give a value, whatever its children do."""
+    if not isinstance(node, ir.Builtin):
+        return isinstance(node, (ir.Assign, ir.Increment, ir.Call, ir.CompoundLiteral))
+    # Any other built-in with a result can have an effect only through a pointer.
+    void = node.type.kind == "void"
+    return void or node.name in COLLECTIVES or any(arg.type.kind == "pointer" for arg in node.args)
+
+
+def differs_by_item(builtin: ir.Builtin) -> bool:
+    return builtin.name in ITEM_QUERIES or builtin.name in SUB_GROUP_ITEM_QUERIES
 
 
 def clauses(expression: ir.Expression | None) -> tuple[ir.Expression, ...]:

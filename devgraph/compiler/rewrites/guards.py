@@ -1,111 +1,154 @@
-"""Takes a guard such as `if (i < n)` out of the loop over work-items.
+"""Takes guards such as `if (i < n)` out of the loop over a row of work-items.
 
-Left in, it makes every vector store a masked one, which is several times slower on some
-processors. So the loop along x is cut where the guard's comparisons change, and the body is
-compiled twice: for the *span* of ids in which they all favour the work, and for the rest.
+Left in, a guard makes every vector store a masked one, which is several times slower on some
+processors. So the loop is cut where the guard's comparisons change. Work-items that would do
+nothing are clipped off. For one other guard the body is compiled twice: for the *span* of ids in
+which its comparisons all favour the work, and for the rest.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
 
 from devgraph.compiler import ir
-from devgraph.compiler.analyses.ids import id_along_x
-from devgraph.compiler.ir.builtins import LAUNCH_QUERIES
-from devgraph.compiler.ir.constants import COMPARISONS, LOGICAL
+from devgraph.compiler.analyses.ids import Along, Row
+from devgraph.compiler.analyses.usage import inputs_of
+from devgraph.compiler.ir.constants import COMPARISONS
 from devgraph.compiler.ir.types import INT, number
-from devgraph.compiler.rewrites.splitting import Region, SplitKernel
 
 # A rewritten guard reads this. The loop over work-items must define it: true within the span.
 INSIDE = ir.Variable("inside", number("bool"))
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
-_ARITHMETIC = (ir.Constant, ir.Load, ir.Convert, ir.Unary, ir.Binary)
+_FALSE, _TRUE = ir.Constant(INT, (0,)), ir.Constant(INT, (1,))
 
 
 class Cut(NamedTuple):
-    """Narrows the span to the work-items with `id op bound`.
+    """Narrows a row to the work-items with `rising op bound`.
 
     Attributes:
-        query: The built-in that gives the id along x.
-        op: "<", "<=", ">" or ">=". It compares in the bound's type.
-        bound: An integer that is the same for the whole loop.
+        rising: An index that rises by one along the row. If None, `bound` is the whole test.
+        op: "<", "<=", ">" or ">=".
+        bound: It is fixed along the row, and has the type of the index.
         exact: Whether the guard's own comparison goes the other way for all other work-items.
     """
 
-    query: str
+    rising: ir.Expression | None
     op: str
     bound: ir.Expression
-    exact: bool
+    exact: bool = True
 
 
-def lift_guard(region: Region, split: SplitKernel) -> tuple[list[ir.Statement], list[Cut]]:
-    """Returns a region's statements with their first guard rewritten, and the cuts of its span."""
-    statements = list(region.statements)
+class _Term(NamedTuple):
+    """A part of a test. It is true where it favours the work, and surely so within its cut."""
+
+    test: ir.Expression
+    cut: Cut | None
+
+
+@dataclass(slots=True)
+class Lifted:
+    """Statements for the work-items that pass all the `clips`, with the cuts of their `span`."""
+
+    statements: list[ir.Statement]
+    clips: list[Cut]
+    span: list[Cut]
+
+
+def lift_guards(
+    statements: Sequence[ir.Statement], row: Row, kept: Container[ir.Variable]
+) -> Lifted:
+    """Takes a region's statements. Every work-item must get its value of a `kept` variable."""
+    before: list[ir.Statement] = []
+    clips: list[Cut] = []
     for index, statement in enumerate(statements):
-        if isinstance(statement, ir.If):
-            test, cuts = _lifted(statement, split)
-            if cuts:
-                statements[index] = replace(statement, test=test)
-                return statements, cuts
-    return statements, []
-
-
-def _lifted(guard: ir.If, split: SplitKernel) -> tuple[ir.Expression, list[Cut]]:
-    # The span to favour is that of the work: where `a && b` holds, or `a || b` does not.
-    if isinstance(guard.test, ir.Binary) and guard.test.op in LOGICAL:
-        op = guard.test.op
+        if isinstance(statement, ir.Declare):
+            if statement.variable in kept or not inputs_of(statement.value):
+                break
+            before.append(statement)
+            continue
+        if not isinstance(statement, ir.If) or statement.otherwise:
+            break
+        returns = _only_returns(statement)
+        if not (returns or index == len(statements) - 1) or not inputs_of(statement.test):
+            break
+        terms = _terms(statement.test, not returns, row)
+        clips += [cut for _, cut in terms if cut and cut.exact]
+        if others := [test for test, cut in terms if not (cut and cut.exact)]:
+            statement = replace(statement, test=_joined(others, not returns))
+            rest = [statement, *statements[index + 1 :]]
+            return _with_span(Lifted([*before, *rest], clips, []), row)
+        if not returns:
+            inner = lift_guards(statement.then.body, row, kept)
+            body = ir.Compound(statement.at, tuple(inner.statements))
+            return Lifted([*before, body], clips + inner.clips, inner.span)
     else:
-        op = "||" if [type(part) for part in guard.then.body] == [ir.Return] else "&&"
-    passes, terms = op == "&&", _terms(guard.test, op)
-    cuts = {index: cut for index, term in enumerate(terms) if (cut := _cut(term, passes, split))}
-    inside, outside = ir.Constant(INT, (int(passes),)), ir.Constant(INT, (int(not passes),))
-    for index, cut in cuts.items():
-        elsewhere = outside if cut.exact and len(cuts) == 1 else terms[index]
-        terms[index] = ir.Conditional(INT, ir.value_of(INSIDE), inside, elsewhere)
-    return reduce(lambda left, right: ir.Binary(INT, op, left, right), terms), [*cuts.values()]
+        return Lifted(before, clips, [])
+    return _with_span(Lifted([*before, *statements[index:]], clips, []), row)
 
 
-def _terms(test: ir.Expression, op: str) -> list[ir.Expression]:
-    """Returns the operands of a chain of `op`."""
-    terms, pending = [], [test]
+def _with_span(lifted: Lifted, row: Row) -> Lifted:
+    """Rewrites the first guard that compares an id."""
+    for index, guard in enumerate(lifted.statements):
+        if not isinstance(guard, ir.If):
+            continue
+        # The span to favour is that of the work: where `a && b` holds, or `a || b` does not.
+        yes, no = (_terms(guard.test, passes, row) for passes in (True, False))
+        passes = len(yes) > len(no) or (len(yes) == len(no) and not _only_returns(guard))
+        terms = yes if passes else no
+        cuts = [term.cut for term in terms if term.cut]
+        if not any(cut.rising for cut in cuts):
+            continue
+        inside = ir.value_of(INSIDE)
+        tests = [ir.Conditional(INT, inside, _TRUE, t.test) if t.cut else t.test for t in terms]
+        if all(cut.exact for cut in cuts) and inputs_of(guard.test):
+            tests = [inside, *(term.test for term in terms if not term.cut)]
+        lifted.statements[index] = replace(guard, test=_joined(tests, passes))
+        return replace(lifted, span=cuts)
+    return lifted
+
+
+def _only_returns(guard: ir.If) -> bool:
+    return [isinstance(part, ir.Return) and not part.value for part in guard.then.body] == [True]
+
+
+def _joined(tests: Sequence[ir.Expression], passes: bool) -> ir.Expression:
+    """Returns a test that is true, or with no `passes` is false, where all of these are true."""
+    both = reduce(lambda left, right: ir.Binary(INT, "&&", left, right), tests)
+    return both if passes else ir.Unary(INT, "!", both)
+
+
+def _terms(test: ir.Expression, passes: bool, row: Row) -> list[_Term]:
+    """Returns the terms that must all be true for a test to pass, or with no `passes` to fail."""
+    terms, pending = [], [(test, passes)]
     while pending:
-        term = pending.pop()
-        if isinstance(term, ir.Binary) and term.op == op:
-            pending += (term.right, term.left)
+        part, wanted = pending.pop()
+        if isinstance(part, ir.Unary) and part.op == "!":
+            pending.append((part.operand, not wanted))
+        elif isinstance(part, ir.Binary) and part.op == ("&&" if wanted else "||"):
+            pending += (part.right, wanted), (part.left, wanted)
         else:
-            terms.append(term)
+            term = _joined([part], wanted)
+            fixed = row.along(part) is Along.FIXED
+            terms.append(_Term(term, Cut(None, "", term) if fixed else _cut(part, wanted, row)))
     return terms
 
 
-def _cut(term: ir.Expression, passes: bool, split: SplitKernel) -> Cut | None:
+def _cut(term: ir.Expression, passes: bool, row: Row) -> Cut | None:
     """Returns the cut within which a comparison is sure to pass, or with no `passes` to fail."""
     if not isinstance(term, ir.Binary) or term.op not in COMPARISONS:
         return None
     relation = term.op if passes else _NEGATED[term.op]
     readings = (term.left, relation, term.right), (term.right, _MIRRORED[relation], term.left)
     for index, op, bound in readings:
-        if (query := id_along_x(index, split.usage)) and _is_fixed(bound, split):
-            zero = isinstance(bound, ir.Constant) and bound.lanes == (0,)
-            if op == "==" and not zero:
+        if (along := row.along(index)) and row.along(bound) is Along.FIXED:
+            least = along is Along.ID and isinstance(bound, ir.Constant) and bound.lanes == (0,)
+            if op == "==" and not least:
                 return None
-            op = {"==": "<=", "!=": ">" if zero else "<"}.get(op, op)
-            return Cut(query, op, bound, exact=zero or relation != "!=")
+            op = {"==": "<=", "!=": ">" if least else "<"}.get(op, op)
+            return Cut(index, op, bound, exact=least or relation != "!=")
     return None
-
-
-def _is_fixed(bound: ir.Expression, split: SplitKernel) -> bool:
-    """Whether this is integer arithmetic that can be done once, before the loop."""
-    for node in ir.walk(bound):
-        if isinstance(node, ir.Reference):
-            fixed = node.variable in split.uniform
-        elif isinstance(node, ir.Builtin):
-            fixed = node.name in LAUNCH_QUERIES
-        else:
-            fixed = isinstance(node, _ARITHMETIC)
-        if not (fixed and isinstance(node, ir.Expression) and node.type.is_integer):
-            return False
-    return True

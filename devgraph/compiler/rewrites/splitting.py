@@ -4,6 +4,9 @@ Control flow that holds a barrier runs once for the group, which is right if it 
 same for all work-items. Between barriers lie *regions*, and each becomes a loop over the
 work-items. A kernel with no barrier is one region. In a program without races, the work-items of a
 group may run in any order between two barriers, so a region may also end anywhere else.
+
+A work-item that returns takes no part in later regions, and what is uniform for the others stays
+so. `exits.py` turns other control flow that is not uniform into such returns.
 """
 
 from __future__ import annotations
@@ -16,6 +19,8 @@ from devgraph.compiler import ir
 from devgraph.compiler.analyses.calls import CallGraph, is_barrier
 from devgraph.compiler.analyses.uniformity import Uniformity
 from devgraph.compiler.analyses.usage import Usage, assigned_variable, clauses
+from devgraph.compiler.rewrites.exits import escapes, with_early_exits
+from devgraph.compiler.rewrites.variables import flat, with_ids_declared
 
 _Variables = frozenset[ir.Variable]
 
@@ -24,12 +29,15 @@ _Variables = frozenset[ir.Variable]
 class Region:
     """Statements that each work-item runs.
 
-    `steady` has the uniform variables that keep one value for as long as the region's own variables
-    are in scope.
+    Attributes:
+        steady: The uniform variables that keep one value for as long as the region's own variables
+            are in scope.
+        leaves: Whether a work-item may return here, and must then be left out of later regions.
     """
 
     statements: list[ir.Statement]
     steady: _Variables
+    leaves: bool = False
 
 
 @dataclass(slots=True)
@@ -71,22 +79,44 @@ class SplitKernel:
             elif isinstance(step, Control):
                 pending += step.body + step.other
 
+    @property
+    def leaves(self) -> bool:
+        return any(region.leaves for region in self.regions())
+
 
 def split_at_barriers(kernel: ir.FunctionDef, calls: CallGraph) -> SplitKernel | None:
-    """Returns None if a barrier is in an expression, or in control flow not known to be uniform."""
+    """Returns None if a barrier is in an expression, or if work-items may be at different ones."""
     usage = Usage(kernel)
-    if any(map(usage.may_change, kernel.params)):
-        kernel = _with_copied_parameters(kernel, usage)
-        usage = Usage(kernel)
-    for eager in (False, True):
-        if split := _Splitter(usage, calls, eager).split(kernel):
-            return split
-    return None
+    jumps = any(isinstance(part, ir.Label) for part in ir.statements_of(kernel.body))
+    if jumps and calls.waits(kernel.body):
+        return None
+    changed = _with_copied_parameters(kernel, usage)
+    if not jumps:
+        changed = with_ids_declared(changed, usage)
+    retried = False
+    while True:
+        if changed is not kernel:
+            kernel, usage = changed, Usage(changed)
+        # A `goto` may pass a pair of braces, but not the initialisers that were between them.
+        body = kernel.body.body if jumps else flat(kernel.body.body)
+        lazy = _Splitter(Uniformity(usage), usage, calls, eager=False).split(kernel, body)
+        if lazy and not lazy.leaves:
+            return lazy
+        uniformity = Uniformity(usage)
+        eager = _Splitter(uniformity, usage, calls, eager=True).split(kernel, body)
+        if lazy or eager:
+            return eager if eager and not eager.leaves else lazy or eager
+        changed, exits = with_early_exits(kernel, calls, usage, uniformity)
+        if retried and not exits:
+            return None
+        retried = True
 
 
 def _with_copied_parameters(kernel: ir.FunctionDef, usage: Usage) -> ir.FunctionDef:
     """Turns each parameter that may change into a variable, which a new parameter initialises."""
     given = {param: replace(param) for param in kernel.params if usage.may_change(param)}
+    if not given:
+        return kernel
     copies = (ir.Declare(kernel.at, own, ir.value_of(param)) for own, param in given.items())
     params = tuple(given.get(param, param) for param in kernel.params)
     return replace(kernel, params=params, body=ir.Compound(kernel.at, (*copies, *kernel.body.body)))
@@ -98,19 +128,13 @@ class _Splitter:
     That makes more regions, but the variables that such control flow changes stay uniform.
     """
 
-    def __init__(self, usage: Usage, calls: CallGraph, eager: bool) -> None:
+    def __init__(self, uniformity: Uniformity, usage: Usage, calls: CallGraph, eager: bool) -> None:
         self._usage, self._calls, self._eager = usage, calls, eager
-        self._uniformity = Uniformity(usage)
-        self._uniform = self._uniformity.variables
+        self._uniformity, self._uniform = uniformity, uniformity.variables
         self._group_writes: Counter[ir.Variable | None] = Counter()
         self._possible = True
 
-    def split(self, kernel: ir.FunctionDef) -> SplitKernel | None:
-        jumps = any(isinstance(part, ir.Label) for part in ir.statements_of(kernel.body))
-        if jumps and self._calls.waits(kernel.body):
-            return None
-        # A `goto` may pass a pair of braces, but not the initialisers that were between them.
-        body = kernel.body.body if jumps else _flat(kernel.body.body)
+    def split(self, kernel: ir.FunctionDef, body: Sequence[ir.Statement]) -> SplitKernel | None:
         tail, writes = self._tail_start(body), self._usage.writes
 
         # Each round drops the variables that prove not to be uniform, until none does.
@@ -126,7 +150,7 @@ class _Splitter:
     def _tail_start(self, body: Sequence[ir.Statement]) -> int:
         """Returns where the first `return` after the last barrier is; 0 if there is no barrier."""
         start = max((k + 1 for k, part in enumerate(body) if self._calls.waits(part)), default=0)
-        while 0 < start < len(body) and not _escapes(body[start]):
+        while 0 < start < len(body) and not escapes(body[start]):
             start += 1
         return start
 
@@ -144,17 +168,22 @@ class _Splitter:
     def _steps(self, statements: Sequence[ir.Statement], steady: _Variables) -> list[Step]:
         steps: list[Step] = []
         region = Region([], steady)
-        for statement in _flat(statements):
+        for statement in flat(statements):
             if self._hoists(statement):
                 steps.append(statement)
                 continue
-            if not self._belongs_to_group(statement):
+            leaves = self._leaves(statement)
+            if not (leaves or self._belongs_to_group(statement)):
                 self._add(region, statement)
                 continue
             if region.statements:
                 steps.append(region)
                 region = Region([], steady)
-            if isinstance(statement, (ir.If, ir.Loop)):
+            if leaves:
+                # It has a region to itself, so that the statements around it can be vectorised.
+                steps.append(own := Region([], steady, leaves=True))
+                self._add(own, statement)
+            elif isinstance(statement, (ir.If, ir.Loop)):
                 steps.append(self._control(statement, steady))
             elif self._uniformity.is_uniform(statement):
                 if isinstance(statement, ir.Evaluate):
@@ -173,8 +202,18 @@ class _Splitter:
                 # Counting writes would find this too, but only one link of a chain in each round.
                 self._uniform.discard(variable)
 
+    def _leaves(self, statement: ir.Statement) -> bool:
+        """Whether some work-items may return in a statement, while the others go on after it."""
+        if self._calls.waits(statement) or not escapes(statement):
+            return False
+        if isinstance(statement, ir.Return) or escapes(statement, caught=(ir.Return,)):
+            return False
+        if isinstance(statement, ir.If) or (self._eager and isinstance(statement, ir.Loop)):
+            return not self._uniformity.inputs(statement.test)
+        return True
+
     def _belongs_to_group(self, statement: ir.Statement) -> bool:
-        if self._calls.waits(statement) or _escapes(statement):
+        if self._calls.waits(statement) or escapes(statement):
             return True
         if self._eager and isinstance(statement, (ir.If, ir.Loop)):
             return self._uniformity.inputs(statement.test) is not None
@@ -204,23 +243,3 @@ class _Splitter:
             return statement.variable.shared
         found = self._uniformity.inputs(statement.value)
         return found is not None and not found.memory
-
-
-def _flat(statements: Sequence[ir.Statement]) -> list[ir.Statement]:
-    """Dissolves the compound statements among these."""
-    flat = []
-    for statement in statements:
-        flat += _flat(statement.body) if isinstance(statement, ir.Compound) else [statement]
-    return flat
-
-
-def _escapes(statement: ir.Node, caught: tuple[type[ir.Statement], ...] = ()) -> bool:
-    """Whether a `return`, `break` or `continue` can leave this statement."""
-    if isinstance(statement, (ir.Return, ir.Break, ir.Continue)):
-        return not isinstance(statement, caught)
-    if isinstance(statement, ir.Loop):
-        caught = (ir.Break, ir.Continue)
-    elif isinstance(statement, ir.Switch):
-        caught += (ir.Break,)
-    parts = ir.children(statement)
-    return any(_escapes(part, caught) for part in parts if isinstance(part, ir.Statement))
