@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from devgraph.compiler import ir
 from devgraph.compiler.ir.constants import COMPARISONS, LOGICAL, PRECEDENCE
-from devgraph.compiler.ir.types import INT, ULONG, Refusal, Type, number, pointer
+from devgraph.compiler.ir.types import HALF, INT, ULONG, Refusal, Type, number, pointer
 from devgraph.compiler.read import operators
 from devgraph.compiler.read.components import element, member, subscript
 from devgraph.compiler.read.cuda import intrinsics, library
@@ -75,6 +75,10 @@ class Expressions(Types):
         value = self.compound_literal(target.type.plain) if braced else self.assignment()
         if op != "=" and (called := self.operator(op, effects, target, value)):
             return called
+        if op != "=" and HALF in (target.type.plain, value.type.plain):
+            if not target.type.is_real:
+                raise Refusal("a __half is converted to an integer")
+            value = convert(value, target.type)
         steps: list[ir.Expression] = []
         if writes:
             # C++17 evaluates the right side first.
@@ -104,6 +108,8 @@ class Expressions(Types):
             if called := self.operator(op, effects, left, right):
                 left = called
                 continue
+            if (left.type.plain is HALF) != (right.type.plain is HALF):
+                raise Refusal("a __half meets another type")
             steps: list[ir.Expression] = []
             if op not in LOGICAL:
                 left, right = self._in_order([left, right], effects, steps)

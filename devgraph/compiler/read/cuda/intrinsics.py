@@ -10,6 +10,7 @@ from devgraph.compiler.ir.builtins import LIBM
 from devgraph.compiler.ir.types import (
     DOUBLE,
     FLOAT,
+    HALF,
     INT,
     LONG,
     UINT,
@@ -69,7 +70,8 @@ def _real(name: str, form: str, of: Type | None, call: Arguments) -> ir.Expressi
     generic = [type for type, letter in zip(call.types, form[1:], strict=False) if letter == "g"]
     if of is None:
         single = set(generic) == {FLOAT} or (name, generic) == ("pow", [FLOAT, INT])
-        if (name == "ldexp" and single) or (name == "fma" and len(set(generic)) > 1):
+        mixed = name == "fma" and len(set(generic)) > 1
+        if mixed or (name == "ldexp" and single) or HALF in generic:
             raise call.mismatch()
         of = FLOAT if single else DOUBLE
     params = tuple(of if letter == "g" else INT for letter in form[1:])
@@ -78,6 +80,8 @@ def _real(name: str, form: str, of: Type | None, call: Arguments) -> ir.Expressi
 
 def _extreme(call: Arguments) -> ir.Expression:
     _numbers(call, 2)
+    if HALF in call.types:
+        raise call.mismatch()
     of = common(*call.types)
     return _fixed("f" * of.is_real + call.name, of, (of, of), call)
 
@@ -85,9 +89,20 @@ def _extreme(call: Arguments) -> ir.Expression:
 def _abs(call: Arguments) -> ir.Expression:
     _numbers(call, 1)
     of = promoted(call.types[0])
-    if of.is_unsigned:
+    if of.is_unsigned or of is HALF:
         raise call.mismatch()
     return _fixed("f" * of.is_real + "abs", of, (of,), call)
+
+
+def _cast(source: Type, to: Type, call: Arguments) -> ir.Expression:
+    _numbers(call, 1)
+    return convert(convert(call.args[0], source), to)
+
+
+def _of_halves(op: str, call: Arguments) -> ir.Expression:
+    if call.types != [HALF, HALF]:
+        raise call.mismatch()
+    return convert(binary(op, call.args[0], call.args[1], call.at), HALF if op in "+-*/" else BOOL)
 
 
 def _product24(call: Arguments) -> ir.Expression:
@@ -127,19 +142,18 @@ def _store(call: Arguments) -> ir.Expression:
 
 def _in_warp(name: str, call: Arguments) -> ir.Expression:
     """A warp function whose mask names all lanes is one of a sub-group of 32."""
-    if name == "barrier" and not call.args:
-        return _opencl("sub_group_barrier", call.at, _BOTH_FENCES)
-    count = {"barrier": 1, "any": 2, "all": 2}.get(name, 3)
+    count = {"barrier": len(call.args[:1]), "any": 2, "all": 2}.get(name, 3)
     widths = [known_number(width) for width in call.args[count:]]
     _numbers(call, count + (widths == [32] and count == 3))
-    mask, *args = call.args[:count]
-    if known_number(convert(mask, UINT)) != _ALL_LANES:
+    args = list(call.args[1:count])
+    if count and known_number(convert(call.args[0], UINT)) != _ALL_LANES:
         raise Refusal("a warp function that leaves lanes out")
-    if count < 3:
-        voted = _opencl(f"sub_group_{name}", call.at, *args or [_BOTH_FENCES])
-        return convert(convert(voted, BOOL), INT) if args else voted
-    lanes = binary("&", convert(args[1], UINT), constant(UINT, 31), call.at)
-    return _opencl(f"sub_group_{name}", call.at, convert(args[0], promoted(args[0].type)), lanes)
+    if name == "barrier":
+        return _opencl("sub_group_barrier", call.at, _BOTH_FENCES)
+    args[0] = convert(args[0], INT if count == 2 else promoted(args[0].type))
+    args[1:] = [binary("&", convert(by, UINT), constant(UINT, 31), call.at) for by in args[1:]]
+    # As in OpenCL C, the id shows every analysis that the result differs between threads.
+    return after([query("threadIdx", 0, call.at)], _opencl(f"sub_group_{name}", call.at, *args))
 
 
 def _this_block(call: Arguments) -> ir.Expression:
@@ -173,7 +187,6 @@ _FIXED = {
         f"__float2{of}_r{mode}": (f"convert_{of}_sat_rt{opencl}", of, (FLOAT,))
         for of in (INT, UINT) for mode, opencl in ("ne", "zz", "up", "dn")
     },
-    **{f"__{of}2float_rn": ("convert_float", FLOAT, (of,)) for of in (INT, UINT)},
     "labs": ("abs", LONG, (LONG,)), "llabs": ("abs", LONG, (LONG,)),
     "__mul64hi": ("mul_hi", LONG, (LONG, LONG)), "__umul64hi": ("mul_hi", ULONG, (ULONG, ULONG)),
     "__popc": ("popcount", INT, (UINT,)), "__popcll": ("popcount", INT, (ULONG,)),
@@ -183,6 +196,14 @@ _FIXED = {
     "__float_as_uint": ("as_uint", UINT, (FLOAT,)), "__uint_as_float": ("as_float", FLOAT, (UINT,)),
     "__double_as_longlong": ("as_long", LONG, (DOUBLE,)),
     "__longlong_as_double": ("as_double", DOUBLE, (LONG,)),
+}  # fmt: skip
+_CASTS = {
+    "__int2float_rn": (INT, FLOAT), "__uint2float_rn": (UINT, FLOAT), "__half2float": (HALF, FLOAT),
+    "__float2half": (FLOAT, HALF), "__float2half_rn": (FLOAT, HALF),
+}  # fmt: skip
+_OF_HALVES = {
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "eq": "==", "lt": "<", "le": "<=", "gt": ">",
+    "ge": ">=",
 }  # fmt: skip
 _ATOMICS = {"Add": "add", "Sub": "sub", "Exch": "xchg", "Min": "min", "Max": "max", "And": "and",
             "Or": "or", "Xor": "xor", "CAS": "cmpxchg"}  # fmt: skip
@@ -199,6 +220,8 @@ FUNCTIONS: dict[str, Callable[[Arguments], ir.Expression]] = {
     "nearbyint": partial(_real, "rint", "gg", None),
     "nearbyintf": partial(_real, "rint", "gg", FLOAT),
     **{name: partial(_fixed, *row) for name, row in _FIXED.items()},
+    **{name: partial(_cast, *types) for name, types in _CASTS.items()},
+    **{f"__h{name}": partial(_of_halves, op) for name, op in _OF_HALVES.items()},
     **{f"atomic{name}": partial(_atomic, op) for name, op in _ATOMICS.items()},
     **{f"atomic{name}_block": partial(_atomic, op) for name, op in _ATOMICS.items()},
     **{name: partial(_in_warp, opencl) for name, opencl in WARP_FUNCTIONS.items()},

@@ -11,6 +11,7 @@ from devgraph.compiler.ir.builtins import LIBM
 from devgraph.compiler.ir.types import (
     DOUBLE,
     FLOAT,
+    HALF,
     INT,
     LONG,
     UINT,
@@ -42,7 +43,7 @@ _MEANINGS: dict[str, Type | ir.Expression] = {
         for sign in ("", "u") for name in ("char", "short", "int", "long")
     },
     "uint": UINT, "ushort": number("ushort"), "ulong": ULONG, "thread_block": THREAD_BLOCK,
-    "warpSize": WARP_SIZE, "NULL": NULL,
+    "__half": HALF, "half": HALF, "warpSize": WARP_SIZE, "NULL": NULL,
     "INFINITY": constant(FLOAT, math.inf), "NAN": constant(FLOAT, math.nan),
     "M_PI": constant(DOUBLE, math.pi), "FLT_MAX": constant(FLOAT, 2.0**128 - 2.0**104),
     "FLT_MIN": constant(FLOAT, 2.0**-126), "FLT_EPSILON": constant(FLOAT, 2.0**-23),

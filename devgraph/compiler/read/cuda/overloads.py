@@ -6,13 +6,14 @@ import re
 from collections.abc import Sequence
 
 from devgraph.compiler import ir
-from devgraph.compiler.ir.types import DOUBLE, FLOAT, INT, Refusal, Type, pointer
+from devgraph.compiler.ir.types import DOUBLE, FLOAT, HALF, INT, Refusal, Type, pointer
 from devgraph.compiler.read.cuda.catalog import Entry
 from devgraph.compiler.read.cuda.program import Head, Parameter, Program, TemplateArgument, key_of
 from devgraph.compiler.read.values import is_null
 
-# How an argument fits a parameter, from the best way to the worst.
-EXACT, QUALIFIED, PROMOTED, CONVERTED, TO_BOOL = range(5)
+# How an argument fits a parameter, from the best way to the worst. A pointer becomes a bool
+# in the worst way, and so does `__half`, which is a class, become a number.
+EXACT, QUALIFIED, PROMOTED, CONVERTED, WORST = range(5)
 
 _CV = r"(?:(?:const|volatile|__restrict__|__restrict) )*"
 _DEDUCIBLE = re.compile(
@@ -107,10 +108,12 @@ def fit(arg: ir.Expression, param: Parameter) -> int | None:
     if source == to:
         return EXACT
     if source.is_scalar and to.is_scalar:
+        if HALF in (source, to):
+            return WORST
         promotes = (to is INT and source.bits < 32) or (source, to) == (FLOAT, DOUBLE)
         return PROMOTED if promotes else CONVERTED
     if to.kind != "pointer":
-        return TO_BOOL if to.name == "bool" and source.kind == "pointer" else None
+        return WORST if to.name == "bool" and source.kind == "pointer" else None
     if is_null(arg):
         return CONVERTED
     if source.kind != "pointer" or not _keeps_qualifiers(source.target, to.target):

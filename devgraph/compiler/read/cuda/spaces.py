@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from devgraph.compiler import ir
 from devgraph.compiler.ir.builtins import ATOMIC, SUB_GROUP_WIDTH
-from devgraph.compiler.ir.types import Refusal, Type, number, pointer
+from devgraph.compiler.ir.types import HALF, INTEGERS, Refusal, Type, number, pointer
 from devgraph.compiler.read import operators
 from devgraph.compiler.read.components import element, member
 from devgraph.compiler.read.cuda.idioms import idiomatic
@@ -241,6 +241,8 @@ class _Placer:
                 node = replace(node, type=_placed(node.type), parts=tuple(parts))
                 if any(p.type.kind == "pointer" and _space(p) != "global" for p in node.parts):
                     raise Refusal("a pointer in memory points to memory that is not global")
+            case ir.Convert() if node.operand.type is HALF and node.type.name in INTEGERS:
+                raise Refusal("CUDA's conversion of a __half to an integer saturates")
             case ir.Binary() if node.left.type.kind == "pointer":
                 return operators.binary(node.op, node.left, node.right, self._function.at)
             case ir.Expression() if node.type.inner:
