@@ -62,7 +62,7 @@ __global__ void atomics(int *ints, float *sum, uint64_t *wide, unsigned *ring) {
 
 __global__ void values(double *out, Pair pair, float4 v, char c, bool, const float2 *) {
     out[0] = pair.mine() + pair.second, out[1] = v.w + c;
-    out[2] = sqrt(4) + fminf(NAN, 1) + max(1, 2.5) + abs(-3) + __popc(7) + rsqrtf(4) + exp(0.f);
+    out[2] = sqrt(4.) + fminf(NAN, 1) + max(1.f, 2.5) + abs(-3) + __popc(7) + rsqrtf(4) + exp(0.f);
     printf("%d and %.1f\\n", pair.first, v.x);
 }
 
@@ -224,12 +224,16 @@ def test_a_signature_that_cuda_forbids_is_refused(cpu, kernel, words):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("*p = __shfl_down_sync(~0u, *p, 1);", "warps"),
+        ("*p = tex2D<int>(0, 1, 2);", "textures.*tex2D"),
+        ("surf2Dwrite(*p, 0, 1, 2);", "surf2Dwrite"),
+        ("cooperative_groups::this_grid().sync();", "grid synchronisation"),
+        ("auto g = cooperative_groups::this_grid(); sync(g);", "grid synchronisation"),
+        ("[](const cooperative_groups::grid_group &g) { g.sync(); };", "grid synchronisation"),
+        ("cooperative_groups::this_cluster().sync();", "clusters.*this_cluster"),
         ('asm("mov.u32 %0, %laneid;" : "=r"(*p));', "inline assembly"),
-        ("__half h;", "half precision"),
         ("other<<<1, 1>>>();", "launching the kernel 'other'"),
         ("other();", "calling"),
-        ("*p = __nanosleep(1);", "__nanosleep"),
+        ("*p = __fadd_rd(1, 2);", "__fadd_rd"),
         ("*p = (1;", "expected"),
     ],
 )

@@ -25,6 +25,7 @@ def forwarder(folder: Path, tools: Toolchain) -> Path:
 
 def twins_folder(tools: Toolchain) -> Path:
     sources = [HERE / "twins.py", HERE / "images.py", *HERE.glob("twin/**/*.h")]
+    sources += HERE.parents[1].glob("backends/devgraph_cpu/include/cuda/*.hpp")
     folder = _versioned("twins", sources, Path(tools.cxx))
     folder.mkdir(parents=True, exist_ok=True)
     os.utime(folder)

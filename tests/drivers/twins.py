@@ -11,12 +11,15 @@ import sys
 from contextlib import suppress
 
 HEADERS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "twin")
+BACKENDS = os.path.normpath(os.path.join(HEADERS, "../../../backends"))
+INCLUDES = [f"-I{HEADERS}/include", f"-I{BACKENDS}"]
 
 FLAGS = (
     "-O1 -w -fPIC -fpermissive -fvisibility=hidden -fno-gnu-unique -fno-exceptions"
     " -fno-rtti -fno-threadsafe-statics -fno-strict-aliasing -fwrapv -ffp-contract=off"
     " -fno-math-errno -fno-delete-null-pointer-checks -fsanitize=alignment"
-    " -fno-asynchronous-unwind-tables -fno-stack-protector -pipe -fmax-errors=5"
+    " -fno-asynchronous-unwind-tables -fno-stack-protector -fno-omit-frame-pointer -pipe"
+    " -fmax-errors=5"
 )
 
 
@@ -64,6 +67,9 @@ class Record:
             names += f" __AMDGCN__ __{self.arch()}__"
         else:
             names = f"__CUDACC__ __CUDACC_RTC__ __CUDA_ARCH__={self.arch()}0"
+        for major, minor in (version.split(".") for version in self.all("version")):
+            names += f" __CUDACC_VER_MAJOR__={major} __CUDACC_VER_MINOR__={minor}"
+            names += f" CUDART_VERSION={int(major) * 1000 + int(minor) * 10}"
         flags = [f"-D{name}" for name in names.split()]
         flags.append("-std=c++20" if "c++20" in " ".join(self.all("option")) else "-std=c++17")
         long_forms = {"define-macro": "-D", "undefine-macro": "-U", "include-path": "-I"}
@@ -87,7 +93,8 @@ def freeze(source, stem, cxx, vendor):
             path = os.path.join(folder, name.lstrip("/"))
             os.makedirs(os.path.dirname(path), exist_ok=True)
             save(path, text.encode("latin-1"))
-        command = [cxx, "-E", "-dD", "-xc++", "-", f"-I{HEADERS}/include", f"-I{folder}"]
+        command = [cxx, "-E", "-dD", "-xc++", "-", *INCLUDES, f"-I{folder}"]
+        command += ["-imacros", f"{HEADERS}/borrowed.h"]
         done = run(command + record.preprocessor_flags(vendor), record.all("source")[0])
     if done.returncode == 0:
         # The user's macros serve name expressions. They follow the text, which is expanded already.
@@ -174,11 +181,11 @@ def build(source, stem, cxx, vendor):
     record = Record(source)
     text = record.all("source")[0]
     program = f'#include "{HEADERS}/device.h"\n'
-    if vendor == "hip" and "__half" in text and "TwinHalf" not in text:
+    if vendor == "hip" and "__half" in text and "standin_borrowed" not in text:
         program += "#include <hip/hip_fp16.h>\n"  # hiprtc has it built in.
     program += f'#line 1 "<program>"\n{on_host(text)}\n'
     program += tables(record, load(f"{stem}.info").decode(), text)
-    flags = [*FLAGS.split(), *record.preprocessor_flags(vendor), f"-I{HEADERS}/include"]
+    flags = [*FLAGS.split(), *record.preprocessor_flags(vendor), *INCLUDES]
     flags.append(f"-DTWIN_WARP_SIZE={64 if record.arch().startswith('gfx9') else 32}")
     flags += ["-DTWIN_HIP"] * (vendor == "hip")
     draft = f"{stem}.draft.{os.getpid()}"

@@ -19,13 +19,18 @@ from devgraph.compiler.read.scanner.declarations import Declaration, declaration
 from devgraph.compiler.read.tokens import untokenize
 from devgraph_cpu.compile.cuda_habits import add_final_return, with_ordered_components
 from devgraph_cpu.compile.cuda_indexing import lift_guard, with_global_ids
-from devgraph_cpu.compile.cuda_library import PREDEFINED, prelude, refuse_unsupported, waits
+from devgraph_cpu.compile.cuda_library import (
+    GROUP_WORDS,
+    PREDEFINED,
+    prelude,
+    refuse_unsupported,
+    waits,
+)
 from devgraph_cpu.compile.cuda_outline import CudaOutline
 from devgraph_cpu.compile.opencl import translate_unit
 from devgraph_cpu.compile.program import EntryPoint, Translation
 
 _LOOPS = {"for", "while", "goto"}
-_GROUP_WORDS = {"threadIdx", "blockIdx", "__shared__"}
 # CUDA's `assert` must fire, and that of the IR does nothing. Its `printf` has other conversions. A
 # warp function needs fibers either way, and CUDA's own tell the user of a wrong mask.
 _KEEP_TEXT = COLLECTIVES | {"assert", "printf"}
@@ -72,7 +77,7 @@ def generate(source: Source, specialization: str | None = None) -> Translation:
         else:
             # A kernel is taken to call every function that is not a kernel.
             words = words_in[None] | words_in[_template_name(name)]
-            mode = "FIBERS" if waits(words) else "GROUPS" if words & _GROUP_WORDS else "MERGED"
+            mode = "FIBERS" if waits(words) else "GROUPS" if words & GROUP_WORDS else "MERGED"
             guard = lift_guard(outline, kernel)
             line += f" DG_EXPORT_ENTRY({index}, dg::{mode}, dg::Guard<{guard}>, &{name})"
             entry = EntryPoint(name, None, bool(words & _LOOPS) or waits(words))

@@ -38,7 +38,10 @@ class BuiltFor(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Image:
-    """`stack_bytes` is enough for any chain of calls in `code` that does not recurse."""
+    """`stack_bytes` is enough for any chain of calls in `code` that does not recurse.
+
+    `warnings` are given each time that it is loaded.
+    """
 
     source: Source
     target: BuiltFor
@@ -46,6 +49,7 @@ class Image:
     variables: tuple[tuple[str, bool], ...]
     stack_bytes: int
     code: bytes
+    warnings: tuple[str, ...] = ()
 
     def to_bytes(self) -> bytes:
         source = self.source
@@ -55,6 +59,7 @@ class Image:
             "entries": [asdict(entry) for entry in self.entries],
             "variables": self.variables,
             "stack_bytes": self.stack_bytes,
+            "warnings": self.warnings,
         }
         text = json.dumps(header).encode()
         return _PREFIX.pack(_MAGIC, _VERSION, len(text)) + text + self.code
@@ -81,7 +86,8 @@ def read_image(data: bytes, target: BuiltFor) -> Image | Source:
             return source
         entries = tuple(map(_entry, header["entries"]))
         variables = tuple((name, const) for name, const in header["variables"])
-        return Image(source, target, entries, variables, header["stack_bytes"], data[end:])
+        stack_bytes, warnings = header["stack_bytes"], tuple(header["warnings"])
+        return Image(source, target, entries, variables, stack_bytes, data[end:], warnings)
     except (KeyError, TypeError, ValueError) as error:
         raise CompileError(f"this binary is damaged: {error!r}") from None
 

@@ -1,4 +1,4 @@
-// The keywords, types and built-ins of the CUDA C++ subset. docs/cpu.md lists them.
+// The keywords, types and built-ins of the CUDA C++ subset. docs/cuda-on-cpu.md lists them.
 
 #define __global__
 #define __device__
@@ -84,6 +84,12 @@ template <class T> struct InOrder {
     dg::InOrder<T>{[](auto... dg_parts) { return make_##T(dg_parts...); }, __VA_ARGS__}.value
 
 template <class T> struct Same { using Type = T; };
+template <class T, class... Others> constexpr bool is_one_of = (__is_same(T, Others) || ...);
+
+template <bool> struct Only {};
+template <> struct Only<true> { using Type = int; };
+// As the type of a template's parameter, it removes the template unless the condition holds.
+template <bool condition> using If = typename Only<condition>::Type;
 
 template <class T, class Update> static inline T update_atomically(T *at, Update update) {
     T old, wanted;
@@ -195,9 +201,9 @@ template <class T> DG_FUNCTION void sincos(T x, T *sine, T *cosine) {
     *sine = sin(x), *cosine = cos(x);
 }
 template <class T> DG_FUNCTION bool isnan(T x) { return x != x; }
-template <class T> DG_FUNCTION bool isinf(T x) { return __builtin_isinf(x); }
-template <class T> DG_FUNCTION bool isfinite(T x) { return __builtin_isfinite(x); }
-template <class T> DG_FUNCTION bool signbit(T x) { return __builtin_signbit(x); }
+template <class T> DG_FUNCTION bool isinf(T x) { return __builtin_isinf(x * 1.0f); }
+template <class T> DG_FUNCTION bool isfinite(T x) { return __builtin_isfinite(x * 1.0f); }
+template <class T> DG_FUNCTION bool signbit(T x) { return __builtin_signbit(x * 1.0f); }
 
 // Programs often define `min`, `max` and `abs` for themselves. With the trailing pack, theirs win.
 template <class T, class U, class... None>

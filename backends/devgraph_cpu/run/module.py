@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import sys
+import warnings
 from contextlib import suppress
 
 from devgraph.backend import DiskCache, KernelInfo, Module, Source, Variable
@@ -31,10 +33,19 @@ def _build_cached(compiler: Compiler, source: Source, specialization: str | None
     return image
 
 
+def _warn(message: str) -> None:
+    """Gives a `RuntimeWarning` at the line of the nearest caller outside devgraph."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("devgraph"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)
+
+
 class CpuModule(Module):
     def __init__(self, compiler: Compiler, runtime: CpuRuntime, image: Image) -> None:
         self._compiler, self._runtime, self._image = compiler, runtime, image
         self._libraries: list[ctypes.CDLL] = []
+        self._warned: set[str] = set()
         library, self.kernels = self._open(image)
         self.variables = {}
         if image.variables:
@@ -77,6 +88,10 @@ class CpuModule(Module):
             close_library(self._libraries.pop())
 
     def _open(self, image: Image) -> tuple[ctypes.CDLL, dict[str, KernelInfo]]:
+        for message in image.warnings:
+            if message not in self._warned:
+                _warn(message)
+        self._warned.update(image.warnings)
         library = open_library(image.code, (*self._compiler.flags, *image.source.options))
         self._libraries.append(library)
         self._runtime.reserve_stack(image.stack_bytes)

@@ -72,6 +72,8 @@ int compile(void* program, int count, const char** options) {
     if (int status = real("CompileProgram", program, count, options)) return status;
     string record = program_at(program).record;
     for (int i = 0; i < count; i++) note(record, "option", options[i]);
+    if (int major = 0, minor = 0; !vendor.hip && !real("Version", &major, &minor))
+        note(record, "version", (std::to_string(major) + "." + std::to_string(minor)).c_str());
     for (const string& expression : program_at(program).expressions) {
         const char* lowered = nullptr;
         if (real("GetLoweredName", program, expression.c_str(), &lowered)) continue;

@@ -58,7 +58,7 @@ constexpr int fault_signals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
 struct Waiter {
     unsigned thread;
     bool warp;
-    unsigned long long value;
+    unsigned long long mask, value;
     void* stack;
 };
 
@@ -73,8 +73,8 @@ struct {
     unsigned size, started, thread, warp_size, waiting;
     uint3 indices[most_threads];
     Waiter waiters[most_threads];
-    unsigned long long values[most_threads], lanes[most_threads / 32];
-    unsigned votes, voters;
+    unsigned long long values[most_threads], lanes[most_threads];
+    unsigned votes;
     void* scheduler;
     char* stacks[most_threads];
 } running;
@@ -129,13 +129,12 @@ void select_thread(unsigned thread) {
     running.link->thread = running.indices[thread];
 }
 
-Meeting meet(bool warp, unsigned long long value) {
+Meeting meet(bool warp, unsigned long long mask, unsigned long long value) {
     Waiter& waiter = running.waiters[running.waiting++];
-    waiter.thread = running.thread, waiter.warp = warp, waiter.value = value;
+    waiter.thread = running.thread, waiter.warp = warp, waiter.mask = mask, waiter.value = value;
     standin_switch(&waiter.stack, running.scheduler);
-    unsigned index = running.thread / running.warp_size;
-    return {running.values + (warp ? index * running.warp_size : 0), running.lanes[index],
-            running.votes, running.voters};
+    unsigned first = running.thread / running.warp_size * running.warp_size;
+    return {running.values + first, running.lanes[running.thread], running.votes};
 }
 
 void set_conditional(unsigned long long handle, unsigned value) {
@@ -174,24 +173,50 @@ void* new_fiber(unsigned index) {
     return frame;
 }
 
+// Sets `lanes` for each thread whose warp function has all that its mask names, and clears it for
+// the others. Returns whether there are any.
+bool match_lanes(const Waiter* waiters, unsigned count) {
+    const unsigned width = running.warp_size;
+    const Waiter* of_thread[most_threads + 64] = {};
+    for (const Waiter* at = waiters; at < waiters + count; at++) of_thread[at->thread] = at;
+    bool any = false;
+    for (unsigned first = 0; first < running.size; first += width) {
+        const Waiter* const* warp = of_thread + first;
+        unsigned long long alive = 0, done = 0;
+        for (unsigned lane = 0; lane < width; lane++) alive |= 1ull * !!warp[lane] << lane;
+        for (unsigned lane = 0; lane < width; lane++) {
+            const Waiter* own = warp[lane];
+            if (!own || !own->warp || done >> lane & 1) continue;
+            unsigned long long came = 0;
+            for (unsigned other = lane; other < width; other++)
+                if (warp[other] && warp[other]->warp && warp[other]->mask == own->mask)
+                    came |= 1ull << other;
+            const bool whole = !own->mask || came == (own->mask & alive);
+            for (unsigned other = lane; other < width; other++)
+                if (came >> other & 1) running.lanes[first + other] = whole ? came : 0;
+            done |= came, any |= whole;
+        }
+    }
+    return any;
+}
+
 // Every live thread is at a barrier. Those at a warp's go on first; the block's opens for all.
 void open_barrier() {
     Waiter* const waiters = running.waiters;
     const unsigned count = running.waiting;
     bool warp = std::any_of(waiters, waiters + count, [](Waiter& waiter) { return waiter.warp; });
-    std::fill_n(running.lanes, most_threads / 32, 0);
-    running.votes = 0, running.voters = count;
+    if (warp && !match_lanes(waiters, count)) {
+        violation("the mask of a warp function does not name the threads that call it");
+        fault(LaunchFailed);
+    }
+    running.votes = 0;
     for (Waiter* waiter = waiters; waiter < waiters + count; waiter++) {
-        if (waiter->warp != warp) continue;
         running.votes += waiter->value != 0;
-        if (!warp) continue;
         running.values[waiter->thread] = waiter->value;
-        running.lanes[waiter->thread / running.warp_size] |= 1ull
-                                                             << waiter->thread % running.warp_size;
     }
     running.waiting = 0;
     for (unsigned i = 0; i < count; i++) {
-        if (waiters[i].warp != warp) {
+        if (warp && !(waiters[i].warp && running.lanes[waiters[i].thread])) {
             waiters[running.waiting++] = waiters[i];
         } else {
             select_thread(waiters[i].thread);

@@ -22,7 +22,6 @@ standin::Link standin_link;
 #define __cluster_dims__(...)
 #define __maxnreg__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
-#define __builtin_assume(condition)
 
 typedef __SIZE_TYPE__ size_t;
 typedef __PTRDIFF_TYPE__ ptrdiff_t;
@@ -61,7 +60,11 @@ int printf(const char* format, Values... values) {
 }
 
 inline void __trap() { standin_link.fault(719); }
-#define assert(condition) ((condition) ? (void)0 : standin_link.fault(710))
+#ifdef NDEBUG
+#define assert(...) ((void)0)
+#else
+#define assert(...) ((__VA_ARGS__) ? (void)0 : standin_link.fault(710))
+#endif
 
 #ifndef TWIN_HIP
 extern "C" inline void cudaGraphSetConditional(unsigned long long handle, unsigned value) {
@@ -146,3 +149,5 @@ constexpr TwinKernel twin_of(const char* name) {
 #include "math.h"
 #include "sync.h"
 #include "vectors.h"
+// These build on the above.
+#include "borrowed.h"

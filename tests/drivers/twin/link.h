@@ -25,17 +25,17 @@ struct TwinVariable {
 
 // What the threads at one barrier brought to it.
 struct Meeting {
-    const unsigned long long* values;  // By thread for a block, by lane for a warp.
+    const unsigned long long* values;  // By lane.
     unsigned long long lanes;          // Those of a warp that came.
     unsigned votes;                    // The threads of a block whose value was not 0.
-    unsigned voters;
 };
 
 constexpr unsigned max_shared_bytes = 228 << 10;
 
 struct Link {
     uint3 thread, block, block_dim, grid_dim;
-    Meeting (*meet)(bool warp, unsigned long long value);
+    // For a warp, a mask of 0 meets whichever lanes have come with none.
+    Meeting (*meet)(bool warp, unsigned long long mask, unsigned long long value);
     void (*fault)(int status);
     int (*print)(const char* format, ...);
     void (*set_conditional)(unsigned long long handle, unsigned value);

@@ -61,13 +61,6 @@ inline long long abs(long long x) { return llabs(x); }
 
 namespace standin {
 
-// Exact at the multiples of one half, as the devices' own are.
-inline double sine_of_turns(double x) {
-    double rest = remainder(x, 2.0);
-    if (fabs(rest) > 0.5) rest = copysign(1.0, rest) - rest;
-    return rest == 0 ? copysign(0.0, x) : sin(rest * 3.14159265358979323846);
-}
-
 inline double inverse_erf(double y) {
     if (!(fabs(y) < 1)) return fabs(y) == 1 ? y * __builtin_inf() : nan("");
     double low = 0, high = 6;
@@ -81,11 +74,7 @@ inline double inverse_erf(double y) {
 }  // namespace standin
 
 TWIN_FORMULA(rsqrt, 1 / sqrt(x))
-TWIN_FORMULA(rcbrt, 1 / cbrt(x))
-TWIN_FORMULA(sinpi, standin::sine_of_turns(x))
-TWIN_FORMULA(cospi, standin::sine_of_turns(0.5 - fabs(remainder(x, 2.0))))
 TWIN_FORMULA(erfinv, standin::inverse_erf(x))
-TWIN_FORMULA(normcdf, erfc(-x / sqrt(2.0)) / 2)
 
 #define TWIN_TEST(name)                                         \
     inline bool name(float x) { return __builtin_##name(x); }   \
@@ -107,29 +96,10 @@ TWIN_EXTREME(max, >, fmax)
     template <int = 0>                                \
     Result name params { return formula; }
 #define TWIN_FAST(name) TWIN_INTRINSIC(float, __##name##f, (float x), name##f(x))
-TWIN_EACH(TWIN_FAST, sin, cos, tan, exp)
-TWIN_EACH(TWIN_FAST, exp10, log, log2, log10)
-TWIN_INTRINSIC(void, __sincosf, (float x, float* s, float* c), sincosf(x, s, c))
+TWIN_EACH(TWIN_FAST, sin, cos, exp, log)
 TWIN_INTRINSIC(float, __powf, (float x, float y), powf(x, y))
 TWIN_INTRINSIC(float, __fdividef, (float x, float y), x / y)
-TWIN_INTRINSIC(float, fdividef, (float x, float y), x / y)
 TWIN_INTRINSIC(float, __saturatef, (float x), fminf(fmaxf(x, 0), 1))
-TWIN_INTRINSIC(float, __fadd_rn, (float x, float y), x + y)
-TWIN_INTRINSIC(float, __fsub_rn, (float x, float y), x - y)
-TWIN_INTRINSIC(float, __fmul_rn, (float x, float y), x * y)
-TWIN_INTRINSIC(float, __fdiv_rn, (float x, float y), x / y)
-TWIN_INTRINSIC(float, __fmaf_rn, (float x, float y, float z), fmaf(x, y, z))
-TWIN_INTRINSIC(float, __frcp_rn, (float x), 1 / x)
-TWIN_INTRINSIC(float, __fsqrt_rn, (float x), sqrtf(x))
-TWIN_INTRINSIC(float, __frsqrt_rn, (float x), rsqrtf(x))
-TWIN_INTRINSIC(double, __dadd_rn, (double x, double y), x + y)
-TWIN_INTRINSIC(double, __dmul_rn, (double x, double y), x * y)
-TWIN_INTRINSIC(int, __float2int_rn, (float x), lrintf(x))
-TWIN_INTRINSIC(int, __float2int_rz, (float x), x)
-TWIN_INTRINSIC(int, __float2int_rd, (float x), floorf(x))
-TWIN_INTRINSIC(int, __float2int_ru, (float x), ceilf(x))
-TWIN_INTRINSIC(float, __int2float_rn, (int x), x)
-TWIN_INTRINSIC(float, __uint2float_rn, (unsigned x), x)
 TWIN_INTRINSIC(int, __float_as_int, (float x), __builtin_bit_cast(int, x))
 TWIN_INTRINSIC(unsigned, __float_as_uint, (float x), __builtin_bit_cast(unsigned, x))
 TWIN_INTRINSIC(float, __int_as_float, (int x), __builtin_bit_cast(float, x))
@@ -144,17 +114,4 @@ TWIN_INTRINSIC(int, __ffs, (int x), __builtin_ffs(x))
 TWIN_INTRINSIC(int, __ffsll, (long long x), __builtin_ffsll(x))
 TWIN_INTRINSIC(int, __mul24, (int x, int y), (x << 8 >> 8) * (y << 8 >> 8))
 TWIN_INTRINSIC(unsigned, __umul24, (unsigned x, unsigned y), (x & 0xffffff) * (y & 0xffffff))
-TWIN_INTRINSIC(int, __mulhi, (int x, int y), (long long)x * y >> 32)
 TWIN_INTRINSIC(unsigned, __umulhi, (unsigned x, unsigned y), (unsigned long long)x * y >> 32)
-TWIN_INTRINSIC(long long, __mul64hi, (long long x, long long y), (__int128)x * y >> 64)
-TWIN_INTRINSIC(unsigned long long, __umul64hi, (unsigned long long x, unsigned long long y),
-               (unsigned __int128)x * y >> 64)
-
-inline unsigned __brev(unsigned x) {
-    unsigned reversed = 0;
-    for (int bit = 0; bit < 32; bit++) reversed |= (x >> bit & 1) << (31 - bit);
-    return reversed;
-}
-
-extern "C" long clock() noexcept;
-inline long long clock64() { return clock() * 1000ll; }

@@ -1,0 +1,144 @@
+"""The names that a CUDA C++ program uses and declares, and the C headers' types and constants."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+from devgraph.compiler.read.scanner.declarators import parameters
+from devgraph.compiler.read.scanner.dialects import TYPE_WORDS
+from devgraph.compiler.read.scanner.entities import Entity
+from devgraph.compiler.read.scanner.structure import Scanner
+
+_TYPEDEFS = {
+    "size_t": "__SIZE_TYPE__",
+    "ptrdiff_t": "__PTRDIFF_TYPE__",
+    **dict.fromkeys(("ssize_t", "clock_t"), "long"),
+    **{f"u{name}": f"unsigned {name}" for name in ("short", "int", "long")},
+    **{
+        f"{family}{bits}_t": f"__{family}{bits}_TYPE__".upper()
+        for family in ("int", "uint")
+        for bits in (8, 16, 32, 64, "ptr")
+    },
+}
+_ROOT_2, _LN_2, _LN_10 = math.sqrt(2), math.log(2), math.log(10)
+# Each has its name in <math.h>, and in CUDA's <math_constants.h>.
+_REALS = (
+    ("M_E", "", math.e), ("M_LOG2E", "L2E", math.log2(math.e)), ("M_LN2", "LN2", _LN_2),
+    ("M_LOG10E", "LGE", math.log10(math.e)), ("M_LN10", "LNT", _LN_10), ("", "PI", math.pi),
+    ("M_PI_2", "PIO2", math.pi / 2), ("M_PI_4", "PIO4", math.pi / 4), ("M_1_PI", "", 1 / math.pi),
+    ("M_2_PI", "2_OVER_PI", 2 / math.pi), ("M_2_SQRTPI", "", 2 / math.sqrt(math.pi)),
+    ("M_SQRT2", "SQRT_TWO", _ROOT_2), ("M_SQRT1_2", "SQRT_HALF", _ROOT_2 / 2),
+    ("HUGE_VAL", "INF", "double(INFINITY)"), ("", "NAN", "double(NAN)"), ("", "ZERO", 0.0),
+    ("", "ONE", 1.0), ("", "THIRD", 1 / 3),
+)  # fmt: skip
+_INTEGERS = {
+    "CHAR": "char", "SCHAR": "signed char", "UCHAR": "unsigned char", "SHRT": "short",
+    "USHRT": "unsigned short", "LONG": "long", "ULONG": "unsigned long", "LLONG": "long long",
+    "ULLONG": "unsigned long long", "SIZE": "__SIZE_TYPE__", "PTRDIFF": "__PTRDIFF_TYPE__",
+    **{name[:-2].upper(): builtin for name, builtin in _TYPEDEFS.items() if "INT" in builtin},
+}  # fmt: skip
+# Variables and not macros, so that any declaration of the program's own hides them.
+_CONSTANTS = {
+    "warpSize": "32",
+    "CHAR_BIT": "8",
+    "RAND_MAX": "INT_MAX",
+    "HUGE_VALF": "INFINITY",
+    "CUDART_MAX_NORMAL_F": "FLT_MAX",
+    **{name: str(value) for name, _, value in _REALS if name},
+    **{f"CUDART_{name}": str(value) for _, name, value in _REALS if name},
+    **{f"CUDART_{name}_F": f"float({value})" for _, name, value in _REALS if name},
+    **{
+        name: f"__{name}__"
+        for kind in ("FLT", "DBL")
+        for name in (f"{kind}_{part}" for part in ("DIG", "MANT_DIG", "MIN_EXP", "MAX_EXP"))
+    },
+    **{
+        f"{name}_{end}": f"+({T})({sign}(~0ull >> (64 - 8 * sizeof({T}) + (({T})-1 < 0))))"
+        for name, T in _INTEGERS.items()
+        for end, sign in (("MAX", ""), ("MIN", "~"))
+    },
+    **{
+        f"CUDART_{name}_{kind}": f"{spelling}(float({value}))"
+        for kind, spelling in (("FP16", "__half"), ("BF16", "__nv_bfloat16"))
+        for name, value in (("INF", "INFINITY"), ("NAN", "NAN"), ("ZERO", 0), ("ONE", 1))
+    },
+}
+_OFFSETOF = "#define offsetof(T, member) __builtin_offsetof(T, member)\n"
+_NUMBER_WORDS = TYPE_WORDS | {"bool", "auto", "size_t", "uint"}
+# Where these are not called, they are the program's variables.
+_PLAIN_FUNCTIONS = re.compile(r"clock|free|nan|logb|exp10|u(min|max)|assert|offsetof")
+
+
+def used_names(scanner: Scanner) -> set[str]:
+    """Returns the names in a program that may mean a built-in."""
+    texts = scanner.texts
+    names = {token.text for token in scanner.tokens if token.kind == "name"}
+    for name in [*filter(_PLAIN_FUNCTIONS.fullmatch, names)]:
+        if name == "assert" or all(texts[at + 1] != "(" for at in scanner.find(name)):
+            names.remove(name)
+    if "half" in names:
+        places = scanner.find("half")
+        is_variable = any(texts[at - 1] in _NUMBER_WORDS for at in places)
+        if is_variable and not any(_declares(scanner, at) for at in places):
+            names.remove("half")
+    return names
+
+
+def _declares(scanner: Scanner, at: int) -> bool:
+    """Whether the name at this place may be the type in a declaration or a cast."""
+    before, after = scanner.texts[at - 1], scanner.texts[at + 1]
+    if after in ("*", "&"):
+        return before in ("(", ",", ";", "{", "}", "<", "const")
+    return scanner.kind(at + 1) == "name" or after == "(" or before + after in ("()", "<>")
+
+
+def own_names(scanner: Scanner, outermost: list[Entity]) -> set[str]:
+    """Returns the global names whose meaning the program has taken over."""
+    texts = scanner.texts
+    opened = {
+        word
+        for each in outermost
+        if "using" in each.words or (each.kind == "frame" and "inline" in each.words)
+        for word in texts[each.declaration.span.start : each.declaration.span.stop]
+    }
+    found: dict[str, list[Entity]] = defaultdict(list)
+    for each in outermost:
+        head = each.declaration.head
+        scope = scanner.scope(head.start).split("::")[:-1]
+        # `using std::min;` declares nothing new.
+        borrowed = each.words & {"using", "::", "="} == {"using", "::"}
+        if not (each.qualifier or borrowed) and opened.issuperset(scope[-1:]):
+            is_namespace = each.kind == "frame" and "namespace" in each.words
+            for name in (texts[head.stop - 1],) if is_namespace else each.names:
+                found[name].append(each)
+    own = {name for name, same in found.items() if not any(_extends(scanner, e) for e in same)}
+    return own - {"std", "cooperative_groups"}
+
+
+def _extends(scanner: Scanner, entity: Entity) -> bool:
+    """Whether a function adds to the built-ins of its name, and does not stand in for them."""
+    if entity.kind != "function":
+        return False
+    name, declaration = entity.names[0], entity.declaration
+    if any(scanner.texts[at] == name for at in declaration.body or ()):
+        return True
+    if not name.startswith("__") or "template" in entity.words:
+        return False
+    given = parameters(scanner, declaration)
+    return any(each.pointers or not TYPE_WORDS.issuperset(each.type) for each in given)
+
+
+def declarations_of(used: Collection[str], own: Collection[str]) -> Iterator[str]:
+    """Yields the constants that a program uses, and the types that it has not defined."""
+    # A template's instance may name a type that the program itself never does.
+    yield from (f"typedef {T} {name};\n" for name, T in _TYPEDEFS.items() if name not in own)
+    for name in sorted(_CONSTANTS.keys() & used):
+        if name.endswith(("FP16", "BF16")):
+            yield f"#define {name} {_CONSTANTS[name]}\n"
+        else:
+            yield f"static constexpr auto {name} = {_CONSTANTS[name]};\n"
+    if "offsetof" in used:
+        yield _OFFSETOF
