@@ -79,6 +79,25 @@ __device__ inline nv_bfloat16 __ushort_as_bfloat16(unsigned short bits) {
     x.bits = bits;
     return x;
 }
+__device__ inline nv_bfloat162 atomicAdd(nv_bfloat162 *to, nv_bfloat162 v) {
+    for (unsigned *word = (unsigned *)to, seen = *word;;) {
+        nv_bfloat162 old = {__ushort_as_bfloat16(seen), __ushort_as_bfloat16(seen >> 16)};
+        unsigned sum = (old.x + v.x).bits | unsigned((old.y + v.y).bits) << 16, expected = seen;
+        if ((seen = atomicCAS(word, expected, sum)) == expected) return old;
+    }
+}
+__device__ inline nv_bfloat16 atomicAdd(nv_bfloat16 *to, nv_bfloat16 v) {
+    unsigned shift = (size_t(to) & 2) * 8;
+    for (unsigned *word = (unsigned *)(size_t(to) & ~size_t(2)), seen = *word;;) {
+        nv_bfloat16 old = __ushort_as_bfloat16(seen >> shift);
+        unsigned sum = seen & ~(0xffffu << shift) | unsigned((old + v).bits) << shift, expected = seen;
+        if ((seen = atomicCAS(word, expected, sum)) == expected) return old;
+    }
+}
+
+//: hip: cudaTextureObject_t cudaSurfaceObject_t
+typedef hipTextureObject_t cudaTextureObject_t;
+typedef hipSurfaceObject_t cudaSurfaceObject_t;
 
 //: warps: warpSize __shfl_sync __shfl_up_sync __shfl_down_sync __shfl_xor_sync __ballot_sync __any_sync __all_sync __activemask __syncwarp
 // CUDA's warps have 32 lanes. A wavefront of 64 is two of them, which run in step.

@@ -90,8 +90,9 @@ def supplied(used: Collection[str], declared: Collection[str], families: Collect
     text = [_NUMBERS]
     # A template's argument may be one of these, though the program has not used it. Macros keep
     # them apart from the compiler's own, which come and go with its version.
-    for name in sorted(_TYPES.keys() - declared):
-        text.append(f"typedef {_TYPES[name]} dg_{name};\n#define {name} dg_{name}\n")
+    for name, meaning in _TYPES.items():
+        text += [f"typedef {meaning} dg_{name};\n"] * (name not in declared)
+        text.append(f"#define {name} dg_{name}\n")
     for macro, value in _MACROS.items():
         if (name := macro.partition("(")[0]) in used:
             text.append(f"#ifndef {name}\n#define {macro} {value}\n#endif\n")

@@ -32,7 +32,8 @@ def device_texts(compiler: GpuCompiler, source: Source, options: Sequence[str]) 
     tokens = selection.tokens(source.kernels, source.name)
     declared, used = declared_and_used(tokens)
     includes = supplies.vendor_includes(headers, used, compiler.is_hip)
-    is_whole = selection.is_all(tokens) and not (includes or supplies.needs_supplies(used))
+    is_whole = selection.is_all(tokens) and not (headers.known or headers.missing)
+    is_whole &= not (includes or supplies.needs_supplies(used))
     if is_whole and source.kernels is None:
         return []
     library, tokens = supplies.with_std(tokens, declared, compiler.is_hip)

@@ -25,7 +25,9 @@ def compile_module(family: str, driver: backend.Device, source: Source) -> Modul
     module = _cached(family, driver, source)
     if source.kernels is not None:
         try:
-            module.kernels = _wanted(module, source)
+            if (wanted := _wanted(module, source)) != module.kernels:
+                with suppress(AttributeError):  # A plugin may have made it a property.
+                    module.kernels = wanted
         except BaseException:
             module.close()
             raise

@@ -47,7 +47,7 @@ def read_cuda(
     if "NDEBUG" in source.defines or "-DNDEBUG" in source.options:
         predefined = {**predefined, "assert(...)": "((void)0)"}
     tokens = preprocess(source, predefined, headers.stand_in, answer)
-    return Selection(tokens, CUDA_CXX, strict, closed=not (headers.known or headers.missing))
+    return Selection(tokens, CUDA_CXX, strict, headers.closed)
 
 
 def survey(source: Source) -> tuple[Selection | None, list[str]]:

@@ -34,12 +34,16 @@ _LIBRARIES = re.compile(
     """,
     re.VERBOSE,
 )
+# Next to no type or constant of these is the host's alone.
+_HARMLESS = re.compile(
+    r"c?(math|std(int|def|io)|float|limits)(\.h)?|(cuda(_runtime)?|device_launch_parameters)\.h"
+)
 # A folder with one of these belongs to a CUDA toolkit or to the C library.
 _LANDMARKS = ("cuda_runtime_api.h", "stdc-predef.h")
 # Macros with which a program configures the vendor's headers.
 _SWITCH = re.compile(r"(__(CUDA|HIP)_NO|CUDA_NO|_CG|CUB|CCCL|HIP_ENABLE|HIP_DISABLE)_\w+")
 # A header of the user's would not define these: reserved names, systems and include guards.
-_NO_SETTING = re.compile(r"_\w+|WIN(32|64)|\w+_(H|HPP|CUH|INCLUDED)_*")
+_NO_SETTING = re.compile(r"_\w+|WIN(32|64)|CUDA(RT)?_VERSION|NDEBUG|\w+_(H|HPP|CUH|INCLUDED)_*")
 _NO_ASSERT = "#ifdef NDEBUG\n#define assert(...) ((void)0)\n#else\n#undef assert\n#endif\n"
 
 # The C types with limits: their macros' prefix for signed and for unsigned, bits, and suffix.
@@ -81,6 +85,11 @@ class Headers:
         self.known: list[str] = []
         self.missing: dict[str, Located] = {}
         self.switches: set[str] = set()
+
+    @property
+    def closed(self) -> bool:
+        """Whether the source's types can be expected to compile without what was passed over."""
+        return not self.missing and all(map(_HARMLESS.fullmatch, self.known))
 
     def stand_in(self, include: Include) -> str | None:
         """Returns the text to read in place of a header, or None if it is the user's own."""

@@ -24,6 +24,9 @@ _AFTER_A_VARIABLE = frozenset("=,;)[:>{")
 # The language calls these with no mention of their names.
 _IMPLICIT = frozenset(["operator", "begin", "end", "get"])
 
+Reached = set[str | Entity]
+"""Entities, and the forms of names that `mentions` gives."""
+
 
 def local_names(scanner: Scanner, entity: Entity) -> set[str]:
     """Returns what an entity plainly declares inside itself: parameters, variables and members."""
@@ -83,7 +86,7 @@ class Reach:
         self._scanner, self._outermost, self._excluded = scanner, outermost, excluded
         self._mentions: dict[Entity, set[str]] = {}
         # An entity is needed once each of its conditions has something that is mentioned or kept.
-        self._conditions: dict[Entity, list[set[str | Entity]]] = {}
+        self._conditions: dict[Entity, list[Reached]] = {}
         self._waiting: dict[str | Entity, list[Entity]] = defaultdict(list)
         for outer in outermost:
             for entity in (outer, *outer.members):
@@ -97,11 +100,9 @@ class Reach:
             self._mentions[entity] = mentions(self._scanner, entity)
         return self._mentions[entity]
 
-    def beyond(
-        self, known: Collection[str | Entity], roots: Iterable[str | Entity]
-    ) -> set[str | Entity]:
+    def beyond(self, known: Collection[str | Entity], roots: Iterable[str | Entity]) -> Reached:
         """Returns the entities and mentions that `roots` add to those that are `known`."""
-        found: set[str | Entity] = set()
+        found: Reached = set()
         todo = list(roots)
         while todo:
             each = todo.pop()
@@ -116,7 +117,7 @@ class Reach:
                     todo.append(entity)
         return found
 
-    def _needed_if(self, entity: Entity, outer: Entity) -> Iterator[set[str | Entity]]:
+    def _needed_if(self, entity: Entity, outer: Entity) -> Iterator[Reached]:
         is_function = entity.kind == "function"
         name = entity.names[0] if entity.names else ""
         owner = entity.qualifier.rpartition("::")[2] if entity is outer else entity.owner
@@ -138,7 +139,8 @@ class Reach:
 
     @cached_property
     def _types(self) -> frozenset[str]:
-        types = (each for each in self._outermost if each.kind == "type")
+        """The names of the classes and enums that are defined. A typedef may hide in any type."""
+        types = (each for each in self._outermost if each.kind == "type" and "{" in each.words)
         return frozenset(name for each in types for name in each.names)
 
     @cached_property

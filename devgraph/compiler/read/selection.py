@@ -7,26 +7,33 @@ from collections.abc import Collection, Iterator, Sequence
 
 from devgraph.backend import ArgumentError
 from devgraph.compiler.read.host_code import ON_DEVICE, drives_kernels, host_entities
-from devgraph.compiler.read.reach import Reach, local_names
+from devgraph.compiler.read.reach import Reach, Reached, local_names
 from devgraph.compiler.read.scanner.dialects import TYPE_WORDS, Dialect
 from devgraph.compiler.read.scanner.entities import Entity, entities
 from devgraph.compiler.read.scanner.structure import Scanner
 from devgraph.compiler.read.tokens import Token, tokenize
 
-# Names that some backend may lack. Code that has one is compiled only if a kernel reaches it.
+# Names that some backend refuses. Code that has one is compiled only if a kernel reaches it.
+_REFUSED = re.compile(
+    r"""(__)?asm(__)? | image[123]d\w*_t | (sampler|event|clk_event|queue)_t | (read|write)_image\w+
+      | (tex|surf)(\dD|Cubemap)\w* | cu(da|rand)?[A-Z]\w* | __managed__ | FILE | cuda | nvcuda | cub
+    """,
+    re.VERBOSE,
+)
+# Those, and the names that some backend may lack.
 UNUSUAL = re.compile(
-    r"""asm | image[123]d\w*_t | (sampler|event|clk_event|queue)_t | pipe | (read|write)_image\w+
-      | (tex|surf)(\dD|Cubemap)\w* | cu(da|rand)?[A-Z]\w* | clock(64)?
-      | std | cuda | nvcuda | cub | cooperative_groups
+    _REFUSED.pattern
+    + r"""| pipe | clock(64)? | std | cooperative_groups
       | __(?!(device|host|global|shared|constant|forceinline|noinline|inline|restrict|align
-             |attribute|kernel|local|private|syncthreads|half2?|nv_bfloat162?)(__)?$)\w+
+             |attribute|kernel|local|private|syncthreads)(__)?$)\w+
     """,
     re.VERBOSE,
 )
 _BUILT_IN = re.compile(
     r"""(u?(char|short|int|long|longlong)|float|double)[1-4]? | u?int(\d+|ptr)_t | (size|ptrdiff)_t
-      | dim3 | (__)?(half|nv_bfloat16)2? | void | bool | auto | true | false | enum | sizeof | using
-      | static_assert | alignas | alignof | public | private | protected | final | __align__
+      | dim3 | (__)?(half|nv_bfloat16)2? | void | bool | auto | true | false | nullptr | sizeof
+      | using | namespace | static_assert | static_cast | decltype | align(as|of) | __align__
+      | public | private | protected | virtual | final | mutable | INFINITY | \w+_(MIN|MAX) | M_\w+
     """,
     re.VERBOSE,
 )
@@ -46,7 +53,7 @@ class Selection:
     def __init__(
         self, tokens: Sequence[Token], dialect: Dialect, strict: bool = False, closed: bool = True
     ) -> None:
-        """`strict` is as for `host_entities`. A `closed` program has had no header passed over."""
+        """`strict` is as for `host_entities`. `closed` is as in `Headers`."""
         self._scanner = scanner = Scanner(tokens, dialect)
         self._entities = entities(scanner)
         self._declared = {name for each in self._entities for name in each.names}
@@ -76,8 +83,8 @@ class Selection:
         ]
 
     def is_all(self, tokens: Sequence[Token]) -> bool:
-        """Whether these are the tokens of the whole file, from which no header was left out."""
-        return self._closed and tokens == self._scanner.tokens
+        """Whether these are the tokens of the whole file."""
+        return tokens == self._scanner.tokens
 
     def places(self, kernel: str) -> set[tuple[str, int]]:
         """Returns the files and lines of all that a kernel reaches."""
@@ -88,10 +95,14 @@ class Selection:
     def tokens(self, wanted: Sequence[str] | None, file: str) -> list[Token]:
         """Returns the program with only these kernels, or with all of them for None."""
         kept = self._reach.beyond((), self._roots(wanted, file))
-        for entity in self._extras(wanted, kept):
+        everything = wanted is None and not self._for_nvcc
+        templates = any(wanted is None or name in wanted for name in self.templates)
+        for entity in self._extras(everything, templates, kept):
             more = self._reach.beyond(kept, [entity])
-            added = (each for each in more if isinstance(each, Entity))
-            if all(map(self._is_harmless, added)) or (self._closed and not self.kernels):
+            # What the user may yet ask for gets the benefit of the doubt.
+            doubtful = _REFUSED if templates or entity.kind == "variable" else UNUSUAL
+            is_harmless = all(self._is_harmless(e, doubtful) for e in more if isinstance(e, Entity))
+            if is_harmless or (self._closed and not self.kernels):
                 kept |= more
         return list(self._written(kept))
 
@@ -115,64 +126,61 @@ class Selection:
                 if not self._marks.isdisjoint(own):
                     yield entity
 
-    def _extras(self, wanted: Sequence[str] | None, kept: set[str | Entity]) -> Iterator[Entity]:
+    def _extras(self, everything: bool, templates: bool, kept: Reached) -> Iterator[Entity]:
         """Yields what is compiled although no kernel reaches it, provided that it is harmless.
 
-        Those are device variables, and what may become a template's argument. In a file of device
-        code alone, it is all the rest, so that the mistakes in it are still reported.
+        Those are the device variables. With `templates`, so is what may become their argument. With
+        `everything`, so is the other device code, whose mistakes are then still reported.
         """
-        is_cxx = self._scanner.dialect.is_cxx
-        everything = wanted is None and not self._for_nvcc
-        templates = any(wanted is None or name in wanted for name in self.templates)
-        host_words = set()
-        if templates and self._for_nvcc:
-            host_words = {self._scanner.texts[at] for e in self._host for at in e.declaration.span}
+        is_cxx, texts = self._scanner.dialect.is_cxx, self._scanner.texts
+        # A file that launches its own kernels shows which functions it gives them.
+        places = (at for each in self._host for at in each.declaration.span)
+        named = {texts[at] for at in places} if templates and self._for_nvcc else self._declared
         for entity in self._entities:
-            if entity in kept or entity in self._host or entity.kind in ("frame", "using"):
+            words = entity.words
+            if entity in self._host or entity.kind in ("frame", "using"):
                 continue
-            if entity.kind == "function":
-                is_named = not self._for_nvcc or entity.names[0] in host_words
-                is_helper = entity.words & ON_DEVICE or not is_cxx or "constexpr" in entity.words
-                if is_helper and (everything or (templates and is_named)):
-                    yield entity
-            elif entity.kind == "other":
-                if self._closed or (
-                    "static_assert" in entity.words and self._is_about(entity, kept)
-                ):
-                    yield entity
-            elif is_cxx and entity.words & ON_DEVICE:
-                if everything or "extern" not in entity.words or "=" in entity.words:
-                    yield entity
-            elif (everything or templates) and (
-                entity.kind == "type" or entity.is_const or not is_cxx
-            ):
+            if entity.kind == "other":
+                is_about_kept = self._reach.mentions(entity) & self._declared <= kept
+                is_extra = self._closed or ("static_assert" in words and is_about_kept)
+            elif not is_cxx:
+                is_extra = everything
+            elif entity.kind == "function":
+                is_helper = not words.isdisjoint((*ON_DEVICE, "constexpr"))
+                is_extra = is_helper and (everything or (templates and entity.names[0] in named))
+            elif words & ON_DEVICE:
+                is_extra = everything or "extern" not in words or "=" in words
+            else:
+                is_extra = (everything or templates) and (entity.kind == "type" or entity.is_const)
+            if is_extra and entity not in kept:
                 yield entity
-            if everything and entity in kept:
-                yield from (each for each in entity.members if each.words & ON_DEVICE)
+            for member in entity.members if entity in kept else ():
+                if member.kind == "function":
+                    is_extra = everything and bool(member.words & ON_DEVICE)
+                else:
+                    is_extra = templates and "friend" not in member.words
+                if is_extra and member not in self._host:
+                    yield member
 
-    def _is_about(self, entity: Entity, kept: set[str | Entity]) -> bool:
-        return self._reach.mentions(entity) & self._declared <= kept
-
-    def _is_harmless(self, entity: Entity) -> bool:
-        """Whether an entity would compile on any backend, unless it has a plain mistake."""
+    def _is_harmless(self, entity: Entity, doubtful: re.Pattern[str]) -> bool:
+        """Whether an entity should compile on any backend, unless it has a plain mistake."""
         if entity.words & self._marks and entity.declaration.body is not None:
             return False  # Nobody asked for this kernel.
         names = {each[1:] for each in self._reach.mentions(entity) if each[0] == "&"}
         names -= self._declared
-        if any(map(UNUSUAL.fullmatch, names)):
+        if any(map(doubtful.fullmatch, names)):
             return False
         if self._closed or entity.kind == "function":
             return True
         # A name that nothing declares may be from a header that was passed over.
         dialect, texts = self._scanner.dialect, self._scanner.texts
         names -= dialect.qualifiers | dialect.tags | TYPE_WORDS | local_names(self._scanner, entity)
-        names -= {name for member in entity.members for name in member.names}
+        names -= {*entity.names, *(name for member in entity.members for name in member.names)}
         listed = (at for at in entity.own_places() if texts[at - 1] in (",", "{"))
         names -= {texts[at] for at in listed if texts[at + 1] in (",", ";", "=", "[")}
-        is_variable = bool(entity.words & ON_DEVICE)
-        return all(_BUILT_IN.fullmatch(name) or (is_variable and name.isupper()) for name in names)
+        return all(map(_BUILT_IN.fullmatch, names))
 
-    def _written(self, kept: set[str | Entity]) -> Iterator[Token]:
+    def _written(self, kept: Reached) -> Iterator[Token]:
         tokens = self._scanner.tokens
         used = {e: self._used_namespace(e, kept) for e in self._entities if e.kind == "using"}
         # A backend may lack these, and a directive alone is no reason to refuse a file.
@@ -216,7 +224,7 @@ class Selection:
             else:
                 yield token
 
-    def _used_namespace(self, directive: Entity, kept: set[str | Entity]) -> str | None:
+    def _used_namespace(self, directive: Entity, kept: Reached) -> str | None:
         """Returns the first name in a `using namespace`, unless only host code can need it."""
         texts, head = self._scanner.texts, directive.declaration.head
         name = texts[head.start + 2 + (texts[head.start + 2] == "::")]
