@@ -16,7 +16,7 @@ HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
 FINITE = HALVES[:0x7C00].astype(np.float64)
 MODES = ("rte", "rtz", "rtp", "rtn")
 ARITHMETIC = """
-typedef struct { half scale; half2 pair; } Step;
+typedef struct __attribute__((packed)) { half scale; half2 pair; } Step;
 constant half table[2] = {0.1h, -HALF_MAX};
 half twice(half x) { return x + x; }
 kernel void arithmetic(global half *out, global const half *a, global const half *b, half k) {
@@ -29,6 +29,7 @@ kernel void arithmetic(global half *out, global const half *a, global const half
     half4 v = (half4)(x, y, step.pair);
     v.zw *= v.yx + 1;
     z -= 0.0004f;
+    step.scale *= 1;
     count += fmin(fabs(x), 9);
     wide += x;
     half results[] = {
@@ -91,6 +92,7 @@ def check_arithmetic(device, text):
             assert_same(found, wanted, f"result {row}")
 
 
+@pytest.mark.slow
 def test_every_operation_rounds_to_half(translated):
     check_arithmetic(translated, ARITHMETIC)
 
@@ -100,7 +102,6 @@ def test_half_is_written_back(translated):
     check_arithmetic(translated, write_opencl(read_unit(Source(ARITHMETIC))))
 
 
-@pytest.mark.slow
 def test_every_half_widens_exactly(translated):
     out = translated.zeros((3, HALVES.size), np.float32)
     kernel = translated.compile(CONVERSIONS)["widen"]
@@ -117,7 +118,6 @@ def rounded(values, mode):
     return {"rte": near, "rtz": np.where(values > 0, down, up), "rtp": up, "rtn": down}[mode]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("name", "dtype"), [("float", np.float32), ("double", np.float64)])
 def test_each_rounding_mode_is_right_around_every_tie(translated, name, dtype):
     info = np.finfo(dtype)
@@ -133,7 +133,6 @@ def test_each_rounding_mode_is_right_around_every_tie(translated, name, dtype):
         assert_same(found, rounded(values, mode), mode)
 
 
-@pytest.mark.slow
 def test_fma_rounds_once(translated):
     """Each product is a tie between two halves, which a tiny addend must break."""
     random = np.random.default_rng(0)

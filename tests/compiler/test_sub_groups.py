@@ -5,7 +5,11 @@ import pytest
 
 import devgraph as dg
 from devgraph.backend import Source
+from devgraph.compiler.analyses.calls import CallGraph
 from devgraph.compiler.read.parser import read_unit
+from devgraph.compiler.rewrites.inlining import with_barriers_inlined
+from devgraph.compiler.rewrites.splitting import split_at_barriers
+from devgraph.compiler.rewrites.staging import with_collectives_staged
 from devgraph.compiler.write.opencl import write_opencl
 
 # Each result, and its value from a sub-group's `x`, lanes `k` and width `w`. NaN is undefined.
@@ -40,6 +44,8 @@ RESULTS = {
         lambda x, k, w: x[0]
     ),
 }
+# With only these, cpu splits the kernel. With all of them, it needs fibers.
+SPLITTABLE = len(RESULTS) - 3
 HEAD = """#pragma OPENCL EXTENSION cl_khr_fp16 : enable
 int total(int x) { return sub_group_reduce_add(x); }
 #define IDS \\
@@ -78,9 +84,9 @@ def picked(x, lanes):
     return np.where((lanes >= 0) & (lanes < len(x)), x[lanes.clip(0, len(x) - 1)], np.nan)
 
 
-def source(*widths):
+def source(*widths, rows=None):
     """A width of 0 is the default."""
-    stores = "".join(f"out[{row} * n + i] = {code};\n" for row, code in enumerate(RESULTS))
+    stores = "".join(f"out[{k} * n + i] = {code};\n" for k, code in enumerate([*RESULTS][:rows]))
     return HEAD + "".join(
         f"__attribute__((intel_reqd_sub_group_size({width}))) " * bool(width)
         + f"kernel void all{width}(global int *out, global const int *in) {{\n"
@@ -93,13 +99,13 @@ def inputs(count):
     return np.random.default_rng(count).integers(-100, 100, count, np.int32)
 
 
-def check_results(device, program, width, block):
+def check_results(device, program, width, block, rows=None):
     items, w = np.prod(block), width or 32
     x = inputs(3 * items)
     out = device.zeros((len(RESULTS), x.size), np.int32)
     device.launch(program[f"all{width}"], out, device.asarray(x), grid=3, block=block)
     parts = [group[at : at + w] for group in x.reshape(3, -1) for at in range(0, items, w)]
-    for (code, model), found in zip(RESULTS.items(), out.numpy(), strict=True):
+    for (code, model), found in [*zip(RESULTS.items(), out.numpy(), strict=True)][:rows]:
         lanes = (np.broadcast_to(model(p, np.arange(p.size), w), p.shape) for p in parts)
         expected = np.concatenate(list(lanes)).astype(float)
         defined = ~np.isnan(expected)
@@ -107,11 +113,12 @@ def check_results(device, program, width, block):
 
 
 @pytest.mark.slow
-def test_each_built_in_at_each_width_and_in_partial_sub_groups(translated):
-    program = translated.compile(source(0, 1, 8))
+@pytest.mark.parametrize("rows", [None, SPLITTABLE])
+def test_each_built_in_at_each_width_and_in_partial_sub_groups(translated, rows):
+    program = translated.compile(source(0, 1, 8, rows=rows))
     for width in (0, 1, 8):
         for block in (1, 5, 32, 77, 128, (6, 11)):
-            check_results(translated, program, width, block)
+            check_results(translated, program, width, block, rows)
 
 
 @pytest.mark.slow
@@ -148,6 +155,16 @@ def test_work_items_that_a_guard_has_sent_home_are_left_out(translated, control)
     translated.launch(control["tail"], out, translated.asarray(x), 75, grid=2, block=64)
     sums = [x[:32].sum()] * 32 + [x[32:64].sum()] * 32 + [x[64:75].sum()] * 11
     assert out.numpy().tolist() == sums + [0] * 53
+
+
+def test_a_kernel_is_split_if_its_whole_group_makes_each_call():
+    unit = read_unit(Source(source(0, rows=SPLITTABLE) + CONTROL))
+
+    def splits(kernel):
+        kernel, staged, calls = with_collectives_staged(kernel, unit, CallGraph(unit), 256)
+        return split_at_barriers(with_barriers_inlined(kernel, staged, calls), calls)
+
+    assert [kernel.name for kernel in unit.kernels if splits(kernel)] == ["all0", "ids", "tail"]
 
 
 def test_cpu_notices_calls_that_do_not_belong_together():

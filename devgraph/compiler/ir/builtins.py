@@ -37,6 +37,8 @@ COLLECTIVES = SUB_GROUP_FOLDS | SUB_GROUP_SHUFFLES | {
 }  # fmt: skip
 # The size of a sub-group, unless its kernel asks for less.
 SUB_GROUP_WIDTH = 32
+# How the names begin of the built-ins that `rewrites.staging` makes. No source can call one.
+STAGED = "staged "
 SUB_GROUP = SUB_GROUP_QUERIES | COLLECTIVES
 
 _WIDTH = "2|3|4|8|16"

@@ -6,10 +6,9 @@ import math
 from abc import abstractmethod
 
 from devgraph.compiler import ir
-from devgraph.compiler.ir.builtins import COLLECTIVES, SUB_GROUP_ITEM_QUERIES
 from devgraph.compiler.ir.constants import LOGICAL, NAN_MACRO, PRECEDENCE
 from devgraph.compiler.ir.formats import literal_of
-from devgraph.compiler.ir.types import FLOAT, INT, UINT, ULONG, Refusal, Type, number, pointer
+from devgraph.compiler.ir.types import FLOAT, INT, ULONG, Refusal, Type, number, pointer
 from devgraph.compiler.read import builtins, operators
 from devgraph.compiler.read.components import element, member, subscript, vector_literal
 from devgraph.compiler.read.cursor import Signature, unknown
@@ -222,11 +221,7 @@ class Expressions(Declarators):
         if builtin:
             if not name.startswith("vload") and any(arg.type.kind == "pointer" for arg in args):
                 self._wrote()
-            call = builtin(Arguments(name, args, at))
-            if name in COLLECTIVES | SUB_GROUP_ITEM_QUERIES and call.type.kind != "void":
-                # This shows every analysis that the result differs between work-items.
-                steps.append(ir.Builtin(ULONG, "get_local_id", (constant(UINT, 0),), at))
-            return after(steps, call)
+            return after(steps, builtin(Arguments(name, args, at)))
         assert callee is not None
         if len(args) != len(callee.params):
             raise Refusal(f"'{name}' takes {len(callee.params)} arguments, not {len(args)}")

@@ -17,6 +17,7 @@ from devgraph.compiler.ir.builtins import (
     LIBM,
     QUERIES,
     RELATIONS,
+    STAGED,
     SUB_GROUP,
     TRANSFER,
 )
@@ -237,4 +238,5 @@ _BY_PATTERN: dict[re.Pattern[str], Callable[..., Code]] = {
     TRANSFER: _transfer,
     ATOMIC: _atomic,
     GEOMETRIC: _geometric,
+    re.compile(f"{STAGED}.+"): sub_group,
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from devgraph.compiler import ir
 from devgraph.compiler.ir.constants import COMPARISONS, LOGICAL, PRECEDENCE, SHIFTS
-from devgraph.compiler.ir.types import HALF, Type, promoted
+from devgraph.compiler.ir.types import HALF, Type, pointer, promoted
 from devgraph.compiler.write.code import POSTFIX, PREFIX, Code
 from devgraph.compiler.write.cxx import halves
 from devgraph.compiler.write.cxx.spelling import ASSIGNMENT, Spelling, call, lanes_of
@@ -129,11 +129,12 @@ def _update_with_half(
     of = place.type.plain
     result = _combined(cxx, op, within, halves.cast(cxx, within, of, Code("old")), Code("a1"))
     body = (
-        f"{cxx.type(of)} old = a0, now = {halves.cast(cxx, of, within, result).text}; "
-        f"a0 = now; return {'old' if old else 'now'};"
+        f"{cxx.type(of)} old = *a0, now = {halves.cast(cxx, of, within, result).text}; "
+        f"*a0 = now; return {'old' if old else 'now'};"
     )
-    params = [cxx.type(place.type) + "&", cxx.type(within)]
-    return call(cxx.prelude.function(cxx.type(of), params, body), (target, value))
+    # A reference could not be bound to a member of a packed struct.
+    address = Code(f"& {target.text}", PREFIX)
+    return cxx.apply(of, (pointer(place.type), within), (address, value), body)
 
 
 def _update_lanes(

@@ -24,12 +24,13 @@ template <dg_uint W> struct dg_sub_group {
     (dg_sub_group<W>{threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z),       \
                      dg_uint(blockDim.x) * blockDim.y * blockDim.z})
 #else
-#define dg_this_sub_group(W)                                                                    \
-    (dg_sub_group<W>{                                                                           \
-        dg_uint(dg_ctx.local_id(0) +                                                            \
-                dg_ctx.local_size(0) * (dg_ctx.local_id(1) + dg_ctx.local_size(1) * dg_ctx.local_id(2))), \
-        dg_uint(dg_ctx.local_size(0) * dg_ctx.local_size(1) * dg_ctx.local_size(2)),            \
-        dg_ctx.services, __FILE__, __LINE__})
+template <dg_uint W>
+DG_FN dg_sub_group<W> dg_sub_group_of(DG_CONTEXT at, const char* file, int line) {
+    const int width = at.local_size(0), height = at.local_size(1);
+    return {dg_uint(at.local_id(0) + width * (at.local_id(1) + height * at.local_id(2))),
+            dg_uint(width * height * at.local_size(2)), at.services, file, dg_uint(line)};
+}
+#define dg_this_sub_group(W) dg_sub_group_of<W>(dg_ctx, __FILE__, __LINE__)
 #endif
 // == dg_words
 template <class T> struct dg_words { dg_uint at[(sizeof(T) + 3) / 4]; };
@@ -45,7 +46,8 @@ struct dg_given {
     dg_uint lanes;
 };
 // A word travels with its line, so that calls which do not belong together are noticed.
-template <dg_uint W> static __attribute__((noinline)) dg_given dg_meet(const dg_sub_group<W>& own, dg_uint word) {
+template <dg_uint W>
+static __attribute__((noinline)) dg_given dg_meet(const dg_sub_group<W>& own, dg_uint word) {
     own.services->file = own.file, own.services->line = own.line;
     const auto* met = own.services->meet(own.services, own.mask(), dg_ulong(own.line) << 32 | word);
     const dg_uint line = met->values[__builtin_ctz(met->lanes)] >> 32;
@@ -67,7 +69,8 @@ template <dg_uint W> DG_FN dg_uint dg_ballot(dg_sub_group<W> own, bool vote) {
 #elif defined(__CUDA_ARCH__)
     return (__ballot_sync(own.mask(), vote) & own.mask()) >> own.first();
 #else
-    return dg_uint(__ballot(vote) >> (own.item % warpSize - own.lane())) & own.mask() >> own.first();
+    const dg_uint votes = __ballot(vote) >> (own.item % warpSize - own.lane());
+    return votes & own.mask() >> own.first();
 #endif
 }
 // == dg_sub_group_any
@@ -91,7 +94,8 @@ template <dg_uint W> DG_FN void dg_sub_group_barrier(dg_sub_group<W> own, dg_uin
 }
 // == dg_sub_group_shuffle
 // Returns the value of the lane `from`, modulo the width. Past the last lane it is the caller's.
-template <dg_uint W, class T> DG_FN T dg_sub_group_shuffle(dg_sub_group<W> own, T value, dg_uint from) {
+template <dg_uint W, class T>
+DG_FN T dg_sub_group_shuffle(dg_sub_group<W> own, T value, dg_uint from) {
     from = from % W < own.size() ? from % W : own.lane();
     dg_words<T> words = dg_to_words(value);
     for (dg_uint& word : words.at) {
@@ -106,23 +110,32 @@ template <dg_uint W, class T> DG_FN T dg_sub_group_shuffle(dg_sub_group<W> own, 
     }
     return dg_as<T>(words);
 }
+// The same where rewrites/staging.py has put the values of the whole group in an array.
+template <dg_uint W, class T>
+DG_FN T dg_sub_group_shuffle(dg_sub_group<W> own, T* values, dg_uint from) {
+    return values[int(own.item - own.lane() + (from % W < own.size() ? from % W : own.lane()))];
+}
 // == dg_sub_group_shuffle_xor
-template <dg_uint W, class T> DG_FN T dg_sub_group_shuffle_xor(dg_sub_group<W> own, T value, dg_uint by) {
+template <dg_uint W, class T>
+DG_FN auto dg_sub_group_shuffle_xor(dg_sub_group<W> own, T value, dg_uint by) {
     return dg_sub_group_shuffle(own, value, own.lane() ^ by);
 }
 // == dg_sub_group_shuffle_up
-template <dg_uint W, class T> DG_FN T dg_sub_group_shuffle_up(dg_sub_group<W> own, T value, dg_uint by) {
+template <dg_uint W, class T>
+DG_FN auto dg_sub_group_shuffle_up(dg_sub_group<W> own, T value, dg_uint by) {
     return dg_sub_group_shuffle(own, value, own.lane() - (by <= own.lane() ? by : 0));
 }
 // == dg_sub_group_shuffle_down
-template <dg_uint W, class T> DG_FN T dg_sub_group_shuffle_down(dg_sub_group<W> own, T value, dg_uint by) {
+template <dg_uint W, class T>
+DG_FN auto dg_sub_group_shuffle_down(dg_sub_group<W> own, T value, dg_uint by) {
     return dg_sub_group_shuffle(own, value, own.lane() + (by < W - own.lane() ? by : 0));
 }
 // == dg_intel_sub_group_shuffle_down
 template <dg_uint W, class T>
 DG_FN T dg_intel_sub_group_shuffle_down(dg_sub_group<W> own, T current, T next, dg_uint by) {
     const dg_uint from = own.lane() + by;
-    current = dg_sub_group_shuffle(own, current, from), next = dg_sub_group_shuffle(own, next, from);
+    current = dg_sub_group_shuffle(own, current, from);
+    next = dg_sub_group_shuffle(own, next, from);
     return from < W ? current : next;
 }
 // == dg_intel_sub_group_shuffle_up
@@ -154,11 +167,56 @@ struct dg_fold_max {
     }
     template <class T> DG_FN T of(T a, T b) { return (a < b) | (a != a) ? b : a; }
 };
-// == dg_gather
+// == dg_fold_kind
+enum dg_fold_kind { dg_reduce, dg_scan_inclusive, dg_scan_exclusive };
+// == dg_fold_lanes
 #if !DG_GPU
-// Fills `all` up to the last lane that has not returned, and returns how many that is.
-template <class Fold, dg_uint W, class T>
-DG_FN dg_uint dg_gather(const dg_sub_group<W>& own, T value, T* all) {
+// Returns the result of one lane. Only `lanes` of `all` hold a value, and all of it is overwritten.
+template <class Fold, dg_fold_kind Kind, dg_uint W, class T>
+DG_FN T dg_fold_lanes(T* all, dg_uint lanes, int lane) {
+    const int size = 32 - dg_clz(lanes);
+    for (int k = 0; lanes & (lanes + 1) && k < size; k++)
+        if (!(lanes >> k & 1)) all[k] = Fold::template none<T>();
+    if constexpr (Kind == dg_reduce) {
+        auto fold = [all](int count) __attribute__((always_inline)) {
+#pragma GCC unroll 5
+            for (int step = W / 2; step; step /= 2)
+                for (int k = 0; k < dg_min(step, count - step); k++)
+                    all[k] = Fold::of(all[k], all[k + step]);
+        };
+        // With a constant count, the loops become a few vector instructions.
+        size == W ? fold(W) : fold(size);
+        return all[0];
+    } else {
+        const int last = lane - (Kind == dg_scan_exclusive);
+        for (int step = 1; step <= last; step *= 2)
+            for (int k = last; k >= step; k -= 2 * step) all[k] = Fold::of(all[k - step], all[k]);
+        return last < 0 ? Fold::template none<T>() : all[last];
+    }
+}
+#endif
+// == dg_sub_group_fold
+template <class Fold, dg_fold_kind Kind, dg_uint W, class T>
+DG_FN T dg_sub_group_fold(dg_sub_group<W> own, T value) {
+    const dg_uint lane = own.lane();
+#if DG_GPU
+    if constexpr (Kind == dg_reduce) {
+        const dg_uint size = 32 - dg_clz(dg_ballot(own, true));
+        for (dg_uint step = W / 2; step; step /= 2) {
+            const T other = dg_sub_group_shuffle_xor(own, value, step);
+            if ((lane ^ step) < size) value = Fold::of(value, other);
+        }
+        return dg_sub_group_shuffle(own, value, 0);
+    } else {
+        for (dg_uint step = 1; step < W; step *= 2) {
+            const T other = dg_sub_group_shuffle_up(own, value, step);
+            if (lane >= step) value = Fold::of(other, value);
+        }
+        if (Kind == dg_scan_inclusive) return value;
+        value = dg_sub_group_shuffle_up(own, value, 1);
+        return lane ? value : Fold::template none<T>();
+    }
+#else
     dg_words<T> words[W], mine = dg_to_words(value);
     dg_uint lanes = 0;
     for (dg_uint at = 0; at < sizeof mine / 4; at++) {
@@ -166,56 +224,40 @@ DG_FN dg_uint dg_gather(const dg_sub_group<W>& own, T value, T* all) {
         for (dg_uint k = 0; k < W; k++) words[k].at[at] = given.values[k];
         lanes = given.lanes;
     }
+    T all[W];
     for (dg_uint k = 0; k < W; k++) all[k] = dg_as<T>(words[k]);
-    const dg_uint size = 32 - __builtin_clz(lanes);
-    if (lanes & (lanes + 1))
-        for (dg_uint k = 0; k < size; k++)
-            if (!(lanes >> k & 1)) all[k] = Fold::template none<T>();
-    return size;
-}
+    return dg_fold_lanes<Fold, Kind, W>(all, lanes, lane);
 #endif
-// == dg_sub_group_reduce
-template <class Fold, dg_uint W, class T> DG_FN T dg_sub_group_reduce(dg_sub_group<W> own, T value) {
-#if DG_GPU
-    const dg_uint size = 32 - dg_clz(dg_ballot(own, true));
-    for (dg_uint step = W / 2; step; step /= 2) {
-        const T other = dg_sub_group_shuffle(own, value, own.lane() ^ step);
-        if ((own.lane() ^ step) < size) value = Fold::of(value, other);
+}
+// == dg_sub_group_offer
+// This part and the next two are the steps of rewrites/staging.py. Each array has a place for each
+// work-item. `present` starts as zeros, and a fold leaves it so.
+template <dg_uint W, class T>
+DG_FN void dg_sub_group_offer(dg_sub_group<W> own, T* values, dg_uchar* present, T value) {
+    values[int(own.item)] = value, present[int(own.item)] = 1;
+}
+// == dg_sub_group_own
+template <dg_uint W, class T> DG_FN T dg_sub_group_own(dg_sub_group<W> own, T* values) {
+    return values[int(own.item)];
+}
+// == dg_staged_fold
+// The first work-item of a sub-group to get here puts the results of all in place of their values.
+template <class Fold, dg_fold_kind Kind, dg_uint W, class T>
+DG_FN void dg_staged_fold(dg_sub_group<W> own, T* values, dg_uchar* present) {
+    if (__builtin_expect(!present[int(own.item)], 1)) return;
+    values += own.id() * W, present += own.id() * W;
+    dg_uint lanes = 0;
+    for (dg_uint k = 0; k < W; k++) lanes |= dg_uint(present[k]) << k, present[k] = 0;
+    if constexpr (Kind == dg_reduce) {
+        const T result = dg_fold_lanes<Fold, Kind, W>(values, lanes, 0);
+        for (dg_uint k = 0; k < W; k++) values[k] = result;
+    } else {
+        const T none = Fold::template none<T>();
+        for (dg_uint k = 0; k < W; k++) values[k] = lanes >> k & 1 ? values[k] : none;
+        for (int step = 1; step < int(W); step *= 2)
+            for (int k = W - 1; k >= step; k--) values[k] = Fold::of(values[k - step], values[k]);
+        if (Kind == dg_scan_inclusive) return;
+        for (int k = W - 1; k; k--) values[k] = values[k - 1];
+        values[0] = none;
     }
-    return dg_sub_group_shuffle(own, value, 0);
-#else
-    T all[W];
-    const dg_uint size = dg_gather<Fold>(own, value, all);
-#pragma GCC unroll 5
-    for (dg_uint step = W / 2; step; step /= 2)
-        for (dg_uint k = 0; k < step; k++)
-            all[k] = k + step < size ? Fold::of(all[k], all[k + step]) : all[k];
-    return all[0];
-#endif
-}
-// == dg_scan
-template <class Fold, dg_uint W, class T> DG_FN T dg_scan(dg_sub_group<W> own, T value, bool inclusive) {
-    const int last = own.lane() - !inclusive;
-#if DG_GPU
-    for (dg_uint step = 1; step < W; step *= 2) {
-        const T other = dg_sub_group_shuffle_up(own, value, step);
-        if (own.lane() >= step) value = Fold::of(other, value);
-    }
-    if (!inclusive) value = dg_sub_group_shuffle_up(own, value, 1);
-    return last < 0 ? Fold::template none<T>() : value;
-#else
-    T all[W];
-    dg_gather<Fold>(own, value, all);
-    for (int step = 1; step <= last; step *= 2)
-        for (int k = last; k >= step; k -= 2 * step) all[k] = Fold::of(all[k - step], all[k]);
-    return last < 0 ? Fold::template none<T>() : all[last];
-#endif
-}
-// == dg_sub_group_scan_inclusive
-template <class Fold, dg_uint W, class T> DG_FN T dg_sub_group_scan_inclusive(dg_sub_group<W> own, T value) {
-    return dg_scan<Fold>(own, value, true);
-}
-// == dg_sub_group_scan_exclusive
-template <class Fold, dg_uint W, class T> DG_FN T dg_sub_group_scan_exclusive(dg_sub_group<W> own, T value) {
-    return dg_scan<Fold>(own, value, false);
 }
