@@ -77,6 +77,11 @@ kernel void mixed_up(global int *out, global const int *in) {
     if (lane < 16) x = sub_group_shuffle_xor(x, 1);
     out[i] = sub_group_reduce_max(x);
 }
+kernel void order(global float *out, global const float *x) {
+    size_t i = get_global_id(0);
+    out[i] = sub_group_reduce_add(x[i]);
+    out[i + get_global_size(0)] = sub_group_scan_inclusive_add(x[i]);
+}
 """
 
 
@@ -157,6 +162,18 @@ def test_work_items_that_a_guard_has_sent_home_are_left_out(translated, control)
     assert out.numpy().tolist() == sums + [0] * 53
 
 
+def test_floats_are_added_in_one_order_everywhere(translated, control):
+    x = np.random.default_rng(0).standard_normal((8, 32)).astype(np.float32)
+    out = translated.zeros((2, 8, 32), np.float32)
+    translated.launch(control["order"], out, translated.asarray(x), grid=4, block=64)
+    tree, scan = x, x.copy()
+    for step in (1, 2, 4, 8, 16):
+        tree = np.add(*np.split(tree, 2, axis=1))
+        scan[:, step:] = scan[:, step:] + scan[:, :-step]
+    assert (out.numpy()[0] == tree).all()
+    assert (out.numpy()[1] == scan).all()
+
+
 def test_a_kernel_is_split_if_its_whole_group_makes_each_call():
     unit = read_unit(Source(source(0, rows=SPLITTABLE) + CONTROL))
 
@@ -164,7 +181,7 @@ def test_a_kernel_is_split_if_its_whole_group_makes_each_call():
         kernel, staged, calls = with_collectives_staged(kernel, unit, CallGraph(unit), 256)
         return split_at_barriers(with_barriers_inlined(kernel, staged, calls), calls)
 
-    assert [kernel.name for kernel in unit.kernels if splits(kernel)] == ["all0", "ids", "tail"]
+    assert [kernel.name for kernel in unit.kernels if not splits(kernel)] == ["apart", "mixed_up"]
 
 
 def test_cpu_notices_calls_that_do_not_belong_together():

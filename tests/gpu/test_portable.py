@@ -14,6 +14,7 @@ from tests.compiler.test_printf import test_printf_has_opencl_formats
 from tests.compiler.test_sub_groups import (
     control,
     test_each_built_in_at_each_width_and_in_partial_sub_groups,
+    test_floats_are_added_in_one_order_everywhere,
     test_ids_count_within_each_group,
     test_sub_groups_may_take_different_paths_between_barriers,
     test_work_items_that_a_guard_has_sent_home_are_left_out,
