@@ -206,6 +206,13 @@ DECLINED = {
         --- PUT(g(1));""",
     "own_template": "template <class T> __device__ T min(T, T) { return 0; } --- PUT(min(i, 1));",
     "assigned_object": "__device__ void g(int &x) { x++; } --- g(i = 2); PUT(i);",
+    "enum_parameter": """enum E { A }; __device__ int g(E, float) { return 1; }
+        __device__ int g(int, double) { return 2; } --- PUT(g(f, f));""",
+    "enum_or_built_in": "enum E { A }; __device__ int min(E, E) { return 9; } --- PUT(min(i, 1));",
+    "long_reference": """__device__ int g(long &) { return 1; }
+        __device__ int g(double) { return 2; } --- long long x = i; PUT(g(x));""",
+    "half_to_integer": "PUT(int(__float2half(f * 1e9f)));",
+    "warp_size_alone": "PUT(warpSize);",
     "some_lanes": "PUT(__shfl_xor_sync(3, i, 1));",
     "assembly": 'asm("");',
 }

@@ -9,9 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
-from devgraph.backend import CompileError, Source
-from devgraph.compiler import ir
-from devgraph.compiler.ir.builtins import COLLECTIVES
+from devgraph.backend import Source
 from devgraph.compiler.locations import error_at
 from devgraph.compiler.read.cuda import read_kernels
 from devgraph.compiler.read.device_code import device_tokens
@@ -27,13 +25,10 @@ from devgraph_cpu.compile.cuda_library import (
     waits,
 )
 from devgraph_cpu.compile.cuda_outline import CudaOutline
-from devgraph_cpu.compile.opencl import translate_unit
+from devgraph_cpu.compile.cuda_trees import translate
 from devgraph_cpu.compile.program import EntryPoint, Translation
 
 _LOOPS = {"for", "while", "goto"}
-# CUDA's `assert` must fire, and that of the IR does nothing. Its `printf` has other conversions. A
-# warp function needs fibers either way, and CUDA's own tell the user of a wrong mask.
-_KEEP_TEXT = COLLECTIVES | {"assert", "printf"}
 
 
 def generate(source: Source, specialization: str | None = None) -> Translation:
@@ -63,24 +58,17 @@ def generate(source: Source, specialization: str | None = None) -> Translation:
     for index, (name, kernel) in enumerate(chosen.items()):
         _refuse_calls(outline, kernel)
         _make_inline(outline, kernel)
-        line = f"DG_EXPORT_SIGNATURE({index}, &{name})"
-        unit = units[name]
-        variables_used = _variables_of(unit) if unit else ""
-        # An entry point that takes variables gets a spare number, and another one calls it.
-        inner = index + len(chosen) * bool(variables_used)
-        if found := unit and _from_ir(unit, inner):
-            translated.append(found[0])
-            footprints = None if variables_used else found[1].footprints
-            entry = EntryPoint(name, None, found[1].loops, footprints=footprints)
-            if variables_used:
-                line += f" DG_EXPORT_WITH_VARIABLES({index}, {inner}{variables_used})"
+        if from_trees := translate(name, units[name], index, len(chosen) + index):
+            code, line, entry = from_trees
+            translated.append(code)
         else:
             # A kernel is taken to call every function that is not a kernel.
             words = words_in[None] | words_in[_template_name(name)]
             mode = "FIBERS" if waits(words) else "GROUPS" if words & GROUP_WORDS else "MERGED"
             guard = lift_guard(outline, kernel)
-            line += f" DG_EXPORT_ENTRY({index}, dg::{mode}, dg::Guard<{guard}>, &{name})"
+            line = f"DG_EXPORT_ENTRY({index}, dg::{mode}, dg::Guard<{guard}>, &{name})"
             entry = EntryPoint(name, None, bool(words & _LOOPS) or waits(words))
+        line = f"DG_EXPORT_SIGNATURE({index}, &{name}) {line}"
         exports.append(outline.edited[kernel.span.start]._replace(text=line))
         entries.append(replace(entry, param_names=outline.parameter_names(kernel)))
 
@@ -96,25 +84,6 @@ def generate(source: Source, specialization: str | None = None) -> Translation:
         unchecked_division=len(translated) < len(entries)
         and any(t.kind != "string" and ("/" in t.text or "%" in t.text) for t in tokens),
     )
-
-
-def _variables_of(unit: ir.Unit) -> str:
-    """Returns C++ for the program's variables that a kernel takes, each after a comma."""
-    spellings = (param.spelling for param in unit.kernels[0].params)
-    return "".join(f", {spelling}" for spelling in spellings if spelling.startswith("::"))
-
-
-def _from_ir(unit: ir.Unit, index: int) -> tuple[str, EntryPoint] | None:
-    """Returns the C++ and the entry point of a kernel that can run from its trees."""
-    nodes = ir.walk(*unit.functions.values())
-    if any(isinstance(node, ir.Builtin) and node.name in _KEEP_TEXT for node in nodes):
-        return None
-    try:
-        text, (entry,) = translate_unit(unit, index)
-    except CompileError:
-        # The trees nest too deeply for Python's stack, which the C++ compiler does not need.
-        return None
-    return text, entry
 
 
 def has_template(source: Source, specialization: str) -> bool:

@@ -36,7 +36,8 @@ class Reader(Functions):
                 for a, p in zip(args, head.params, strict=False)
             )
             numbers = all(arg.type.is_scalar or arg.type.inner for arg in args)
-            if numbers and (head.entry.is_template or not exact):
+            blurred = overloads.is_blurred(self.program, *(arg.type for arg in args))
+            if numbers and (head.entry.is_template or blurred or not exact):
                 raise Refusal(f"the user's '{found.name}' competes with the built-in")
         if not chosen and any(entry.scope for entry in found.entries):
             raise Refusal(f"a namespace hides the built-in '{found.name}'")
@@ -50,7 +51,6 @@ class Reader(Functions):
         steps: list[ir.Expression] = []
         values = self._in_order([load(arg) for arg in args], effects, steps)
         result = builtin(Arguments(found.name, values, self.here(-1)))
-        self.program.has_warps |= found.name in intrinsics.WARP_FUNCTIONS
         reads = isinstance(result, ir.Load)
         if result.type.kind == "void" or (any(each.type.inner for each in values) and not reads):
             self._wrote()
@@ -105,7 +105,7 @@ class Reader(Functions):
         if not head:
             return []
         # A template finds later functions too, through its arguments' types.
-        found_late = self.entry.is_template and any(arg.type.record for arg in args)
+        found_late = self.entry.is_template and len(fits) == 1 and not plain
         if head.entry.position > self.entry.position and not found_late:
             raise Refusal(f"'{found.name}' is declared later")
         return declarations[head]

@@ -178,7 +178,7 @@ class Expressions(Types):
         if token.text in intrinsics.QUERIES and token.text not in self.names:
             return self._query()
         meaning = self.meaning()
-        self.program.has_warps |= meaning is library.WARP_SIZE
+        self.program.reads_warp_size |= meaning is library.WARP_SIZE
         if isinstance(meaning, ir.Expression):
             return meaning
         assert isinstance(meaning, Overloads)

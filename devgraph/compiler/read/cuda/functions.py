@@ -179,7 +179,6 @@ class Functions(Statements):
         self.names.maps.insert(0, names)
         signature = Signature("", VOID, tuple(v.type.plain for v in variables), head.kernel)
         _, body = self.function_body(signature, [])
-        signature.pure &= not any(param.by_reference and not param.type.const for param in params)
         head.result = self.result or Parameter("", VOID, False)
         stem = head.entry.name if head.entry.name.isidentifier() else "operator"
         signature.name, signature.result = f"{stem}_{len(functions)}", _passed(head.result).plain

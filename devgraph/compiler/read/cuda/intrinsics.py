@@ -207,7 +207,7 @@ _OF_HALVES = {
 }  # fmt: skip
 _ATOMICS = {"Add": "add", "Sub": "sub", "Exch": "xchg", "Min": "min", "Max": "max", "And": "and",
             "Or": "or", "Xor": "xor", "CAS": "cmpxchg"}  # fmt: skip
-WARP_FUNCTIONS = {
+_IN_WARP = {
     **{f"__shfl{how}_sync": f"shuffle{how}" for how in ("", "_up", "_down", "_xor")},
     "__any_sync": "any", "__all_sync": "all", "__syncwarp": "barrier",
 }  # fmt: skip
@@ -224,7 +224,7 @@ FUNCTIONS: dict[str, Callable[[Arguments], ir.Expression]] = {
     **{f"__h{name}": partial(_of_halves, op) for name, op in _OF_HALVES.items()},
     **{f"atomic{name}": partial(_atomic, op) for name, op in _ATOMICS.items()},
     **{f"atomic{name}_block": partial(_atomic, op) for name, op in _ATOMICS.items()},
-    **{name: partial(_in_warp, opencl) for name, opencl in WARP_FUNCTIONS.items()},
+    **{name: partial(_in_warp, opencl) for name, opencl in _IN_WARP.items()},
     **dict.fromkeys(("__ldg", "__ldca", "__ldcg", "__ldcs", "__ldlu"), _load),
     **dict.fromkeys(("__stwb", "__stcg", "__stcs", "__stwt"), _store),
     **dict.fromkeys(("min", "max"), _extreme),

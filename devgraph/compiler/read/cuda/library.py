@@ -88,11 +88,11 @@ _OPERATION = "template <class T> struct {} {{ T operator()(T a, T b) const {{ re
 _COOPERATIVE = {
     "thread_block_tile": """template <unsigned N, class Parent = void> struct thread_block_tile {
         char whole[N == 32];
-        static unsigned size() { return warpSize; }
-        static unsigned num_threads() { return warpSize; }
-        static unsigned thread_rank() { return this_thread_block().thread_rank() % warpSize; }
-        static unsigned meta_group_rank() { return this_thread_block().thread_rank() / warpSize; }
-        static unsigned meta_group_size() { return (this_thread_block().size() + 31) / warpSize; }
+        static unsigned size() { return 32; }
+        static unsigned num_threads() { return 32; }
+        static unsigned thread_rank() { return this_thread_block().thread_rank() % 32; }
+        static unsigned meta_group_rank() { return this_thread_block().thread_rank() / 32; }
+        static unsigned meta_group_size() { return (this_thread_block().size() + 31) / 32; }
         static void sync() { __syncwarp(); }
         static int any(int vote) { return __any_sync(~0u, vote); }
         static int all(int vote) { return __all_sync(~0u, vote); }

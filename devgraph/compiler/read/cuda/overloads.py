@@ -9,6 +9,7 @@ from devgraph.compiler import ir
 from devgraph.compiler.ir.types import DOUBLE, FLOAT, HALF, INT, Refusal, Type, pointer
 from devgraph.compiler.read.cuda.catalog import Entry
 from devgraph.compiler.read.cuda.program import Head, Parameter, Program, TemplateArgument, key_of
+from devgraph.compiler.read.scanner.dialects import TYPE_WORDS
 from devgraph.compiler.read.values import is_null
 
 # How an argument fits a parameter, from the best way to the worst. A pointer becomes a bool
@@ -55,10 +56,12 @@ def deduce(
     """Returns the values of template parameters past the first `given`, or None if none can fit."""
     texts = [token.text for token in entry.tokens]
     head = " ".join(texts[2 : texts.index(">")] if ">" in texts else ())
-    wanted = {part.partition(" = ")[0].split()[-1] for part in head.split(" , ")[given:] if part}
+    parts = (part.partition(" = ")[0].split() for part in head.split(" , ")[given:])
+    wanted = {words[-1] for words in parts if words[1:]} - TYPE_WORDS
     found: dict[str, TemplateArgument] = {}
     for param, arg in zip(entry.params or [], args, strict=False):
-        if wanted.isdisjoint(param):
+        # Nothing is deduced from such as `typename Wide<T>::type`.
+        if wanted.isdisjoint(param) or "> ::" in " ".join(param):
             continue
         match = _DEDUCIBLE.fullmatch(" ".join(param) + " ")
         if not match or "<" in head or not wanted.isdisjoint((match["array"] or "").split()):
@@ -156,20 +159,27 @@ def best(program: Program, fits: dict[Head, list[int]], args: Sequence[ir.Expres
     """Returns the function that C++ would choose, given how the arguments fit each that they do."""
     cheapest = [min(column) for column in zip(*fits.values(), strict=True)]
     tied = [head for head, costs in fits.items() if costs == cheapest]
-    if len(fits) > 1:
-        # The real type could make an exact fit a conversion. That alone would leave a tie, which
-        # is an error, but for templates and promotions.
-        delicate = any(head.entry.is_template for head in fits)
-        for arg in args:
-            wide = arg.type.name in ("long", "ulong") and not delicate
-            null = is_null(arg) and any(p.type.inner for head in fits for p in head.params)
-            if null or (is_blurred(program, arg.type) and not wide):
-                raise Refusal(f"the overloads of '{next(iter(fits)).entry.name}' are too alike")
+    if len(fits) > 1 and _too_alike(program, list(fits), args):
+        raise Refusal(f"the overloads of '{next(iter(fits)).entry.name}' are too alike")
     if len(tied) > 1:
         tied = _tie_broken(tied)
     if len(tied) != 1:
         raise Refusal(f"the call of '{next(iter(fits)).entry.name}' is ambiguous")
     return tied[0]
+
+
+def _too_alike(program: Program, heads: list[Head], args: Sequence[ir.Expression]) -> bool:
+    """Whether the choice could turn on what the IR's types do not show."""
+    params = [param for head in heads for param in head.params]
+    if program.has_enum and any(param.type.is_integer for param in params):
+        return True
+    if any(map(is_null, args)) and any(param.type.inner for param in params):
+        return True
+    types = [arg.type for arg in args]
+    if not any(p.by_reference for p in params) and not any(h.entry.is_template for h in heads):
+        # Here the wrong kind of `long` could only cause a tie, which is an error.
+        types = [of for of in types if of.name not in ("long", "ulong")]
+    return is_blurred(program, *types)
 
 
 def _tie_broken(tied: list[Head]) -> list[Head]:

@@ -80,7 +80,7 @@ class Program:
         statics: The variables that are not a thread's own. Their types have address spaces.
         dynamic: The pointer that stands for all `extern __shared__` arrays.
         has_enum: Whether an enum has been read. Its values cannot be told from other integers.
-        has_warps: Whether the code counts on warps of 32 threads.
+        reads_warp_size: Whether `warpSize` has been taken for 32.
     """
 
     catalog: Catalog
@@ -97,7 +97,7 @@ class Program:
     statics: dict[ir.Variable, ir.Declare] = field(default_factory=dict)
     dynamic: ir.Variable | None = None
     has_enum: bool = False
-    has_warps: bool = False
+    reads_warp_size: bool = False
 
 
 def key_of(arguments: tuple[TemplateArgument, ...]) -> tuple[Hashable, ...]:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from devgraph.compiler import ir
-from devgraph.compiler.ir.builtins import ATOMIC, SUB_GROUP_WIDTH
+from devgraph.compiler.ir.builtins import ATOMIC, COLLECTIVES
 from devgraph.compiler.ir.types import HALF, INTEGERS, Refusal, Type, number, pointer
 from devgraph.compiler.read import operators
 from devgraph.compiler.read.components import element, member
@@ -44,6 +44,10 @@ def placed_unit(program: Program, kernel: ir.FunctionDef) -> ir.Unit:
     placer = _Placer(program, copies, kernel, ("global",) * len(kernel.params))
     main = idiomatic(placer.kernel())
     functions = [*(each.function for each in copies.values()), main]
+    called = (node.name for node in ir.walk(*functions) if isinstance(node, ir.Builtin))
+    # AMD's GPUs have warps of 64, and only a mask of 32 lanes shows that the code is not for them.
+    if program.portable and program.reads_warp_size and COLLECTIVES.isdisjoint(called):
+        raise Refusal("the size of a warp depends on the device")
     tables = [each for each in program.statics.values() if each.value]
     if any(isinstance(node, ir.Constant) and node.type.inner for node in ir.walk(*tables)):
         raise Refusal("a table holds pointers")
@@ -123,7 +127,6 @@ class _Placer:
             params=(*first, *params, *last),
             body=replace(function.body, body=(*start, *function.body.body)),
             takes_shared=bool(last),
-            sub_group_size=SUB_GROUP_WIDTH if program.has_warps else None,
         )
 
     def _copied(self) -> ir.FunctionDef:
