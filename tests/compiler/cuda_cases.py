@@ -5,6 +5,9 @@ small int that differs between threads, `f` is a float, and `PUT` records number
 """
 
 START = """
+#include <cooperative_groups.h>
+#include <cooperative_groups/reduce.h>
+#include <cuda_fp16.h>
 #define PUT(...) (*out++ = (__VA_ARGS__))
 #define BOTH(...) (PUT(__VA_ARGS__), PUT(sizeof(__VA_ARGS__)))
 """
@@ -125,6 +128,19 @@ READ = {
         BOTH(exp(f)); BOTH(exp(i)); BOTH(pow(f, 2)); BOTH(pow(fabsf(f), 1.5)); BOTH(logf(20 + i));
         PUT(__expf(f)); PUT(tanhf(f)); PUT(rsqrtf(20 + f)); PUT(atan2(f, 2.0f)); PUT(erf(f));
         float s, c; sincosf(f, &s, &c); PUT(s); PUT(c); PUT(__fdividef(f, 3));""",
+    "intrinsics": """
+        BOTH(umin(i, 3)); BOTH(llmax(i, 2)); BOTH(llabs(i)); PUT(__mulhi(i, 1 << 30));
+        PUT(__umul64hi(i, 5)); PUT(__brev(i)); PUT(__float2int_rn(i * 0.5f)); PUT(exp10f(f));
+        PUT(__float2int_rd(f * 1e9f)); PUT(__float2uint_ru(f)); PUT(__float2int_rz(NAN * f));
+        PUT(__uint2float_rn(i)); PUT(__log2f(f + 9)); PUT(__ldcs(in + t)); BOTH(std::sqrt(f * f));
+        __stcs(out++, i); atomicAdd_block(out++, 2); PUT(sizeof(std::size_t));""",
+    "block": """
+        namespace cg = cooperative_groups;
+        __device__ int last(const cg::thread_block &block, int *s) {
+            cg::sync(block); return s[block.size() - 1]; } ---
+        __shared__ int s[8]; auto block = cg::this_thread_block(); s[block.thread_rank()] = i;
+        int found = last(block, s); PUT(found); block.sync(); s[t] = t;
+        cg::this_thread_block().sync(); PUT(s[t ^ 3]);""",
     "shared": """
         __shared__ int outer[8]; extern __shared__ float anywhere[];
         template <class T> struct Memory {
@@ -160,6 +176,29 @@ READ = {
         __device__ int counter; __device__ auto lambda() { return [] { return 1; }(); } ---
         Plain p = {i}; static_assert(sizeof(Odd) > 1, ""); PUT(p.x);""",
 }
+
+# PoCL has neither half nor sub-groups.
+READ_WITH_EXTENSIONS = {
+    "halves": """
+        struct Pair { __half low; half high; }; ---
+        half a = f, b = __float2half(1.1f * i + 0.01f); Pair p = {a, b}; PUT(sizeof p);
+        PUT(__half2float(a * b)); PUT(float(__hadd(p.low, p.high))); PUT(__hgt(a, b)); PUT(a < b);
+        a += __float2half(0.1f); PUT((float)a); PUT(float(-b / b)); PUT(sqrtf(a * a));
+        PUT(float(__half(i * 1001))); PUT(float(((const __half *)in)[t * 2 + 1] == a));""",
+}
+WARPS = """
+namespace cg = cooperative_groups;
+__global__ void k(double *out, const int *in) {
+    auto warp = cg::tiled_partition<32>(cg::this_thread_block());
+    const unsigned all = 0xffffffff, me = cg::this_thread_block().thread_rank();
+    const int i = in[me % 32] + me / 32; out += me * 16;
+    PUT(__shfl_sync(all, i, 35)); PUT(__shfl_up_sync(all, i * 0.5f, 3, 32));
+    PUT(__shfl_down_sync(~0u, i * 1e10, 5)); BOTH(__shfl_xor_sync(-1, (char)i, warpSize / 2));
+    __syncwarp(); PUT(__any_sync(all, i > 9)); PUT(__all_sync(all, i + 9));
+    PUT(cg::reduce(warp, i * 0.1f, cg::plus<float>())); PUT(cg::reduce(warp, i, cg::less<int>{}));
+    PUT(warp.meta_group_rank() * 100 + warp.thread_rank()); PUT(warp.shfl_down(i, 1));
+    warp.sync(); PUT(warp.meta_group_size() + warp.size());
+}"""
 
 # The C++ writer can express these, and OpenCL C cannot.
 READ_FOR_THE_HOST = {

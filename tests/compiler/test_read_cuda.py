@@ -11,15 +11,15 @@ from devgraph.compiler import ir
 from devgraph.compiler.analyses.calls import CallGraph
 from devgraph.compiler.analyses.interfaces import parameters
 from devgraph.compiler.read.cuda import read_kernel, read_kernels
+from devgraph.compiler.read.device_code import device_tokens
 from devgraph.compiler.read.parser import read_unit
-from devgraph.compiler.read.preprocessor import preprocess
 from devgraph.compiler.write.opencl import write_opencl
 from tests.compiler import cuda_cases, cuda_random
-from tests.compiler.cuda_cases import DECLINED, READ, READ_FOR_THE_HOST
+from tests.compiler.cuda_cases import DECLINED, READ, READ_FOR_THE_HOST, READ_WITH_EXTENSIONS
 
 
 def tokens_of(text):
-    return preprocess(Source(text + "\n", "cuda"), {})
+    return device_tokens(Source(text + "\n", "cuda"), {})
 
 
 def units_of(cases, portable=True, **how):
@@ -79,8 +79,27 @@ def test_what_is_read_is_valid_opencl():
 
 @pytest.mark.slow
 def test_all_that_is_read_runs_on_cpu_and_as_opencl(cpu, pocl):
-    expected = compare_with_the_compiler(cpu, {**READ, **READ_FOR_THE_HOST})
+    expected = compare_with_the_compiler(cpu, {**READ, **READ_FOR_THE_HOST, **READ_WITH_EXTENSIONS})
     compare_as_opencl(pocl, READ, expected)
+    compare_as_opencl(cpu, READ_WITH_EXTENSIONS, expected)
+
+
+def compare_warps(device):
+    text = cuda_cases.START + cuda_cases.WARPS
+    unit = read_kernel(tokens_of(text), "k")
+    given = device.asarray(np.random.default_rng(0).integers(-9, 10, 32, np.int32))
+    outs = device.zeros((64, 16), np.float64), device.zeros((64, 16), np.float64)
+    own = device.compile(text, language="cuda")["k"]
+    written = device.compile(write_opencl(unit))[unit.kernels[0].name]
+    for kernel, out in zip((own, written), outs, strict=True):
+        device.launch(kernel, out, given, grid=1, block=(16, 4))
+    assert outs[0].numpy().any(axis=0).sum() == 12
+    np.testing.assert_allclose(outs[1].numpy(), outs[0].numpy(), 1e-6, 1e-6)
+
+
+@pytest.mark.slow
+def test_whole_warps_are_sub_groups(cpu):
+    compare_warps(cpu)
 
 
 @pytest.mark.slow
