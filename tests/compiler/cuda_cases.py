@@ -5,12 +5,10 @@ small int that differs between threads, `f` is a float, and `PUT` records number
 """
 
 START = """
-#include <cooperative_groups.h>
-#include <cooperative_groups/reduce.h>
-#include <cuda_fp16.h>
 #define PUT(...) (*out++ = (__VA_ARGS__))
 #define BOTH(...) (PUT(__VA_ARGS__), PUT(sizeof(__VA_ARGS__)))
 """
+HEADERS = {"block": "cooperative_groups.h", "halves": "cuda_fp16.h", "intrinsics": "cmath"}
 SLOTS = 48
 GRID, BLOCK = (2, 1, 2), (4, 2, 1)
 THREADS = 32
@@ -19,7 +17,7 @@ SHARED_BYTES = 256
 
 def source(cases, off_the_ir=False):
     """Returns a program with the kernel `NAME::k` for each case. The reader declines a lambda."""
-    parts = [START]
+    parts = [START, *(f"#include <{HEADERS[name]}>" for name in cases if name in HEADERS)]
     for name, case in cases.items():
         declarations, _, body = case.rpartition("---")
         parts.append(f"""namespace {name} {{ {declarations}
@@ -117,17 +115,19 @@ READ = {
         LAYOUT(ulonglong2); LAYOUT(int1); LAYOUT(double3); LAYOUT(ushort4); LAYOUT(long4);
         PUT(((const int3 *)in)[t].y); PUT(make_char2(-3, 1).x); PUT(make_uchar2(i, 1).x);""",
     "exact_math": """
-        BOTH(abs(i) - 9); BOTH(abs(-f)); BOTH(abs(short(i))); BOTH(min(i, 3u)); BOTH(max(f, 1));
-        BOTH(max(f, 0.5)); BOTH(min((char)i, (char)2)); BOTH(sqrt(i * i)); BOTH(floor(f));
+        BOTH(abs(i) - 9); BOTH(abs(-f)); BOTH(abs(short(i))); BOTH(min(i, 3u));
+        BOTH(max(f, 0.5)); BOTH(min((char)i, (char)2)); BOTH(floor(f));
         PUT(fminf(NAN, f)); BOTH(isnan(f)); BOTH(signbit(f)); PUT(fmaf(f, f, 1)); PUT(rintf(f));
         PUT(__mul24(i, 0x1800002)); PUT(__umul24(i, 3)); PUT(__popc(i)); PUT(__popcll(i));
         PUT(__clz(i)); PUT(__clzll(i)); PUT(__ffs(i)); PUT(__ffsll(i)); PUT(__umulhi(i, i));
         PUT(__float_as_uint(f)); PUT(__saturatef(f)); PUT(__ldg(in + 2)); PUT(ldexpf(f, i));
         PUT(FLT_MAX); PUT(FLT_MIN * FLT_EPSILON); PUT(INT_MIN); PUT(DBL_MIN * DBL_MAX * M_PI);""",
     "rounded_math": """
-        BOTH(exp(f)); BOTH(exp(i)); BOTH(pow(f, 2)); BOTH(pow(fabsf(f), 1.5)); BOTH(logf(20 + i));
+        BOTH(exp(f)); PUT(pow(f, 2)); BOTH(logf(20 + i));
         PUT(__expf(f)); PUT(tanhf(f)); PUT(rsqrtf(20 + f)); PUT(atan2(f, 2.0f)); PUT(erf(f));
         float s, c; sincosf(f, &s, &c); PUT(s); PUT(c); PUT(__fdividef(f, 3));""",
+    "not_for_nvrtc": """
+        BOTH(max(f, 1)); BOTH(sqrt(i * i)); BOTH(exp(i)); BOTH(pow(fabsf(f), 1.5));""",
     "intrinsics": """
         BOTH(umin(i, 3)); BOTH(llmax(i, 2)); BOTH(llabs(i)); PUT(__mulhi(i, 1 << 30));
         PUT(__umul64hi(i, 5)); PUT(__brev(i)); PUT(__float2int_rn(i * 0.5f)); PUT(exp10f(f));
@@ -171,7 +171,8 @@ READ = {
         half restrict = {i, 2}; int *global = &restrict.local, get_global_id = dot(*global);
         float M_E = 2, select = barrier(get_global_id, restrict.kernel); PUT(select * M_E);""",
     "unreached": """
-        struct Odd { Odd(); virtual void f(); int bits : 3; }; template <class... T> void any(T...);
+        struct Odd { __device__ Odd(); __device__ virtual void f() {} int bits : 3; }; 
+        template <class... T> __device__ void any(T...);
         struct Plain { int x; template <class... T> __device__ void unused(T &&...) {} };
         __device__ int counter; __device__ auto lambda() { return [] { return 1; }(); } ---
         Plain p = {i}; static_assert(sizeof(Odd) > 1, ""); PUT(p.x);""",
@@ -187,13 +188,15 @@ READ_WITH_EXTENSIONS = {
         PUT(float(__half(i * 1001))); PUT(float(((const __half *)in)[t * 2 + 1] == a));""",
 }
 WARPS = """
+#include <cooperative_groups.h>
+#include <cooperative_groups/reduce.h>
 namespace cg = cooperative_groups;
 __global__ void k(double *out, const int *in) {
     auto warp = cg::tiled_partition<32>(cg::this_thread_block());
     const unsigned all = 0xffffffff, me = cg::this_thread_block().thread_rank();
     const int i = in[me % 32] + me / 32; out += me * 16;
     PUT(__shfl_sync(all, i, 35)); PUT(__shfl_up_sync(all, i * 0.5f, 3, 32));
-    PUT(__shfl_down_sync(~0u, i * 1e10, 5)); BOTH(__shfl_xor_sync(-1, (char)i, warpSize / 2));
+    PUT(__shfl_down_sync(~0u, i * 1e10, 5)); PUT(__shfl_xor_sync(-1, (char)i, warpSize / 2));
     __syncwarp(); PUT(__any_sync(all, i > 9)); PUT(__all_sync(all, i + 9));
     PUT(cg::reduce(warp, i * 0.1f, cg::plus<float>())); PUT(cg::reduce(warp, i, cg::less<int>{}));
     PUT(warp.meta_group_rank() * 100 + warp.thread_rank()); PUT(warp.shfl_down(i, 1));

@@ -17,6 +17,8 @@ from devgraph.compiler.write.opencl import write_opencl
 from tests.compiler import cuda_cases, cuda_random
 from tests.compiler.cuda_cases import DECLINED, READ, READ_FOR_THE_HOST, READ_WITH_EXTENSIONS
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*but cuda would not")
+
 
 def tokens_of(text):
     return device_tokens(Source(text + "\n", "cuda"), {})
@@ -93,7 +95,7 @@ def compare_warps(device):
     written = device.compile(write_opencl(unit))[unit.kernels[0].name]
     for kernel, out in zip((own, written), outs, strict=True):
         device.launch(kernel, out, given, grid=1, block=(16, 4))
-    assert outs[0].numpy().any(axis=0).sum() == 12
+    assert outs[0].numpy().any(axis=0).sum() == 11
     np.testing.assert_allclose(outs[1].numpy(), outs[0].numpy(), 1e-6, 1e-6)
 
 

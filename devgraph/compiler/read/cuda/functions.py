@@ -62,7 +62,8 @@ class Functions(Statements):
                 return None
             arguments = reader.template_head(given, deduced)
         # A built-in is defined anew at each line that calls it, so that its accesses are there.
-        key = (entry.tokens[0], entry.name) if entry.scope is None else entry, key_of(arguments)
+        made_anew = entry.scope is None and not found.owner
+        key = (entry.tokens[0], entry.name) if made_anew else entry, key_of(arguments)
         if key not in program.heads:
             program.heads[key] = reader.head(found, arguments)
         return program.heads[key]
