@@ -8,35 +8,36 @@ Line markers keep each function and statement at the user's file and line.
 
 from __future__ import annotations
 
-import math
 import re
-import struct
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 
 from devgraph.backend import Source
 from devgraph.compiler import ir
 from devgraph.compiler.ir.builtins import ATOMIC, GROUP_COPIES
-from devgraph.compiler.ir.constants import NAN_MACRO, PRECEDENCE
+from devgraph.compiler.ir.constants import PRECEDENCE
 from devgraph.compiler.ir.types import NAMED, Composite, Type
-from devgraph.compiler.locations import Location, line_marker
 from devgraph.compiler.read.cursor import KEYWORDS
 from devgraph.compiler.read.macros import PORTABLE, predefined
 from devgraph.compiler.read.preprocessor import compiler_options
 from devgraph.compiler.write.code import POSTFIX, PREFIX, Code
 from devgraph.compiler.write.opencl_library import atomic_head, atomic_loop, enable
+from devgraph.compiler.write.opencl_spelling import (
+    ASSIGNMENT,
+    COMMA,
+    CONDITIONAL,
+    aggregate,
+    braces,
+    layout,
+    listed,
+    literal,
+    marker,
+    member,
+    qualifiers,
+    swizzle,
+    with_fewer_markers,
+)
 
-# The levels of a `Code` that bind more loosely than those in `PRECEDENCE`.
-_COMMA, _ASSIGNMENT, _CONDITIONAL = -2, -1, 0
-_SUFFIXES = {
-    "int": "",
-    "uint": "U",
-    "long": "L",
-    "ulong": "UL",
-    "half": "h",
-    "float": "f",
-    "double": "",
-}
 # A kernel that was read from CUDA C++ may have a parameter with one of these names.
 _RESERVED = {
     *KEYWORDS, *NAMED, *predefined(()), "read_only", "write_only", "read_write", "generic", "pipe",
@@ -47,7 +48,6 @@ _EXTENSIONS = {
     "cl_khr_subgroups": re.compile("sub_group"),
     "cl_intel_subgroups": re.compile("intel_sub_group"),
 }
-_MARKER = re.compile(r' *#line (\d+) (".*")\n')
 
 
 def write_source(unit: ir.Unit, origin: Source) -> Source:
@@ -106,17 +106,17 @@ class _Writer:
         functions = list(self.functions())
         text = "".join((*parts, *self.supplied.values(), *functions))
         extensions = (name for name, sign in _EXTENSIONS.items() if sign.search(text))
-        return _with_fewer_markers(enable(*extensions) + text)
+        return with_fewer_markers(enable(*extensions) + text)
 
     def tag(self, record: Composite) -> str:
         return f"{record.keyword} {self.name(record, record.tag)}"
 
     def record(self, record: Composite) -> str:
         members = "".join(
-            f"    {self.spell(field.type, _member(name))}{_layout(field.aligned, field.packed)};\n"
+            f"    {self.spell(field.type, member(name))}{layout(field.aligned, field.packed)};\n"
             for name, field in record.fields.items()
         )
-        return f"{self.tag(record)} {{\n{members}}}{_layout(record.aligned, record.packed)};\n"
+        return f"{self.tag(record)} {{\n{members}}}{layout(record.aligned, record.packed)};\n"
 
     def spell(self, type: Type, declarator: str = "") -> str:
         """Returns the declaration of `declarator` with a type, or without one, the type's name."""
@@ -124,12 +124,12 @@ class _Writer:
             if type.kind == "array":
                 declarator += f"[{'' if type.length is None else type.length}]"
             else:
-                declarator = f"*{_qualifiers(type)}{declarator}"
+                declarator = f"*{qualifiers(type)}{declarator}"
                 if type.inner.kind == "array":
                     declarator = f"({declarator})"
             type = type.inner
         base = self.tag(type.record) if type.record else str(type.plain)
-        return f"{_qualifiers(type)}{base} {declarator}".rstrip()
+        return f"{qualifiers(type)}{base} {declarator}".rstrip()
 
     def declare(self, variable: ir.Variable) -> str:
         return self.spell(variable.type, self.name(variable, variable.name))
@@ -144,11 +144,11 @@ class _Writer:
                     declared.add(node.name)
                     yield f"{self.head(self.unit.functions[node.name])};\n"
                 elif isinstance(node, ir.Declare) and node.variable.shared:
-                    shared.append(_marker(node.at) + self.declaration(node.variable))
+                    shared.append(marker(node.at) + self.declaration(node.variable))
             # OpenCL C wants `__local` variables at the top of a kernel, where a rewrite may not
             # have left them.
-            body = _braces(*shared, self.text(function.body))
-            yield f"{_marker(function.at)}{self.head(function)} {body}\n"
+            body = braces(*shared, self.text(function.body))
+            yield f"{marker(function.at)}{self.head(function)} {body}\n"
 
     def head(self, function: ir.FunctionDef) -> str:
         params = ", ".join(map(self.declare, function.params)) or "void"
@@ -160,8 +160,8 @@ class _Writer:
         return f"__kernel {text}" if function.kernel else text
 
     def declaration(self, variable: ir.Variable, value: Code | None = None) -> str:
-        start = f" = {value.within(_ASSIGNMENT)}" if value else ""
-        return f"{self.declare(variable)}{_layout(variable.align)}{start};\n"
+        start = f" = {value.within(ASSIGNMENT)}" if value else ""
+        return f"{self.declare(variable)}{layout(variable.align)}{start};\n"
 
     def text(self, statement: ir.Statement) -> str:
         return ir.bottom_up(statement, self.node).text
@@ -171,7 +171,7 @@ class _Writer:
             return self.expression(node, parts)
         assert isinstance(node, ir.Statement)
         text = self.statement(node, parts)
-        return Code(_marker(node.at) + text if text and type(node) is not ir.Compound else text)
+        return Code(marker(node.at) + text if text and type(node) is not ir.Compound else text)
 
     def statement(self, node: ir.Node, parts: list[Code]) -> str:
         """Returns whole lines. A `Compound` has no braces of its own, since names are unique."""
@@ -184,20 +184,20 @@ class _Writer:
             case ir.Evaluate():
                 return f"{codes[0]};\n"
             case ir.If():
-                start = f"if ({codes[0]}) {_braces(codes[1])}"
+                start = f"if ({codes[0]}) {braces(codes[1])}"
                 match node.otherwise:
                     case ir.Compound(body=[ir.If()]):
                         return f"{start} else\n{codes[2]}"
                     case ir.Compound():
-                        return f"{start} else {_braces(codes[2])}\n"
+                        return f"{start} else {braces(codes[2])}\n"
                 return f"{start}\n"
             case ir.Loop():
                 test, step = codes[0] if node.test else "", codes[-2] if node.step else ""
                 if node.tests_first:
-                    return f"for (; {test}; {step}) {_braces(codes[-1])}\n"
-                return f"do {_braces(codes[-1])} while ({test or 1});\n"
+                    return f"for (; {test}; {step}) {braces(codes[-1])}\n"
+                return f"do {braces(codes[-1])} while ({test or 1});\n"
             case ir.Switch():
-                return f"switch ({codes[0]}) {_braces(codes[1])}\n"
+                return f"switch ({codes[0]}) {braces(codes[1])}\n"
             case ir.Case():
                 return f"case {codes[0]}:;\n" if codes else "default:;\n"
             case ir.Label():
@@ -224,8 +224,8 @@ class _Writer:
             case ir.Constant() if node.type.kind == "pointer":
                 return self.cast(node.type, "0")
             case ir.Constant():
-                lanes = [_number(lane, node.type.element) for lane in node.lanes]
-                return self.cast(node.type, f"({_list(lanes)})") if lanes[1:] else lanes[0]
+                lanes = [literal(lane, node.type.element) for lane in node.lanes]
+                return self.cast(node.type, f"({listed(lanes)})") if lanes[1:] else lanes[0]
             case ir.Binary():
                 level = PRECEDENCE[node.op]
                 return Code(
@@ -234,17 +234,17 @@ class _Writer:
             case ir.Convert():
                 # A list in parentheses after a vector type would be a literal, so a comma
                 # expression gets two pairs.
-                operand = f"({_list(parts)})" if node.type.is_vector else parts[0].within(PREFIX)
+                operand = f"({listed(parts)})" if node.type.is_vector else parts[0].within(PREFIX)
                 return self.cast(node.type, operand)
             case ir.Element() | ir.Lane():
                 return Code(f"{parts[0].within(POSTFIX)}[{parts[1].text}]")
             case ir.Member():
-                return Code(f"{parts[0].within(POSTFIX)}.{_member(node.name)}")
+                return Code(f"{parts[0].within(POSTFIX)}.{member(node.name)}")
             case ir.Swizzle():
-                return Code(parts[0].within(POSTFIX) + _swizzle(node.picks, node.whole.type.lanes))
+                return Code(parts[0].within(POSTFIX) + swizzle(node.picks, node.whole.type.lanes))
             case ir.Assign():
-                code = f"{parts[0].within(PREFIX)} {node.op}= {parts[1].within(_ASSIGNMENT)}"
-                return Code(code, _ASSIGNMENT)
+                code = f"{parts[0].within(PREFIX)} {node.op}= {parts[1].within(ASSIGNMENT)}"
+                return Code(code, ASSIGNMENT)
             case ir.Increment(postfix=True):
                 return Code(parts[0].within(POSTFIX) + node.op)
             case ir.Unary() | ir.Increment():
@@ -254,22 +254,22 @@ class _Writer:
                 return Code(f"&{parts[0].within(PREFIX)}", PREFIX)
             case ir.Conditional():
                 test, yes, no = parts
-                code = f"{test.within(_CONDITIONAL + 1)} ? {yes.text} : {no.within(_CONDITIONAL)}"
-                return Code(code, _CONDITIONAL)
+                code = f"{test.within(CONDITIONAL + 1)} ? {yes.text} : {no.within(CONDITIONAL)}"
+                return Code(code, CONDITIONAL)
             case ir.Comma():
-                return Code(", ".join(part.text for part in parts), _COMMA)
+                return Code(", ".join(part.text for part in parts), COMMA)
             case ir.VectorLiteral():
-                return self.cast(node.type, f"({_list(parts)})")
+                return self.cast(node.type, f"({listed(parts)})")
             case ir.Call():
-                return Code(f"{self.name(node.name, node.name)}({_list(parts)})")
+                return Code(f"{self.name(node.name, node.name)}({listed(parts)})")
             case ir.Builtin():
                 return self.builtin(node, parts)
             case ir.String():
                 return Code('"' + "".join(f"\\{char & 255:o}" for char in node.chars[:-1]) + '"')
             case ir.Aggregate():
-                return Code(_aggregate(node.type, node.positions, parts))
+                return Code(aggregate(node.type, node.positions, parts))
             case ir.CompoundLiteral():
-                value = parts[1].within(_ASSIGNMENT)
+                value = parts[1].within(ASSIGNMENT)
                 braced = value if isinstance(node.value, ir.Aggregate) else f"{{{value}}}"
                 return self.cast(node.type, braced)
         raise TypeError(f"cannot write {type(node).__name__} as OpenCL C")
@@ -284,17 +284,17 @@ class _Writer:
             return Code("(void)0", PREFIX)
         if name == "wait_group_events":
             barrier = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)"
-            return Code(f"{_list(parts)}, {barrier}", _COMMA)
+            return Code(f"{listed(parts)}, {barrier}", COMMA)
         if name in GROUP_COPIES:
             params = ", ".join(self.spell(arg.type, f"a{at}") for at, arg in enumerate(node.args))
             args = "".join(f"a{at}, " for at in range(len(node.args) - 1))
             body = f"event_t copy = {name}({args}0);\nwait_group_events(1, &copy);\nreturn 0;\n"
-            rest = f"({params}) {_braces(body)}\n"
+            rest = f"({params}) {braces(body)}\n"
             name = self.name(rest, "group_copy")
             self.supplied[name] = f"int {name}{rest}"
         elif atomic := ATOMIC.fullmatch(name):
             name = self.atomic(atomic[1], str(node.type), node.args[0].type.target.space)
-        return Code(f"{name}({_list(parts)})")
+        return Code(f"{name}({listed(parts)})")
 
     def atomic(self, op: str, of: str, space: str) -> str:
         """Returns the name of a function that every driver has, or that this supplies."""
@@ -303,93 +303,9 @@ class _Writer:
         if of in ("int", "uint") or (op, of) == ("xchg", "float"):
             return f"atomic_{op}"
         name = self.name((op, of, space), f"atomic_{op}_{space}_{of}")
-        body = _braces(
+        body = braces(
             f"#ifdef {PORTABLE}\nreturn atomic_{op}(place, value);\n",
             f"#else\n{atomic_loop(op, of, space)}#endif\n",
         )
         self.supplied[name] = f"{atomic_head(name, of, space)} {body}\n"
         return name
-
-
-def _marker(at: Location) -> str:
-    """C has no line 0."""
-    return line_marker(Location(at.file, max(at.line, 1)))
-
-
-def _with_fewer_markers(text: str) -> str:
-    """Leaves out what a marker need not say, since preprocessing takes time for each word."""
-    kept, file, number = [], "", 0
-    for line in text.splitlines(keepends=True):
-        if not (marker := _MARKER.fullmatch(line)):
-            kept.append(line)
-            number += 1
-        elif (marker[2], int(marker[1])) != (file, number):
-            kept.append(line.lstrip() if marker[2] != file else f"#line {marker[1]}\n")
-            file, number = marker[2], int(marker[1])
-    return "".join(kept)
-
-
-def _braces(*statements: str) -> str:
-    lines = "".join(statements).splitlines(keepends=True)
-    return "{\n" + "".join(f"    {line}" for line in lines) + "}"
-
-
-def _list(parts: Sequence[Code]) -> str:
-    return ", ".join(part.within(_ASSIGNMENT) for part in parts)
-
-
-def _qualifiers(type: Type) -> str:
-    space = "" if type.space == "private" else f"__{type.space} "
-    return space + "const " * type.const + "volatile " * type.volatile + "restrict " * type.restrict
-
-
-def _layout(aligned: int, packed: bool = False) -> str:
-    attributes = [f"aligned({aligned})"] * bool(aligned) + ["packed"] * packed
-    return f" __attribute__(({', '.join(attributes)}))" if attributes else ""
-
-
-def _member(name: str) -> str:
-    return f"{name}_" if name.isidentifier() else f"unnamed{name}"
-
-
-def _swizzle(picks: Sequence[int], lanes: int) -> str:
-    if lanes == 3 and 3 in picks:
-        # Only `.hi` and `.odd` can name the padding.
-        half = ".odd" if 1 in picks else ".hi"
-        return half + _swizzle([int(pick == 3) for pick in picks], 2)
-    return ".s" + "".join(f"{pick:x}" for pick in picks)
-
-
-def _aggregate(type: Type, positions: Sequence[int], parts: Sequence[Code]) -> str:
-    fields = type.record.fields if type.record else {}
-    if not parts:
-        # C has no empty braces, so the first scalar is named, and the rest is zero anyway.
-        first = next(iter(fields.values())).type if fields else type.target
-        inner = first.kind in ("array", "record")
-        zero = f"({first.plain})(0)" if first.is_vector else "0"
-        return f"{{{_aggregate(first, (), ()) if inner else zero}}}"
-    names, items = list(fields), []
-    for before, position, part in zip((-1, *positions), positions, parts, strict=False):
-        designator = f".{_member(names[position])} = " if fields else f"[{position}] = "
-        items.append(designator * (position != before + 1) + part.within(_ASSIGNMENT))
-    return f"{{{', '.join(items)}}}"
-
-
-def _number(value: int | float, type: Type) -> Code:
-    if type.is_real:
-        sign = "-" * (math.copysign(1, value) < 0)
-        if math.isfinite(value):
-            digits = value if type.name == "double" else float(f"{value:.9g}")
-            code = f"{digits!r}{_SUFFIXES[type.name]}"
-        else:
-            is_macro = struct.pack("d", abs(value)) == struct.pack("d", NAN_MACRO)
-            name = "INFINITY" if math.isinf(value) else "NAN" if is_macro else "(0.0f / 0.0f)"
-            code = f"({type.name})" * (type.name != "float") + sign + name
-    elif type.name not in _SUFFIXES:
-        code = f"({type.name}){int(value)}"
-    elif value == -(1 << type.bits - 1):
-        # C reads the most negative number as the negation of one that does not fit the type.
-        return Code(f"{value + 1}{_SUFFIXES[type.name]} - 1", PRECEDENCE["-"])
-    else:
-        code = f"{value}{_SUFFIXES[type.name]}"
-    return Code(code, PREFIX)
