@@ -15,6 +15,8 @@ from devgraph.compiler.rewrites.splitting import Control, Region, SplitKernel, S
 from devgraph.compiler.rewrites.storage import CarriedVariables
 from devgraph.compiler.write.cxx.writer import CxxWriter
 
+# Compilers take more than linear time over one function. With more regions, each gets its own.
+_MAX_INLINE_REGIONS = 32
 # To read this variable is to take a work-item out of the later regions.
 _GONE = ir.Variable("gone", VOID)
 
@@ -25,6 +27,7 @@ class GroupWriter:
     def __init__(self, cxx: CxxWriter, split: SplitKernel) -> None:
         self._cxx, self._split = cxx, split
         self._storage = CarriedVariables(split)
+        self._apart = len(list(split.regions())) > _MAX_INLINE_REGIONS
         self._rows = "dg_live" if split.leaves else "dg::AllRows()"
         cxx.names[INSIDE] = "dg_inside"
         cxx.names[_GONE] = "dg_live.leave(dg_item)"
@@ -49,7 +52,11 @@ class GroupWriter:
 
     def _step(self, step: Step) -> str:
         if isinstance(step, Region):
-            return self._region(step)
+            text = self._region(step)
+            if text and self._apart:
+                captures = "=, &dg_live" if self._split.leaves else "="
+                text = f"dg::apart(dg_ctx, [{captures}](const dg::Item &dg_ctx) DG_LAMBDA {{\n{text}}});\n"
+            return text + "if (!dg_live.update(dg_ctx)) return;\n" * step.leaves
         if not isinstance(step, Control):
             return self._cxx.statement(step)
         body, other = self._compound(step.body), self._compound(step.other)
@@ -88,7 +95,6 @@ class GroupWriter:
                 " [&](const dg::Item &dg_ctx, int dg_item, auto dg_inside) DG_LAMBDA {\n",
                 body,
                 "});\nreturn dg_piece.to;\n});\n",
-                "if (!dg_live.update(dg_ctx)) return;\n" * region.leaves,
             )
         )
 

@@ -40,6 +40,12 @@ struct Item {
     DG_FORCE void barrier() const { services->barrier(services); }
 };
 
+static DG_FORCE void assume_ranges(const Item &group) {
+    const Axes block = group.block, origin = group.origin;
+    assume(block.x > 0), assume(block.y > 0), assume(block.z > 0), assume(block.x <= MAX_ITEMS);
+    assume(origin.x >= 0), assume(origin.y >= 0), assume(origin.z >= 0);
+}
+
 class Arguments {
 public:
     DG_FORCE Arguments(const Launch *launch, int buffer_count, Services *services)
@@ -212,6 +218,12 @@ private:
         return found;
     }
 };
+
+// Calls `body(group)` in a function of its own. It takes copies, which no store can change.
+template <class Body>
+static __attribute__((noinline, flatten)) void apart(const Item group, const Body body) {
+    assume_ranges(group), body(group);
+}
 
 // Runs `along_row` on each row of a group.
 template <bool guarded, class Body>
