@@ -183,7 +183,7 @@ def speed(names):
     if dg.backends()["opencl"].available:
         devices.append(dg.device("opencl"))
     print("Milliseconds on one thread of", " and of ".join(map(str, devices)))
-    programs, ratios = [device.compile(SOURCE) for device in devices], []
+    programs, ratios = [device.compile(SOURCE, kernels=names) for device in devices], []
     for name in names:
         launch = LAUNCHES[name]()
         graphs = [checked_graph(d, p[name], launch) for d, p in zip(devices, programs, strict=True)]

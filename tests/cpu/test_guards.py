@@ -81,6 +81,8 @@ def random_guards(rng):
 
     def index():
         start = f"({rng.choice(types)}){rng.choice(rising)}"
+        if rng.random() < 0.3:
+            start = f"({start} {rng.choice(['% 17', '/ 16', '& 15', '>> 4', '& 17'])})"
         offset = f"({rng.choice(['uint', 'ulong'])}){rng.choice(fixed)}"
         return rng.choice([start, f"({rng.choice(types)})({start} {rng.choice('+-')} {offset})"])
 

@@ -6,6 +6,7 @@ import _ctypes
 import ctypes
 import hashlib
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -32,6 +33,8 @@ _FLAGS = (
     # Fibers swap stacks behind the back of a hardware shadow stack.
     *(("-fcf-protection=none",) if machine.ARCHITECTURE == "x86_64" else ()),
 )  # fmt: skip
+# g++ takes quadratic time over a long loop in these, and they gain little there.
+_QUADRATIC_PASSES = ("rtl-combine", "rtl-gcse2", "tree-pcom", "tree-unrolljam")
 
 
 class SharedObject(NamedTuple):
@@ -116,7 +119,7 @@ class Compiler:
         with tempfile.TemporaryDirectory(prefix="devgraph-") as folder:
             source, output = Path(folder, "program.cpp"), Path(folder, "program.so")
             source.write_text(text, "utf-8", "replace")
-            options = [*_FLAGS, "-fstack-usage", *flags, *self.flags]
+            options = [*_FLAGS, "-fstack-usage", *flags, *self._for_long_entries(text), *self.flags]
             if check_division and machine.ARCHITECTURE == "x86_64":
                 assembly = source.with_suffix(".s")
                 self._run([*options, *division.FLAGS, "-S", str(source), "-o", str(assembly)])
@@ -131,6 +134,12 @@ class Compiler:
             return SharedObject(
                 self._made(output), [int(line[-2]) for line in lines if len(line) > 2]
             )
+
+    def _for_long_entries(self, text: str) -> list[str]:
+        names = ",".join(re.findall(r"(?m)^DG_LONG_ENTRY\((\w+)\)", text))
+        if not names or self.is_clang:
+            return []
+        return ["-fira-region=one", *(f"-fdisable-{each}={names}" for each in _QUADRATIC_PASSES)]
 
     def _made(self, output: Path) -> bytes:
         if not output.exists():

@@ -19,6 +19,8 @@ from devgraph.compiler.write.cxx.writer import CxxWriter
 _MAX_INLINE_REGIONS = 32
 # To read this variable is to take a work-item out of the later regions.
 _GONE = ir.Variable("gone", VOID)
+# To read this one in a loop keeps the compiler from vectorising that loop, and those around it.
+_SCALAR = ir.Variable("scalar", VOID)
 
 
 class GroupWriter:
@@ -30,6 +32,7 @@ class GroupWriter:
         self._apart = len(list(split.regions())) > _MAX_INLINE_REGIONS
         self._rows = "dg_live" if split.leaves else "dg::AllRows()"
         cxx.names[INSIDE] = "dg_inside"
+        cxx.names[_SCALAR] = '__asm__ volatile("")'
         cxx.names[_GONE] = "dg_live.leave(dg_item)"
 
     def function(self, name: str) -> str:
@@ -55,7 +58,8 @@ class GroupWriter:
             text = self._region(step)
             if text and self._apart:
                 captures = "=, &dg_live" if self._split.leaves else "="
-                text = f"dg::apart(dg_ctx, [{captures}](const dg::Item &dg_ctx) DG_LAMBDA {{\n{text}}});\n"
+                head = f"[{captures}](const dg::Item &dg_ctx) DG_LAMBDA"
+                text = f"dg::apart(dg_ctx, {head} {{\n{text}}});\n"
             return text + "if (!dg_live.update(dg_ctx)) return;\n" * step.leaves
         if not isinstance(step, Control):
             return self._cxx.statement(step)
@@ -74,16 +78,16 @@ class GroupWriter:
         row = Row(statements, split.usage, split.uniform)
         lifted = lift_guards(statements, row, storage.kept)
         wide = WideIndices(row, statements[0].at)
-        body = self._item(region, [*map(wide.statement, lifted.statements)])
+        body = self._item(region, [wide.statement(s) for s in lifted.statements])
 
         cuts = lifted.clips + lifted.span
         indices = [cut.rising for cut in cuts if cut.rising]
         sums = [*wide.indices, *(part for index in indices for part in wrapping_parts(index, row))]
-        declared = [
-            *row.declarations([*sums, *indices, *(cut.bound for cut in cuts)]),
-            *wide.starts,
-        ]
+        values = [*sums, *indices, *(cut.bound for cut in cuts)]
+        declared = [*row.declarations(values), *wide.starts]
+        divisions = row.divisions(*values, *(each.value for each in declared))
         piece = "".join(f".unwrapped({self._guess(part)})" for part in sums)
+        piece += "".join(f".within({self._guess(id_)}, {period})" for id_, period in divisions)
         clips, span = ("".join(map(self._cut, some)) for some in (lifted.clips, lifted.span))
         return "".join(
             (
@@ -120,6 +124,10 @@ class GroupWriter:
                 before.append(f"{cxx.type(variable.type)} {name} = {place};\n")
             if variable in written or declared_here:
                 after.append(f"{place} = {name};\n")
+        if any(isinstance(part, ir.Loop) for part in ir.statements_of(*statements)):
+            statements = [
+                ir.rewrite(statement, _with_slow_vectors_barred) for statement in statements
+            ]
         return "".join((*before, *map(self._statement, statements), *after))
 
     def _guess(self, value: ir.Expression) -> str:
@@ -155,3 +163,22 @@ def _with_return_noted(node: ir.Node) -> ir.Node:
         return node
     note = [ir.Evaluate(node.at, value) for value in (node.value, ir.value_of(_GONE)) if value]
     return ir.Compound(node.at, (*note, ir.Return(node.at)))
+
+
+def _with_slow_vectors_barred(node: ir.Node) -> ir.Node:
+    """g++ vectorises two kinds of sum that it may not reorder, and they run slower for it.
+
+    One is a sum of vectors, which it takes apart. The other is a sum of values at indices that are
+    themselves loaded, unless there is some function to compute.
+    """
+    if not isinstance(node, ir.Loop):
+        return node
+    nodes = list(ir.walk(node.body))
+    sums = [n for n in nodes if isinstance(n, ir.Assign) and n.type.is_real and ir.owner(n.target)]
+    indices = ir.walk(*(n.index for n in nodes if isinstance(n, ir.Element)))
+    gathers = any(isinstance(n, ir.Element) for n in indices)
+    computes = any(isinstance(n, (ir.Builtin, ir.Call)) and n.type.is_real for n in nodes)
+    if not any(each.type.is_vector or (gathers and not computes) for each in sums):
+        return node
+    bar = ir.Evaluate(node.at, ir.value_of(_SCALAR))
+    return replace(node, body=ir.Compound(node.at, (bar, *node.body.body)))

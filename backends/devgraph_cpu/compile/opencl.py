@@ -16,6 +16,7 @@ from devgraph.compiler.write.cxx.target import Target
 from devgraph.compiler.write.cxx.writer import OWN_LINES, CxxWriter
 from devgraph_cpu.compile.compiler import header
 from devgraph_cpu.compile.groups import GroupWriter
+from devgraph_cpu.compile.lengths import is_long
 from devgraph_cpu.compile.program import EntryPoint, Translation
 from devgraph_cpu.compile.tiling import tile_footprints
 
@@ -80,18 +81,22 @@ def _entry_point(cxx: CxxWriter, kernel: ir.FunctionDef, index: int) -> str:
     args = "".join(f", dg_arg{position}" for position in range(len(kinds)))
     item = f"[=](const dg::Item &dg_item) {{ {cxx_name(kernel.name)}(dg_item{args}); }}"
     group, call = "", f"dg::each_fiber(dg_launch, dg_ctx, {item})"
+    merged = not local and cxx.calls.builtins[kernel.name].isdisjoint(_GROUP_BUILTINS)
+    regions: list[list[ir.Statement]] = []
     if split := split_at_barriers(with_barriers_inlined(kernel, cxx.unit, cxx.calls), cxx.calls):
         writer = GroupWriter(cxx, split)
         group, looped = writer.function(f"dg_group_{index}"), f"dg_group_{index}(dg_ctx{args})"
         fits = f"{writer.kept_bytes()} <= dg::MAX_KEPT_BYTES"
         waits = kernel.name in cxx.calls.waiting
         call = f"if constexpr ({fits}) {looped}; else {call}" if waits else looped
-    merged = not local and cxx.calls.builtins[kernel.name].isdisjoint(_GROUP_BUILTINS)
+        # What work-items keep from one region to the next has room for one group.
+        merged &= len(regions := [region.statements for region in split.regions()]) <= 1
     reads = "".join(
         f"    auto dg_arg{position} = dg_in.{kind}<{cxx.type(param.type.plain)}>();\n"
         for position, (kind, param) in enumerate(zip(kinds, kernel.params, strict=True))
     )
-    return f"""{group}{OWN_LINES}DG_ENTRY(dg_entry_{index}) {{
+    entry = "DG_LONG_ENTRY" if any(is_long(each, cxx.unit) for each in regions) else "DG_ENTRY"
+    return f"""{group}{OWN_LINES}{entry}(dg_entry_{index}) {{
     dg::Arguments dg_in(dg_launch, {kinds.count("buffer")}, dg_services);
 {reads}    dg::each_group<{str(merged).lower()}>(dg_launch, dg_first, dg_last, dg_services,
         [&](const dg::Item &dg_ctx) DG_LAMBDA {{ {call}; }});

@@ -6,6 +6,8 @@
 #define DG_ENTRY(name)                                                                  \
     extern "C" __attribute__((visibility("default"), flatten)) void name(               \
         const dg::Launch *dg_launch, dg::u64 dg_first, dg::u64 dg_last, dg::Services *dg_services)
+// compiler.py looks for this, and spares such an entry point the compiler's slowest passes.
+#define DG_LONG_ENTRY DG_ENTRY
 
 namespace dg {
 
@@ -131,8 +133,13 @@ struct Span {
     // Ends the span before an index that is `first` at its start wraps around.
     template <class T> DG_FORCE Span unwrapped(T first) const {
         constexpr u64 largest = ~u64(0) >> (64 - 8 * sizeof(T) + (T(-1) < 0));
-        const u64 room = largest - u64(first);
-        return {from, __builtin_expect(room < u64(to - from), 0) ? from + int(room) + 1 : to};
+        return at_most(largest - u64(first));
+    }
+    // Ends it before such an index, which is not negative, reaches the next multiple of `period`.
+    DG_FORCE Span within(u64 first, u64 period) const { return at_most(period - 1 - first % period); }
+    // Keeps its first id and `more` others.
+    DG_FORCE Span at_most(u64 more) const {
+        return {from, more < u64(to - from) ? from + int(more) + 1 : to};
     }
 };
 

@@ -10,6 +10,8 @@ from devgraph.compiler.analyses.usage import Usage, differs_by_item, has_effect
 from devgraph.compiler.ir.builtins import ITEM_QUERIES
 
 _OPAQUE = (ir.Element, ir.Lane, ir.AddressOf, ir.Decay)
+# A shorter stretch of work-items is not worth a loop of its own.
+_MIN_PERIOD = 16
 
 
 def query_axis(expression: ir.Node, name: str) -> int | None:
@@ -18,6 +20,18 @@ def query_axis(expression: ir.Node, name: str) -> int | None:
         (axis,) = expression.args
         return int(axis.lanes[0]) if isinstance(axis, ir.Constant) else None
     return None
+
+
+def _period(node: ir.Binary) -> int | None:
+    """Returns the divisor, if this is a quotient or a remainder and that is a large constant."""
+    if not (isinstance(node.right, ir.Constant) and node.type.is_scalar and node.type.is_integer):
+        return None
+    number = int(node.right.lanes[0])
+    mask = 0 if number & (number + 1) else number + 1
+    divisor = {"/": number, "%": number, ">>": 1 << number % node.type.bits, "&": mask}.get(
+        node.op, 0
+    )
+    return divisor if _MIN_PERIOD <= divisor < 2**31 else None
 
 
 class Along(IntEnum):
@@ -36,7 +50,11 @@ class Along(IntEnum):
 
 
 class Row:
-    """Describes the values in some statements, during which the `uniform` variables stay fixed."""
+    """Describes the values in some statements, during which the `uniform` variables stay fixed.
+
+    It takes `id / 32` to be fixed and `id % 32` to be an id, so what it says holds only between two
+    multiples of each period in the `divisions` of a value and of its `declarations`.
+    """
 
     def __init__(
         self, statements: Iterable[ir.Statement], usage: Usage, uniform: Set[ir.Variable]
@@ -63,6 +81,14 @@ class Row:
             needed |= new
             pending += (self._declared[variable][0].value for variable in new)
         return [declare for declare, _ in self._declared.values() if declare.variable in needed]
+
+    def divisions(self, *values: ir.Expression | None) -> list[tuple[ir.Expression, int]]:
+        """Returns each id that these values divide, with its period."""
+        return [
+            (node.left, divisor)
+            for node in ir.walk(*values)
+            if isinstance(node, ir.Binary) and (divisor := _period(node)) and self.along(node.left)
+        ]
 
     def _note(self, node: ir.Node, below: list[Along | None]) -> Along | None:
         along = self._known[node] = None if None in below else self._combined(node, below)
@@ -92,6 +118,8 @@ class Row:
             case ir.Convert(operand=operand):
                 narrows = of.name == "uint" or of.bits < operand.type.bits
                 return Along.WRAPPING if narrows and along is Along.SUM else along
+            case ir.Binary(op=op) if along is Along.ID and _period(node):
+                return along if op in "%&" else Along.FIXED
             case ir.Binary(op=op) if op == "+" or (op == "-" and below[0]):
                 return max(along, Along.WRAPPING if of.name == "uint" else Along.SUM)
         return None

@@ -20,6 +20,7 @@ from devgraph.compiler.analyses.calls import CallGraph, is_barrier
 from devgraph.compiler.analyses.uniformity import Uniformity
 from devgraph.compiler.analyses.usage import Usage, assigned_variable, clauses
 from devgraph.compiler.rewrites.exits import escapes, with_early_exits
+from devgraph.compiler.rewrites.lockstep import in_lockstep
 from devgraph.compiler.rewrites.variables import flat, with_ids_declared
 
 _Variables = frozenset[ir.Variable]
@@ -87,18 +88,26 @@ class SplitKernel:
 def split_at_barriers(kernel: ir.FunctionDef, calls: CallGraph) -> SplitKernel | None:
     """Returns None if a barrier is in an expression, or if work-items may be at different ones."""
     usage = Usage(kernel)
-    jumps = any(isinstance(part, ir.Label) for part in ir.statements_of(kernel.body))
-    if jumps and calls.waits(kernel.body):
-        return None
     changed = _with_copied_parameters(kernel, usage)
-    if not jumps:
-        changed = with_ids_declared(changed, usage)
+    if any(isinstance(part, ir.Label) for part in ir.statements_of(kernel.body)):
+        if calls.waits(kernel.body):
+            return None
+        # A `goto` may pass a pair of braces, but not the initialisers that were between them.
+        usage = Usage(changed)
+        return _Splitter(Uniformity(usage), usage, calls, False).split(changed, changed.body.body)
+    changed = with_ids_declared(changed, usage)
+    usage = usage if changed is kernel else Usage(changed)
+    if marked := in_lockstep(changed, usage, calls):
+        functions = {function.name: function for function in (*calls.reached(kernel), marked)}
+        if split := _split(marked, Usage(marked), CallGraph(ir.Unit((), (), functions))):
+            return split
+    return _split(changed, usage, calls)
+
+
+def _split(kernel: ir.FunctionDef, usage: Usage, calls: CallGraph) -> SplitKernel | None:
     retried = False
     while True:
-        if changed is not kernel:
-            kernel, usage = changed, Usage(changed)
-        # A `goto` may pass a pair of braces, but not the initialisers that were between them.
-        body = kernel.body.body if jumps else flat(kernel.body.body)
+        body = flat(kernel.body.body)
         lazy = _Splitter(Uniformity(usage), usage, calls, eager=False).split(kernel, body)
         if lazy and not lazy.leaves:
             return lazy
@@ -106,10 +115,10 @@ def split_at_barriers(kernel: ir.FunctionDef, calls: CallGraph) -> SplitKernel |
         eager = _Splitter(uniformity, usage, calls, eager=True).split(kernel, body)
         if lazy or eager:
             return eager if eager and not eager.leaves else lazy or eager
-        changed, exits = with_early_exits(kernel, calls, usage, uniformity)
+        kernel, exits = with_early_exits(kernel, calls, usage, uniformity)
         if retried and not exits:
             return None
-        retried = True
+        usage, retried = Usage(kernel), True
 
 
 def _with_copied_parameters(kernel: ir.FunctionDef, usage: Usage) -> ir.FunctionDef:

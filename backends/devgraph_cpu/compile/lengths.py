@@ -1,0 +1,23 @@
+"""Finds the kernels that are so long that g++ would take quadratic time over them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from devgraph.compiler import ir
+
+_MAX_OPERATIONS = 600
+_MATH_OPERATIONS = 10
+_OPERATIONS = (ir.Binary, ir.Unary, ir.Element, ir.Conditional, ir.Assign, ir.Builtin, ir.Call)
+
+
+def is_long(statements: Iterable[ir.Statement], unit: ir.Unit) -> bool:
+    """Counts the operations that the statements have once all helpers are inlined."""
+    count, pending = 0, list(statements)
+    while pending and count <= _MAX_OPERATIONS:
+        for node in ir.walk(pending.pop()):
+            math = isinstance(node, ir.Builtin) and node.type.is_real and len(node.args) == 1
+            count += _MATH_OPERATIONS if math else isinstance(node, _OPERATIONS)
+            if isinstance(node, ir.Call):
+                pending.append(unit.functions[node.name].body)
+    return count > _MAX_OPERATIONS

@@ -1,0 +1,134 @@
+"""Loops that a group takes in lockstep must do what each work-item would do alone."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from devgraph.backend import Source
+from devgraph_cpu.compile import opencl
+
+ITEMS = 32
+X = np.arange(64 * ITEMS, dtype=np.float32) % 13
+ME = np.arange(ITEMS)
+
+
+def column_sums(n):
+    return X.reshape(-1, ITEMS)[:n].sum(axis=0)
+
+
+# Each body, its result for an n, and whether it runs in lockstep.
+SHARED_LOOPS = {
+    "sum": ("for (int k = 0; k < n; k++) sum += x[k * 32 + i];", column_sums, True),
+    "nest_under_a_guard": (
+        """if (i < 20) for (int r = 0; r < n; r++) {
+            uint row = r * 32u; float part = 0;
+            for (int c = 0; c < n; c++) if (i + c < 25) part += x[row + i];
+            sum += part;
+        }""",
+        lambda n: column_sums(n) * np.clip(25 - ME, 0, n) * (ME < 20),
+        True,
+    ),
+    "in_memory_that_aliases": (
+        "y[i] = 1; for (int k = 0; k < n; k++) { same[i] += x[k * 32 + i]; sum = y[i] - 1; }",
+        column_sums,
+        True,
+    ),
+    "counter_read_afterwards": (
+        "int k; for (k = 0; k < n; k++) sum += x[k * 32 + i]; sum += k;",
+        lambda n: column_sums(n) + n,
+        False,
+    ),
+    "steps_that_differ": (
+        "for (int k = 0; k < n; k += 1 + i % 2) sum += 1;",
+        lambda n: np.where(ME % 2, (n + 1) // 2, n),
+        True,
+    ),
+    "a_row_for_each_item": (
+        "for (int k = 0; k < n; k++) sum += x[i * 64 + k];",
+        lambda n: X.reshape(ITEMS, -1)[:, :n].sum(axis=1),
+        False,
+    ),
+}
+
+# The types of the counter, of the end and of the stride.
+STRIDED = [("int", "int", "ulong"), ("uint", "uint", "int"), ("ulong", "int", "uint")]
+STRIDED += [("int", "uint", "int"), ("long", "long", "long")]
+
+
+def shared_loop(name):
+    return f"""kernel void {name}(
+        global float *y, global float *same, global const float *x, int n) {{
+        int i = get_global_id(0); float sum = 0; {SHARED_LOOPS[name][0]} y[i] = sum; }}\n"""
+
+
+def strided_loop(index):
+    counter, end, stride = STRIDED[index]
+    work = "sum = 3 * sum + i;"
+    loop = f"for (; i < end; i += stride) {work}"
+    if index % 2:
+        loop = f"while (i < end) {{ {work} i += stride; }}"
+    return f"""kernel void strided{index}(
+        global ulong *y, long start, {end} end, {stride} stride) {{
+        {counter} i = get_global_id(0) + start; ulong sum = 1; {loop}
+        y[get_global_id(0)] = sum; }}\n"""
+
+
+def as_type(value, name):
+    bits = 64 if "long" in name else 32
+    value %= 2**bits
+    return value - 2**bits * (name[0] != "u" and value >= 2 ** (bits - 1))
+
+
+def strided_model(types, first, end, stride):
+    """Returns None if the loop overflows a signed sum, or has too many rounds."""
+    counter, of_end, of_stride = types
+    compared, added = (
+        max(counter, of, key=["int", "uint", "long", "ulong"].index) for of in types[1:]
+    )
+    i, total = as_type(first, counter), 1
+    for _ in range(100):
+        if as_type(i, compared) >= as_type(as_type(end, of_end), compared):
+            return total
+        total, i = (3 * total + i) % 2**64, i + as_type(stride, of_stride)
+        if added[0] != "u" and i != as_type(i, added):
+            return None
+        i = as_type(i, counter)
+    return None
+
+
+def in_lockstep(text):
+    return "dg::each_group<false>(dg_launch" in opencl.generate(Source(text)).text
+
+
+@pytest.fixture(scope="module")
+def program(cpu):
+    return cpu.compile(
+        "".join([*map(shared_loop, SHARED_LOOPS), *map(strided_loop, range(len(STRIDED)))])
+    )
+
+
+@pytest.mark.parametrize("name", SHARED_LOOPS)
+def test_a_loop_that_the_group_shares(cpu, program, name):
+    _, model, turned = SHARED_LOOPS[name]
+    assert in_lockstep(shared_loop(name)) == turned
+    for n, block in itertools.product((0, 1, 19), (2, 16)):
+        y = cpu.zeros(ITEMS)
+        cpu.launch(program[name], y, y, cpu.asarray(X), n, grid=ITEMS // block, block=block)
+        np.testing.assert_array_equal(y.numpy(), model(n))
+
+
+@pytest.mark.parametrize("index", range(len(STRIDED)), ids=map(" ".join, STRIDED))
+def test_a_grid_stride_loop_also_where_it_wraps_around(cpu, program, index):
+    assert in_lockstep(strided_loop(index))
+    types, tried = STRIDED[index], 0
+    starts = (0, -5, -(2**31) - 9, 2**30 - 40, 2**32 - 70)
+    ends = (0, 7, 100, -3, 2**30 - 1, 2**31 - 1)
+    for start, end, stride in itertools.product(starts, ends, (3, 32, -8, 2**30, 2**31 + 5)):
+        expected = [strided_model(types, start + i, end, stride) for i in range(ITEMS)]
+        if None not in expected:
+            y, tried = cpu.zeros(ITEMS, np.uint64), tried + 1
+            args = as_type(end, types[1]), as_type(stride, types[2])
+            cpu.launch(program[f"strided{index}"], y, start, *args, grid=2, block=ITEMS // 2)
+            assert y.numpy().tolist() == expected, (start, end, stride)
+    assert tried > 40
