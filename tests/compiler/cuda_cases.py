@@ -171,7 +171,7 @@ READ = {
         half restrict = {i, 2}; int *global = &restrict.local, get_global_id = dot(*global);
         float M_E = 2, select = barrier(get_global_id, restrict.kernel); PUT(select * M_E);""",
     "unreached": """
-        struct Odd { __device__ Odd(); __device__ virtual void f() {} int bits : 3; }; 
+        struct Odd { __device__ Odd(); __device__ virtual void f() {} int bits : 3; };
         template <class... T> __device__ void any(T...);
         struct Plain { int x; template <class... T> __device__ void unused(T &&...) {} };
         __device__ int counter; __device__ auto lambda() { return [] { return 1; }(); } ---
