@@ -92,6 +92,37 @@ def test_a_programs_own_names_win(cpu):
     assert out.numpy().tolist() == list(range(1, 22))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "source",
+    [
+        """using namespace cooperative_groups;
+        struct plus { int value = 3; };
+        __global__ void reduce(int *x) {
+            *x = plus().value + tiled_partition<4>(this_thread_block()).size();
+        }""",
+        """namespace cg = cooperative_groups;
+        __device__ int plus = 3;
+        __global__ void reduce(int *x) { *x = plus + cg::plus<int>()(1, 3); }""",
+        """namespace std {} using namespace std;
+        template <class T> __device__ void swap(T &a, T &b) { a = b = 7; }
+        __global__ void reduce(int *x) { swap(*x, *x); }""",
+        """using namespace std;
+        __global__ void reduce(int *x) { *x = min(numeric_limits<int>::max(), 7); }""",
+        """namespace a { typedef short uint32_t; } namespace b = a; using namespace b;
+        __global__ void reduce(int *x) { int half = 5; *x = half + sizeof(uint32_t); }""",
+        """__global__ void reduce(int *x) {
+            __shared__ alignas(64) char a[1]; __shared__ alignas(double2) char b[1];
+            *x = __alignof(a) / __alignof(b) + 3;
+        }""",
+    ],
+)
+def test_names_beside_the_librarys_namespaces(cpu, source):
+    x = cpu.zeros(1, np.int32)
+    cpu.launch(cpu.compile(source, language="cuda")["reduce"], x, grid=1, block=1)
+    assert x.numpy()[0] == 7
+
+
 def test_the_headers_constants_and_types_are_there(cpu):
     lines = "".join(f"*out++ = {text};\n" for text in GIVEN)
     source = f"#if CUDART_VERSION >= 9000\n__global__ void k(double *out) {{\n{lines}}}\n#endif"

@@ -183,6 +183,8 @@ def build(source, stem, cxx, vendor):
     program = f'#include "{HEADERS}/device.h"\n'
     if vendor == "hip" and "__half" in text and "standin_borrowed" not in text:
         program += "#include <hip/hip_fp16.h>\n"  # hiprtc has it built in.
+    if vendor == "hip" and "cooperative_groups" in text and "::groups" not in text:
+        program += "#include <cooperative_groups.h>\n"  # And these.
     program += f'#line 1 "<program>"\n{on_host(text)}\n'
     program += tables(record, load(f"{stem}.info").decode(), text)
     flags = [*FLAGS.split(), *record.preprocessor_flags(vendor), *INCLUDES]

@@ -36,3 +36,10 @@ def add_final_return(outline: CudaOutline, function: Declaration) -> None:
         return
     if texts[name - 1] in _NUMBERS and texts[name + 1] == "(" and texts[name] != "operator":
         outline.edit(body.stop, "return {}; @")
+
+
+def accept_late_alignas(outline: CudaOutline) -> None:
+    """To nvcc `__shared__` is an attribute, so `alignas` may follow it. Here it is a keyword."""
+    for at in outline.scanner.find("alignas"):
+        if outline.scanner.texts[at - 1] == "__shared__":
+            outline.edit(at, "DG_ALIGNAS")

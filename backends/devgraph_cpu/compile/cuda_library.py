@@ -15,7 +15,8 @@ from devgraph.compiler.read.tokens import Token
 from devgraph_cpu.compile.compiler import LOCAL_BYTES, header
 from devgraph_cpu.compile.cuda_asserts import spell_out_asserts
 from devgraph_cpu.compile.cuda_convergence import ACTIVE_LANES, mark_paths
-from devgraph_cpu.compile.cuda_names import declarations_of, own_names, used_names
+from devgraph_cpu.compile.cuda_habits import accept_late_alignas
+from devgraph_cpu.compile.cuda_names import ALGORITHMS, declarations_of, own_names, used_names
 from devgraph_cpu.compile.cuda_outline import CudaOutline
 from devgraph_cpu.compile.cuda_warnings import traps
 
@@ -90,7 +91,7 @@ _PARTS = (
     _Part("std", "std"),
     _Part("warps", f"{_WARP_FUNCTIONS.pattern}|cooperative_groups"),
     _Part("convergence", "|".join(ACTIVE_LANES), after="#define DG_HAS_ACTIVEMASK\n"),
-    _Part("groups", "cooperative_groups"),
+    _Part("groups", "cooperative_groups", f"|{ALGORITHMS.pattern}"),
     _Part("rounding", f"{_HALF}|{_BFLOAT16}"),
     _Part("narrow", _HALF, _NARROW, after="DG_LANES(__half, 4, 1, 2)\n"),
     _Part("narrow", _BFLOAT16, _NARROW, before="#define DG_BFLOAT16\n"),
@@ -102,7 +103,8 @@ def prelude(outline: CudaOutline) -> str:
     scanner = outline.scanner
     outermost = entities(scanner)
     own = own_names(scanner, outermost)
-    used = used_names(scanner) - own
+    used = used_names(scanner, outermost) - own
+    accept_late_alignas(outline)
     if spell_out_asserts(outline):
         used.add("assert")
     if not used.isdisjoint(ACTIVE_LANES):

@@ -68,11 +68,16 @@ _CONSTANTS = {
 }
 _OFFSETOF = "#define offsetof(T, member) __builtin_offsetof(T, member)\n"
 _NUMBER_WORDS = TYPE_WORDS | {"bool", "auto", "size_t", "uint"}
+_ONLY_IN_STD = re.compile(
+    r"numeric_limits|swap|clamp|is_(same|integral|floating_point)(_v)?|(enable_if|conditional)(_t)?"
+)
+ALGORITHMS = re.compile(r"reduce|(in|ex)clusive_scan|plus|less|greater|bit_(and|or|xor)")
+"""The names in `cooperative_groups` that CUDA declares only in further headers."""
 # Where these are not called, they are the program's variables.
 _PLAIN_FUNCTIONS = re.compile(r"clock|free|nan|logb|exp10|u(min|max)|assert|offsetof")
 
 
-def used_names(scanner: Scanner) -> set[str]:
+def used_names(scanner: Scanner, outermost: list[Entity]) -> set[str]:
     """Returns the names in a program that may mean a built-in."""
     texts = scanner.texts
     names = {token.text for token in scanner.tokens if token.kind == "name"}
@@ -84,7 +89,23 @@ def used_names(scanner: Scanner) -> set[str]:
         is_variable = any(texts[at - 1] in _NUMBER_WORDS for at in places)
         if is_variable and not any(_declares(scanner, at) for at in places):
             names.remove("half")
+    if "std" in names:
+        taken = {texts[at + 2] for at in scanner.find("std") if texts[at + 1] == "::"}
+        if any(texts[at - 1] == "namespace" for at in scanner.find("std")):
+            taken.update(filter(_ONLY_IN_STD.fullmatch, names))
+        # A program may have written for itself all that it takes from `std`.
+        own = (each for each in outermost if scanner.scope(each.declaration.span.start) == "std::")
+        taken -= {name for each in own for name in each.names}
+        if "using" in names:
+            taken -= _unqualified(scanner, {name for each in outermost for name in each.names})
+        if not taken:
+            names.remove("std")
     return names
+
+
+def _unqualified(scanner: Scanner, names: set[str]) -> set[str]:
+    """Returns those of the names that never follow `::`."""
+    return names - {scanner.texts[at + 1] for at in scanner.find("::")}
 
 
 def _declares(scanner: Scanner, at: int) -> bool:
@@ -101,7 +122,7 @@ def own_names(scanner: Scanner, outermost: list[Entity]) -> set[str]:
     opened = {
         word
         for each in outermost
-        if "using" in each.words or (each.kind == "frame" and "inline" in each.words)
+        if "using" in each.words or ("namespace" in each.words and each.words & {"inline", "="})
         for word in texts[each.declaration.span.start : each.declaration.span.stop]
     }
     found: dict[str, list[Entity]] = defaultdict(list)
@@ -115,7 +136,9 @@ def own_names(scanner: Scanner, outermost: list[Entity]) -> set[str]:
             for name in (texts[head.stop - 1],) if is_namespace else each.names:
                 found[name].append(each)
     own = {name for name, same in found.items() if not any(_extends(scanner, e) for e in same)}
-    return own - {"std", "cooperative_groups"}
+    # `cg::reduce` does not mean the program's own `reduce`.
+    algorithms = set(filter(ALGORITHMS.fullmatch, own))
+    return own - {"std", "cooperative_groups"} - (algorithms - _unqualified(scanner, algorithms))
 
 
 def _extends(scanner: Scanner, entity: Entity) -> bool:

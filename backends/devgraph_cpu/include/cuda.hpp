@@ -10,6 +10,7 @@
 #define __noinline__
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
+#define DG_ALIGNAS(...) __attribute__((aligned(dg::alignment<__VA_ARGS__>())))
 
 #define NULL nullptr
 #define INFINITY __builtin_inff()
@@ -85,6 +86,9 @@ template <class T> struct InOrder {
 
 template <class T> struct Same { using Type = T; };
 template <class T, class... Others> constexpr bool is_one_of = (__is_same(T, Others) || ...);
+
+template <class T> constexpr u64 alignment() { return alignof(T); }
+template <u64 bytes> constexpr u64 alignment() { return bytes; }
 
 template <bool> struct Only {};
 template <> struct Only<true> { using Type = int; };

@@ -48,6 +48,9 @@ static constexpr const uint3& gridDim = standin_link.grid_dim;
 static constexpr int warpSize = TWIN_WARP_SIZE;
 
 #ifdef TWIN_HIP
+typedef unsigned short ushort;
+typedef unsigned uint;
+typedef unsigned long ulong;
 typedef int int32_t;
 typedef unsigned uint32_t;
 typedef long long int64_t;
