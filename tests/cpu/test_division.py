@@ -32,7 +32,8 @@ KERNEL(wide_uint64, unsigned long long, unsigned __int128)
 
 @pytest.fixture(scope="module", params=["-O0", "-O3 -g"])
 def program(cpu, request):
-    return cpu.compile(SOURCE, language="cuda", options=request.param.split())
+    with pytest.warns(RuntimeWarning, match="NVRTC has no __int128"):
+        return cpu.compile(SOURCE, language="cuda", options=request.param.split())
 
 
 @pytest.fixture(scope="module", autouse=True)
