@@ -43,7 +43,7 @@ class GroupWriter:
             f"dg_kept_{cxx.name(v)};\n"
             for v in self._storage.kept
         ]
-        live = "dg::LiveRows dg_live(dg_ctx);\n" * self._split.leaves
+        live = "dg::LiveRows<dg::MAX_ITEMS> dg_live(dg_ctx);\n" * self._split.leaves
         return "".join((head, "{\n", *arrays, live, self._compound(self._split.steps), "}\n"))
 
     def kept_bytes(self) -> str:

@@ -176,7 +176,7 @@ struct AllRows {
 };
 
 // The same for the work-items that have not returned, which it keeps as runs of neighbours.
-class LiveRows {
+template <int capacity> class LiveRows {
 public:
     DG_FORCE LiveRows(const Item &group) {
         for (int y = 0, z = 0, row = 0; z < group.block.z; row += group.block.x) {
@@ -208,8 +208,8 @@ private:
     };
     int count = 0;
     bool changed = false;
-    Run runs[MAX_ITEMS];
-    char gone[MAX_ITEMS] = {};
+    Run runs[capacity];
+    char gone[capacity] = {};
 
     __attribute__((noinline)) int find_runs(Axes block) {
         int found = 0;

@@ -23,6 +23,7 @@ from devgraph.compiler.analyses.usage import (
     has_effect,
     inputs_of,
 )
+from devgraph.compiler.ir.builtins import ITEM_QUERIES
 from devgraph.compiler.ir.types import INT, LONG, UINT, ULONG, VOID
 from devgraph.compiler.locations import Location
 from devgraph.compiler.rewrites.exits import escapes
@@ -40,6 +41,9 @@ _MAX_BYTES = 1024
 def in_lockstep(kernel: ir.FunctionDef, usage: Usage, calls: CallGraph) -> ir.FunctionDef | None:
     """Returns None if no loop would gain. The kernel has no `goto`, and changes no parameter."""
     if not any(isinstance(part, ir.Loop) for part in ir.statements_of(kernel.body)):
+        return None
+    narrow = kernel.required_block and kernel.required_block[0] < _MIN_WIDTH
+    if narrow or ITEM_QUERIES.isdisjoint(calls.builtins[kernel.name]):
         return None
     # Each work-item would need its own copy of a private array, in memory.
     private = [variable for variable in usage.variables if not variable.shared]
