@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from devgraph.compiler import ir
-from devgraph.compiler.analyses.ids import Row
+from devgraph.compiler.analyses.ids import Row, only_stores_last
 from devgraph.compiler.analyses.usage import inputs_of
 from devgraph.compiler.ir.types import VOID
 from devgraph.compiler.rewrites.guards import INSIDE, Cut, lift_guards
@@ -88,6 +88,8 @@ class GroupWriter:
         divisions = row.divisions(*values, *(each.value for each in declared))
         piece = "".join(f".unwrapped({self._guess(part)})" for part in sums)
         piece += "".join(f".within({self._guess(id_)}, {period})" for id_, period in divisions)
+        in_memory = any(map(storage.stays_in_array, storage.kept_in(region)))
+        unordered = not in_memory and only_stores_last(lifted.statements, row)
         clips, span = ("".join(map(self._cut, some)) for some in (lifted.clips, lifted.span))
         return "".join(
             (
@@ -95,7 +97,7 @@ class GroupWriter:
                 "[&](const dg::Item &dg_ctx, int dg_row, dg::Span dg_rest) DG_LAMBDA {\n",
                 *(self._cxx.statement(ir.rewrite(each, without_overflow)) for each in declared),
                 f"const dg::Span dg_piece = dg_rest{piece}, dg_work = dg_piece{clips};\n",
-                f"dg::along_row<{str(bool(span)).lower()}>(dg_ctx, dg_row, dg_work, dg_work{span},",
+                f"dg::along_row<{int(bool(span))}, {int(unordered)}>(dg_ctx, dg_row, dg_work, dg_work{span},",
                 " [&](const dg::Item &dg_ctx, int dg_item, auto dg_inside) DG_LAMBDA {\n",
                 body,
                 "});\nreturn dg_piece.to;\n});\n",

@@ -144,8 +144,9 @@ struct Span {
 };
 
 // Calls `body(item, its index in the group, whether it is in the span)` for the ids `work` of a
-// row, whose first item has the index `row`.
-template <bool guarded, class Body>
+// row, whose first item has the index `row`. With `unordered`, items cannot affect each other,
+// and g++ need not compare their pointers at run time before it uses vectors.
+template <bool guarded, bool unordered = false, class Body>
 static DG_FORCE void along_row(Item item, int row, Span work, Span span, Body body) {
     assume(span.from >= 0), assume(span.to >= span.from);
     // Two passes, so that the body is compiled once for both ends of the row.
@@ -156,8 +157,14 @@ static DG_FORCE void along_row(Item item, int row, Span work, Span span, Body bo
             for (int x = from; x < to; x++) item.local.x = x, body(item, row + x, Flag<false>());
         }
         if (pass) break;
-        for (int x = span.from; x < span.to; x++)
-            item.local.x = x, body(item, row + x, Flag<true>());
+        if constexpr (unordered) {
+#pragma GCC ivdep
+            for (int x = span.from; x < span.to; x++)
+                item.local.x = x, body(item, row + x, Flag<true>());
+        } else {
+            for (int x = span.from; x < span.to; x++)
+                item.local.x = x, body(item, row + x, Flag<true>());
+        }
     }
 }
 

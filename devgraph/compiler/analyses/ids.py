@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from enum import IntEnum
 
 from devgraph.compiler import ir
-from devgraph.compiler.analyses.usage import Usage, differs_by_item, has_effect
+from devgraph.compiler.analyses.usage import Usage, assigned_variable, differs_by_item, has_effect
 from devgraph.compiler.ir.builtins import ITEM_QUERIES
 
 _OPAQUE = (ir.Element, ir.Lane, ir.AddressOf, ir.Decay)
@@ -123,3 +123,27 @@ class Row:
             case ir.Binary(op=op) if op == "+" or (op == "-" and below[0]):
                 return max(along, Along.WRAPPING if of.name == "uint" else Along.SUM)
         return None
+
+
+def only_stores_last(statements: Sequence[ir.Statement], row: Row) -> bool:
+    """Whether a work-item's only effect on memory is its last step: a store to its own element.
+
+    However the arguments alias, nothing then depends on the order of a row's work-items, unless
+    the program has a race.
+    """
+    parts = list(ir.statements_of(*statements))
+    last = parts[-1].value if parts and isinstance(parts[-1], ir.Evaluate) else None
+    if not (isinstance(last, ir.Assign) and isinstance(last.target, ir.Element)):
+        return False
+    if not (last.type.is_scalar and row.along(last.target.index)):
+        return False
+    for node in ir.walk(*statements):
+        if isinstance(node, (ir.Loop, ir.Label, ir.AddressOf, ir.Lane)):
+            return False
+        if isinstance(node, ir.Decay) and node.array.type.leaf.space == "private":
+            return False
+        if has_effect(node) and node is not last:
+            variable = assigned_variable(node) if isinstance(node, ir.Expression) else None
+            if variable is None or variable.shared:
+                return False
+    return True
