@@ -148,6 +148,13 @@ def test_what_only_looks_like_a_global_id_is_not(body):
     assert "get_global_id" not in built_ins(body)
 
 
+@pytest.mark.parametrize(("innermost", "is_read"), [("int", True), ("Unknown", False)])
+def test_nested_templates_take_no_exponential_time(innermost, is_read):
+    body = f"*p = sizeof({'Box<' * 40}{innermost}{'>' * 40});"
+    text = f"template <class T> struct Box {{ T v; }}; __global__ void k(int *p) {{ {body} }}"
+    assert bool(read_kernel(tokens_of(text), "k")) == is_read
+
+
 def test_a_guard_is_a_plain_comparison():
     text = "__global__ void k(int *p, int n) { if (n > 0 && n < 9) *p = 1; }"
     (guard,) = read_kernel(tokens_of(text), "k").kernels[0].body.body

@@ -48,6 +48,7 @@ class Lookup(Statements):
         super().__init__(entry.tokens, Token("end", "", *entry.tokens[-1][2:]))
         self.program, self.entry, self.records = program, entry, program.records
         self.names = ChainMap({}, dict(names))
+        self._last: tuple[int, int, Meaning | Refusal] | None = None
 
     @abstractmethod
     def namespace_member(self) -> None:
@@ -69,7 +70,24 @@ class Lookup(Statements):
             return None
 
     def meaning(self) -> Meaning:
-        """Parses a name such as `x`, `ns::f<int>` or `Pair<T>::First`."""
+        """Parses a name such as `x`, `ns::f<int>` or `Pair<T>::First`.
+
+        The last answer is kept. Looking ahead would otherwise double the work for each `<`.
+        """
+        start = self.index
+        if self._last is None or self._last[0] != start:
+            found: Meaning | Refusal
+            try:
+                found = self._parse_name()
+            except Refusal as refusal:
+                found = refusal
+            self._last = start, self.index, found
+        _, self.index, found = self._last
+        if isinstance(found, Refusal):
+            raise found
+        return found
+
+    def _parse_name(self) -> Meaning:
         qualifier = "::" * self.accept("::")
         name = self.name()
         while self.peek() == "::" and name not in self.names:
