@@ -24,6 +24,8 @@ _INCLUDED = {
 _IMPLIED = {"cuda_fp16.h": r"(__)?half2?|__\w*half\w*", "cuda_bf16.h": r"\w*bfloat16\w*"}
 _TYPES = {
     "uint": "unsigned", "ushort": "unsigned short", "ulong": "unsigned long", "ssize_t": "long",
+    "CUtexObject": "unsigned long long", "CUsurfObject": "unsigned long long",
+    "cufftComplex": "float2", "cufftDoubleComplex": "double2",
     **{
         f"{sign[0] * (sign == 'unsigned')}int{bits}_t": f"{sign} {name}"
         for sign in ("signed", "unsigned")
@@ -144,8 +146,7 @@ def with_std(
         return "", result
     used -= set(declared) if has_own else set()
     traits = [] if is_hip else sorted(filter(_TRAIT.fullmatch, used))
-    text = ["#include <cuda/std/type_traits>\n"] * bool(traits)
-    text.append("namespace std {}\nnamespace dg_library {\n")
+    text = ["namespace std {}\nnamespace dg_library {\n"]
     text += (code for family, names, code in _parts() if family == "std" and used & set(names))
     text.append("}\nnamespace dg_std {\nusing namespace std;\n")
     text += (f"using cuda::std::{name};\n" for name in traits)

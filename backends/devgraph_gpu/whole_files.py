@@ -37,6 +37,7 @@ def device_texts(compiler: GpuCompiler, source: Source, options: Sequence[str]) 
     if is_whole and source.kernels is None:
         return []
     library, tokens = supplies.with_std(tokens, declared, compiler.is_hip)
+    includes += ["#include <cuda/std/type_traits>\n"] * ("cuda::std::" in library)
     choices: list[tuple[str, ...]] = [("hip",) * compiler.is_hip]
     # HIP has these functions from ROCm 7, for whole wavefronts. A program for those keeps them.
     if compiler.is_hip and supplies.uses_warps(used):

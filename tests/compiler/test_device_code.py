@@ -158,6 +158,7 @@ def test_the_headers_of_the_language_and_of_libraries_are_passed_over():
     names = "stdio.h vector sys/time.h omp.h cublas_v2.h GL/glut.h thrust/sort.h unheard_of.h"
     text = "".join(f"#include <{name}>\n" for name in names.split()) + '#include "cuda.h"\n'
     tokens = kept(text + "#if __has_include(<mpi.h>) && INT_MAX > 40000\n__device__ int x;\n#endif")
+    assert kept("#include <vector>\n#ifndef __linux__\n#error Unsupported system\n#endif") == []
     assert [(token.text, token.line) for token in tokens[2:]] == [("x", 11), (";", 11)]
 
 

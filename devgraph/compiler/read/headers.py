@@ -44,7 +44,12 @@ _LANDMARKS = ("cuda_runtime_api.h", "stdc-predef.h")
 _SWITCH = re.compile(r"(__(CUDA|HIP)_NO|CUDA_NO|_CG|CUB|CCCL|HIP_ENABLE|HIP_DISABLE)_\w+")
 # A header of the user's would not define these: reserved names, systems and include guards.
 _NO_SETTING = re.compile(r"_\w+|WIN(32|64)|CUDA(RT)?_VERSION|NDEBUG|\w+_(H|HPP|CUH|INCLUDED)_*")
-_NO_ASSERT = "#ifdef NDEBUG\n#define assert(...) ((void)0)\n#else\n#undef assert\n#endif\n"
+_ASSERT = "#ifdef NDEBUG\n#define assert(...) ((void)0)\n#else\n#undef assert\n#endif\n"
+# Host code often ends in `#error` if it finds no system, and a run-time compiler names none.
+_SYSTEM = "#define __linux__ 1\n"
+_TEXTS = dict.fromkeys(["assert.h", "cassert"], _ASSERT) | dict.fromkeys(
+    ["stdlib.h", "cstdlib", "string.h", "cstring", "unistd.h", "iostream", "vector"], _SYSTEM
+)
 
 # The C types with limits: their macros' prefix for signed and for unsigned, bits, and suffix.
 _INTEGERS = (
@@ -106,7 +111,7 @@ class Headers:
                 return None
         self.known += [name] * (name not in self.known)
         self.switches.update(filter(_SWITCH.fullmatch, include.macros))
-        return _NO_ASSERT if name in ("assert.h", "cassert") else ""
+        return _TEXTS.get(name, "")
 
     def check_undefined(self, macro: str) -> None:
         """Refuses to choose a branch by a macro that a missing header may be meant to set."""
