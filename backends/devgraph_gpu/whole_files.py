@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from devgraph.backend import CompileError, Source
-from devgraph.compiler.read.device_code import read_cuda
 from devgraph.compiler.read.headers import Headers
 from devgraph.compiler.read.reach import declared_and_used
 from devgraph.compiler.read.selection import Selection
 from devgraph.compiler.read.tokens import untokenize
+from devgraph.compiler.read.whole_files import read_cuda
 from devgraph_gpu import supplies
 from devgraph_gpu.compiler import GpuCompiler
 

@@ -47,7 +47,7 @@ def _wanted(module: Module, source: Source) -> dict[str, KernelInfo]:
 
 
 def _is_template(source: Source, name: str) -> bool:
-    from devgraph.compiler.read.device_code import survey
+    from devgraph.compiler.read.whole_files import survey
 
     selection, _ = survey(source)
     return selection is not None and name in selection.templates

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from devgraph import backend
 from devgraph.backend import CompileError, Error, Module, Source, UnsupportedError
-from devgraph.compiler.read.device_code import survey
 from devgraph.compiler.read.selection import Selection
+from devgraph.compiler.read.whole_files import survey
 
 _MAX_TRIES = 8
 _MAX_LISTED = 40

@@ -1,19 +1,15 @@
-"""The part of a file that its wanted kernels need."""
+"""The part of a file that its wanted kernels need.
+
+The readers are imported on first use, since most OpenCL C needs none of them.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 
-from devgraph.backend import CompileError, Source
-from devgraph.compiler.read.headers import C_LIMITS, Headers
-from devgraph.compiler.read.macros import predefined as opencl_macros
-from devgraph.compiler.read.preprocessor import compiler_options, preprocess
-from devgraph.compiler.read.scanner.dialects import CUDA_CXX, OPENCL_C
-from devgraph.compiler.read.selection import UNUSUAL, Selection
+from devgraph.backend import Source
+from devgraph.compiler.read.scanner.dialects import OPENCL_C, OPENCL_OBJECTS
 from devgraph.compiler.read.tokens import Token
-
-_ANY_CUDA = {"__CUDACC__": "1", "__cplusplus": "201703L", "CUDART_VERSION": "12000"}
 
 
 def device_tokens(
@@ -24,49 +20,17 @@ def device_tokens(
     The arguments mean what they do for `preprocess`. The headers of C, C++, CUDA and libraries
     leave no trace, so the backend supplies what the tokens use of them.
     """
+    from devgraph.compiler.read.headers import Headers
+    from devgraph.compiler.read.whole_files import read_cuda
+
     return read_cuda(source, predefined, outer, Headers()).tokens(source.kernels, source.name)
-
-
-def read_cuda(
-    source: Source,
-    predefined: Mapping[str, str],
-    outer: Callable[[str], int] | None,
-    headers: Headers,
-    strict: bool = False,
-) -> Selection:
-    """Does the first half of `device_tokens`, and notes in `headers` what it passed over."""
-
-    def answer(question: str) -> int:
-        value = outer(question) if outer else 0
-        if not value and headers.known:
-            value = C_LIMITS.get(question, 0)
-        if not value:
-            headers.check_undefined(question.removeprefix("defined "))
-        return value
-
-    if "NDEBUG" in source.defines or "-DNDEBUG" in source.options:
-        predefined = {**predefined, "assert(...)": "((void)0)"}
-    tokens = preprocess(source, predefined, headers.stand_in, answer)
-    return Selection(tokens, CUDA_CXX, strict, headers.closed)
-
-
-def survey(source: Source) -> tuple[Selection | None, list[str]]:
-    """Reads a source as well as can be done with no backend's macros.
-
-    It returns None if that fails, and the headers that were passed over without being known.
-    """
-    headers, selection = Headers(), None
-    with suppress(CompileError):
-        if source.language == "cuda":
-            selection = read_cuda(source, _ANY_CUDA, None, headers)
-        elif source.language == "opencl":
-            macros = opencl_macros(compiler_options(source))
-            selection = Selection(preprocess(source, macros, headers.stand_in), OPENCL_C)
-    return selection, list(headers.missing) if source.language == "cuda" else []
 
 
 def reached_tokens(source: Source, tokens: list[Token]) -> list[Token]:
     """Leaves out of preprocessed OpenCL C what `source.kernels` do not reach."""
-    if source.kernels is None and not any(map(UNUSUAL.fullmatch, {each.text for each in tokens})):
+    words = {token.text for token in tokens}
+    if source.kernels is None and not any(map(OPENCL_OBJECTS.fullmatch, words)):
         return tokens
+    from devgraph.compiler.read.selection import Selection
+
     return Selection(tokens, OPENCL_C).tokens(source.kernels, source.name)

@@ -8,24 +8,24 @@ from collections.abc import Collection, Iterator, Sequence
 from devgraph.backend import ArgumentError
 from devgraph.compiler.read.host_code import ON_DEVICE, drives_kernels, host_entities
 from devgraph.compiler.read.reach import Reach, Reached, local_names
-from devgraph.compiler.read.scanner.dialects import TYPE_WORDS, Dialect
+from devgraph.compiler.read.scanner.dialects import OPENCL_OBJECTS, TYPE_WORDS, Dialect
 from devgraph.compiler.read.scanner.entities import Entity, entities
 from devgraph.compiler.read.scanner.structure import Scanner
 from devgraph.compiler.read.tokens import Token, tokenize
 
-# Names that some backend refuses. Code that has one is compiled only if a kernel reaches it.
+# CUDA C++ names that some backend refuses. Code that has one is compiled only if a kernel reaches it.
 _REFUSED = re.compile(
-    r"""(__)?asm(__)? | image[123]d\w*_t | (sampler|event|clk_event|queue)_t | (read|write)_image\w+
-      | (tex|surf)(\dD|Cubemap)\w* | cu(da|rand)?[A-Z]\w* | __managed__ | FILE | cuda | nvcuda | cub
+    r"""(__)?asm(__)? | (tex|surf)(\dD|Cubemap)\w* | cu(da|rand)?[A-Z]\w* | __managed__ | FILE
+      | cuda | nvcuda | cub | thrust
     """,
     re.VERBOSE,
 )
 # Those, and the names that some backend may lack.
-UNUSUAL = re.compile(
+_UNUSUAL = re.compile(
     _REFUSED.pattern
-    + r"""| pipe | clock(64)? | std | cooperative_groups
+    + r"""| clock(64)? | std | cooperative_groups
       | __(?!(device|host|global|shared|constant|forceinline|noinline|inline|restrict|align
-             |attribute|kernel|local|private|syncthreads)(__)?$)\w+
+             |attribute|syncthreads)(__)?$)\w+
     """,
     re.VERBOSE,
 )
@@ -100,7 +100,8 @@ class Selection:
         for entity in self._extras(everything, templates, kept):
             more = self._reach.beyond(kept, [entity])
             # What the user may yet ask for gets the benefit of the doubt.
-            doubtful = _REFUSED if templates or entity.kind == "variable" else UNUSUAL
+            doubtful = _REFUSED if templates or entity.kind == "variable" else _UNUSUAL
+            doubtful = doubtful if self._scanner.dialect.is_cxx else OPENCL_OBJECTS
             is_harmless = all(self._is_harmless(e, doubtful) for e in more if isinstance(e, Entity))
             if is_harmless or (self._closed and not self.kernels):
                 kept |= more

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 CONST = frozenset(["const", "__const", "__const__"])
@@ -11,6 +12,10 @@ TYPE_WORDS = frozenset([
 ])  # fmt: skip
 # These make a type of what follows them in parentheses.
 TYPE_OPERATORS = frozenset(["decltype", "typeof", "__typeof", "__typeof__", "_Atomic"])
+# The words of OpenCL C for what some backend lacks: images and other objects, and assembly.
+OPENCL_OBJECTS = re.compile(
+    r"image[123]d\w*_t|(read|write)_image\w+|(sampler|(clk_)?event|queue)_t|pipe|(__)?asm(__)?"
+)
 
 _QUALIFIERS = CONST | {
     "volatile", "__volatile__", "__restrict", "__restrict__", "register", "typedef", "static",

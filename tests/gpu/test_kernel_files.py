@@ -1,0 +1,212 @@
+"""Whole .cu files and `kernels=`, on every device that takes them: `cpu` and `opencl` too."""
+
+import numpy as np
+import pytest
+
+import devgraph as dg
+
+takes_cuda = pytest.mark.devgraph_only(where=lambda device: "cuda" in device.languages)
+
+HEADER = """#pragma once
+#include <cstdlib>
+#include <iostream>
+#include <cublas_v2.h>
+#define CHECK(call) check(call, __FILE__, __LINE__)
+inline void check(cudaError_t status, const char *file, int line) {
+    if (status) std::cerr << file << ":" << line << std::endl, exit(1);
+}
+const float BASE = 1.5f;
+const float TWICE = 2 * BASE;
+constexpr int triple(int x) { return 3 * x; }
+struct Point {
+    float x, y;
+    Point(const std::string &text);
+    __host__ __device__ Point(float x, float y) : x(x), y(y) {}
+    __device__ float sum() const { return x + y; }
+    void print() const { std::cout << x; }
+};
+"""
+PROGRAM = """#include <stdio.h>
+#include <stdint.h>
+#include <float.h>
+#include <vector>
+#include "common.h"
+using namespace std;
+static vector<float> results;
+int size = 64;
+__constant__ float offset;
+struct Negate { __device__ float operator()(float x) const { return -x; } };
+extern "C" __global__ void fill(float *out,
+                                uint32_t size) {
+    uint i = threadIdx.x;
+    out[i] = Point(i, TWICE).sum() + triple(size) + offset;
+#if CUDART_VERSION >= 9000
+    if (i == 0) out[0] = fminf(INFINITY, FLT_MAX);
+#endif
+}
+template <class F> __global__ void apply(float *x) { x[threadIdx.x] = F()(x[threadIdx.x]); }
+int main() {
+    float *out;
+    CHECK(cudaMalloc(&out, size * sizeof(float)));
+    fill<<<1, size>>>(out, size);
+    apply<Negate><<<dim3(1), size, 0>>>(out);
+}
+"""
+FILLED = [np.finfo(np.float32).max, *(np.arange(1, 4) + 3 + 6 + 10)]
+
+
+@pytest.fixture
+def path(tmp_path):
+    (tmp_path / "common.h").write_text(HEADER)
+    (tmp_path / "program.cu").write_text(PROGRAM)
+    return tmp_path / "program.cu"
+
+
+def fill(dev, program):
+    out = dev.zeros(4, np.float32)
+    dev.launch(program["fill"], out, 2, grid=1, block=4, constants={"offset": np.float32(10)})
+    return out
+
+
+def results(dev, text, count, dtype=np.float64, block=1, **settings):
+    out = dev.zeros(count, dtype)
+    dev.launch(dev.compile(text, language="cuda", **settings)["k"], out, grid=1, block=block)
+    return out.numpy().tolist()
+
+
+@takes_cuda
+def test_a_whole_file_runs(devgraph_device, path):
+    program = devgraph_device.compile(path)
+    assert list(program) == ["fill"]
+    assert [param.name for param in program["fill"].params] == ["out", "size"]
+    assert fill(devgraph_device, program).numpy().tolist() == FILLED
+
+
+@takes_cuda
+@pytest.mark.slow
+def test_a_stored_program_makes_instances_with_its_files_gone(devgraph_device, path):
+    binary = devgraph_device.compile(path).binary
+    for file in path.parent.glob("*.*"):
+        file.unlink()
+    program = devgraph_device.load(binary)
+    out = fill(devgraph_device, program)
+    devgraph_device.launch(program["apply<Negate>"], out, grid=1, block=4)
+    assert (-out.numpy()).tolist() == FILLED
+
+
+@takes_cuda
+@pytest.mark.slow
+def test_an_edited_header_is_read_again(devgraph_device, path):
+    devgraph_device.compile(path)
+    path.with_name("common.h").write_text(HEADER.replace("1.5f", "2.5f"))
+    assert fill(devgraph_device, devgraph_device.compile(path)).numpy()[1] == FILLED[1] + 2
+
+
+@takes_cuda
+@pytest.mark.slow
+def test_errors_keep_the_users_file_and_line(devgraph_device, path):
+    header = HEADER.replace("return x + y;", "return x + from_lost;")
+    path.with_name("common.h").write_text(header + "#include <lost.h>\n")
+    with pytest.raises(dg.CompileError, match=r"(?s)common\.h[:(]16\b.*<lost\.h> was not found"):
+        devgraph_device.compile(path)
+
+
+@takes_cuda
+@pytest.mark.slow
+def test_the_program_has_only_the_wanted_kernels(devgraph_device, path):
+    assert list(devgraph_device.compile(path, kernels=["apply<Negate>"])) == ["apply<Negate>"]
+    program = devgraph_device.compile(path, kernels=["fill"])
+    assert fill(devgraph_device, program).numpy().tolist() == FILLED
+    with pytest.raises(KeyError):
+        program["apply<int>"]
+    assert devgraph_device.compile(path, kernels=["apply"])["apply<Negate>"].params[0].name == "x"
+    with pytest.raises(dg.ArgumentError, match="no kernel 'main'; its kernels: fill, apply"):
+        devgraph_device.compile(path, kernels=["main"])
+
+
+@takes_cuda
+@pytest.mark.slow
+def test_a_refused_file_names_the_kernels_that_work(devgraph_device):
+    text = """__device__ int mistaken() { return undeclared; }
+        __global__ void first(int *x) { *x = mistaken(); }
+        namespace fine { __global__ void k(int *x) { *x = 1; } }
+        __global__ void last(int *x) { *x = unknown; }"""
+    with pytest.raises(dg.CompileError, match=r"(?s)undeclared.*kernels=\['fine::k'\]$"):
+        devgraph_device.compile(text, language="cuda")
+    assert list(devgraph_device.compile(text, language="cuda", kernels=["fine::k"])) == ["fine::k"]
+    with pytest.raises(dg.CompileError, match="undeclared"):
+        devgraph_device.compile(
+            text.replace("mistaken();", "1;").replace("unknown", "2"), language="cuda"
+        )
+
+
+def test_an_image_refuses_only_the_kernel_that_has_it(devgraph_device):
+    helper = "int width(read_only image2d_t picture) { return get_image_width(picture); }\n"
+    plain = "kernel void plain(global int *x) { *x = 7; }\n"
+    peek = "kernel void peek(read_only image2d_t picture, global int *x) { *x = width(picture); }"
+    with pytest.raises(dg.Error, match=r"kernels=\['plain'\]$"):
+        devgraph_device.compile(helper + plain + peek)
+    program = devgraph_device.compile(helper + plain + peek, kernels=["plain"])
+    x = devgraph_device.zeros(1, np.int32)
+    devgraph_device.launch(program["plain"], x, grid=1, block=1)
+    assert (list(program), x.numpy()[0]) == (["plain"], 7)
+    assert list(devgraph_device.compile(helper + plain)) == ["plain"]
+
+
+@takes_cuda
+@pytest.mark.slow
+def test_device_code_gets_what_the_c_headers_give_unless_it_has_its_own(devgraph_device):
+    values = {
+        "-INFINITY": -np.inf, "HUGE_VAL": np.inf, "isnan(NAN) != 0": 1, "M_PI": np.pi, "M_E": 3,
+        "FLT_EPSILON": 2**-23, "DBL_MAX": np.finfo(float).max, "INT_MIN": -(2**31),
+        "UINT_MAX + 1": 0, "INT64_MAX": 2.0**63, "SIZE_MAX": 2.0**64, "sizeof(ushort)": 1,
+        "int8_t(-1)": -1, "std::uint16_t(-1)": 65535, "sizeof(uintptr_t)": 8, "std::min(3, 2)": 2,
+        "std::max<double>(1, 2.5)": 2.5, "std::sqrt(16.0f)": 4, "std::abs(-2.5)": 2.5,
+        "std::numeric_limits<int>::min()": -(2**31), "std::numeric_limits<uint8_t>::max()": 255,
+        "std::numeric_limits<float>::lowest()": np.finfo(np.float32).min,
+        "std::numeric_limits<double>::infinity()": np.inf,
+    }  # fmt: skip
+    text = f"""#include <algorithm>
+        #include <cassert>
+        #include <cmath>
+        #include <limits>
+        typedef char ushort;
+        const double M_E = 3;
+        __global__ void k(double *out) {{
+            assert(out != NULL);
+            {"".join(f"*out++ = {value};" for value in values)}
+        }}"""
+    assert results(devgraph_device, text, len(values)) == list(values.values())
+
+
+@pytest.mark.slow
+def test_nvrtcs_own_macros_choose_the_branches(cuda):
+    text = """#include <cuda.h>
+        #include <cuda_fp16.h>
+        __global__ void k(double *out) {
+        #if __CUDA_ARCH__ >= 500 && __CUDACC_VER_MAJOR__ >= 12 && CUDA_VERSION == CUDART_VERSION
+        #if defined(__CUDA_FP16_TYPES_EXIST__) && !defined(_WIN32)
+            *out = __half2float(__float2half(2049.0f));
+        #endif
+        #endif
+        }
+        int main() { k<<<1, 1>>>(0); }"""
+    assert results(cuda, text, 1) == [2048]
+
+
+@pytest.mark.slow
+def test_cudas_warps_and_bfloat16_work_on_hip(hip):
+    text = """#include <cuda_bf16.h>
+        __global__ void k(float *out) {
+            float sum = threadIdx.x;
+            for (int step = warpSize / 2; step; step /= 2) sum += __shfl_xor_sync(~0u, sum, step);
+            __syncwarp();
+            out[threadIdx.x] = sum + __popc(__ballot_sync(~0u, threadIdx.x >= 40));
+            if (threadIdx.x) return;
+            __nv_bfloat16 one = __float2bfloat16(1), *pair = (__nv_bfloat16 *)&out[65];
+            out[64] = __bfloat162float(__float2bfloat16(259.0f)) + (__nv_bfloat16(256) + one);
+            atomicAdd(pair + 1, one);
+            atomicAdd((__nv_bfloat162 *)pair, __floats2bfloat162_rn(0, 2));
+        }"""
+    expected = [496] * 32 + [1520 + 24] * 32 + [260 + 256, 3]
+    assert results(hip, text, 66, np.float32, block=64) == expected
