@@ -179,6 +179,17 @@ def test_device_code_gets_what_the_c_headers_give_unless_it_has_its_own(devgraph
     assert results(devgraph_device, text, len(values)) == list(values.values())
 
 
+@takes_cuda
+@pytest.mark.slow
+def test_classes_keep_their_layout_without_the_hosts_methods(devgraph_device):
+    text = """struct Base { Base(FILE *file) {} double d; int i; };
+        struct Packed : public Base { int j; };
+        struct Shape { virtual void show(FILE *file) {} double d; };
+        __global__ void k(double *out) { out[0] = sizeof(Packed), out[1] = sizeof(Shape); }
+        int main() { k<<<1, 1>>>(0); }"""
+    assert results(devgraph_device, text, 2) == [16, 16]
+
+
 @pytest.mark.slow
 def test_nvrtcs_own_macros_choose_the_branches(cuda):
     text = """#include <cuda.h>

@@ -13,7 +13,7 @@ from devgraph.compiler.read.scanner.entities import Entity, entities
 from devgraph.compiler.read.scanner.structure import Scanner
 from devgraph.compiler.read.tokens import Token, tokenize
 
-# CUDA C++ names that some backend refuses. Code that has one is compiled only if a kernel reaches it.
+# CUDA C++ names that some backend refuses. Code with one is compiled only if a kernel reaches it.
 _REFUSED = re.compile(
     r"""(__)?asm(__)? | (tex|surf)(\dD|Cubemap)\w* | cu(da|rand)?[A-Z]\w* | __managed__ | FILE
       | cuda | nvcuda | cub | thrust
@@ -197,11 +197,25 @@ class Selection:
                     start = member.declaration.span.stop
                     if member in kept:
                         yield from self._marked(member, member.declaration.span.start)
-                    elif "virtual" in member.words:
-                        # The class keeps its layout, which starts with a hidden pointer.
-                        at, text = tokens[start - 1], f"__device__ virtual void dg_{start}() {{}}"
+                    else:
+                        at, text = tokens[start - 1], self._placeholder(member, entity, kept)
                         yield from tokenize(text, at.file, at.line)
                 yield from self._marked(entity, start)
+
+    def _placeholder(self, member: Entity, outer: Entity, kept: Reached) -> str:
+        """Returns what must stand for a member that is left out, for a class to keep its layout."""
+        name = member.owner
+        if "virtual" in member.words:
+            return f"__device__ virtual void dg_{member.declaration.span.start}() {{}}"
+        # A derived class may use the padding at the end of its base only if that has a constructor.
+        own = [each for each in outer.members if each.names[:1] == (name,) and each.owner == name]
+        own = [each for each in own if each.kind == "function"]
+        if member not in own[:1] or any(each in kept and "~" not in each.words for each in own):
+            return ""
+        heads = (each.words for each in self._entities if each in kept and each is not outer)
+        if any({":", name} <= words for words in heads):
+            return f"{name}() = default; __device__ {name}({name} ***) {{}}"
+        return ""
 
     def _marked(self, entity: Entity, start: int) -> Iterator[Token]:
         """Yields an entity from `start` on, with what NVRTC wants beyond nvcc.
@@ -211,7 +225,7 @@ class Selection:
         tokens, words = self._scanner.tokens[start : entity.declaration.span.stop], entity.words
         old, new = "", ""
         if self._strict and words.isdisjoint(ON_DEVICE):
-            if entity.kind == "function":
+            if entity.kind == "function" and "constexpr" in words:
                 old, new = "constexpr", "__device__ constexpr"
             elif entity.is_const and "=" in words and words.isdisjoint(("*", "constexpr")):
                 old, new = (
