@@ -255,6 +255,7 @@ DECLINED = {
         __device__ int g(double) { return 2; } --- long long x = i; PUT(g(x));""",
     "half_to_integer": "PUT(int(__float2half(f * 1e9f)));",
     "warp_size_alone": "PUT(warpSize);",
+    "not_inlined": "__device__ __attribute__((noinline)) int g() { return 1; } --- PUT(g());",
     "some_lanes": "PUT(__shfl_xor_sync(3, i, 1));",
     "assembly": 'asm("");',
 }

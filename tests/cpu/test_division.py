@@ -18,6 +18,7 @@ TYPES = {
 }
 SOURCE = """
 template <class T, class Wide> __device__ void divide(T *out, const T *a, const T *b) {
+    START;
     int i = threadIdx.x, n = blockDim.x;
     out[i] = Wide(a[i]) / Wide(b[i]);
     out[n + i] = a[i];
@@ -30,7 +31,8 @@ KERNEL(wide_uint64, unsigned long long, unsigned __int128)
 """ + "".join(f"KERNEL({dtype.__name__}, {name}, {name})\n" for name, dtype in TYPES.items())
 
 
-@pytest.fixture(scope="module", params=["-O0", "-O3 -g"])
+# The IR holds no lambda, so with one it is the compiler's own division that must be made safe.
+@pytest.fixture(scope="module", params=["-O0 -DSTART=[]{}()", "-O3 -g -DSTART=[]{}()", "-DSTART=0"])
 def program(cpu, request):
     with pytest.warns(RuntimeWarning, match="NVRTC has no __int128"):
         return cpu.compile(SOURCE, language="cuda", options=request.param.split())

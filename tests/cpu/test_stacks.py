@@ -50,7 +50,7 @@ def on_small_thread(work, *args):
     [
         'OPENCL.replace("WAIT", "")',
         'OPENCL.replace("WAIT", "barrier(CLK_LOCAL_MEM_FENCE)")',
-        'CUDA.replace("WAIT", "__syncthreads()"), language="cuda"',
+        'CUDA.replace("WAIT", "[] { __syncthreads(); }()"), language="cuda"',
         'CALLS, language="cuda"',
     ],
     ids=["tiles", "barrier", "fibers", "calls"],

@@ -55,6 +55,11 @@ class Types(Lookup):
             else:
                 self._attribute("aligned", into)
 
+    def _attribute(self, name: str, into: Attributes) -> None:
+        if name == "noinline":
+            raise Refusal("the IR's helpers are inlined, so their variables would share one frame")
+        super()._attribute(name, into)
+
     def skip_brackets(self) -> None:
         """Passes over the bracket that comes next, up to its partner."""
         depth = 0
