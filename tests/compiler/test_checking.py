@@ -79,6 +79,7 @@ POINTERS = {
     "y[i] = vload_half(i + 16 + bad, (__global const half *)x);": PAST_X,
     "if (i < 8 + bad) vstorea_half3((float3)(i), i, (__global half *)y);": PAST_Y,
     "atomic_add(counts + i / 2 + 8 + bad, i);": f"writes index 16 of {COUNTS}",
+    "atomic_add(y + i / 2 + 8 + bad, 2.0f);": PAST_Y,
     "float v = fract(x[i] / 4, y + i + bad); y[i] += v;": PAST_Y,
     "int e[1]; y[i] = frexp(x[i], e + bad); y[i] += e[0];": "index 1 of the private array 'e'",
     "prefetch(x + 1000, 4); y[i] = x[i + bad];": PAST_X,
@@ -118,10 +119,17 @@ BARRIERS = {
     ),
     f"for (;;) {{ if (x[1 + 15 * bad]) {{ {WAIT} break; }} }}": PAST_X,
 }
+SUB_GROUPS = {
+    "y[i] = sub_group_reduce_add(x[i + bad]) + x[sub_group_broadcast(i, 0)];": PAST_X,
+    "int n = i; while (sub_group_any(x[min(n, 15 + bad)] != 15)) n++; y[i] = n;": PAST_X,
+    "__global half *h = (__global half *)y; h[2 * i + 1 + bad] *= (half)2;": f"index 16 of {Y}",
+    'if (x[i + bad] < 0) printf("%s %f", "negative", x[i]);': PAST_X,
+}
 
 
 def source_of(cases):
-    return HEAD + "".join(f"if (line == __LINE__) {{ {case} }}\n" for case in cases) + "}\n"
+    head = "#pragma OPENCL EXTENSION cl_khr_fp16 : enable" * (cases is SUB_GROUPS) + HEAD
+    return head + "else ".join(f"if (line == __LINE__) {{ {case} }}\n" for case in cases) + "}\n"
 
 
 def line_of(source, text):
@@ -129,8 +137,19 @@ def line_of(source, text):
 
 
 @pytest.mark.parametrize("cases", [POINTERS, BARRIERS], ids=["pointers", "barriers"])
-def test_each_fault_is_found_and_its_correct_twin_leaves_the_same_bytes(devgraph_device, cases):
-    dev, source = devgraph_device, source_of(cases)
+def test_each_fault_is_found_and_its_correct_twin_leaves_the_same_bytes(device, cases):
+    check_cases(device, cases)
+
+
+@pytest.mark.devgraph_only(
+    where=lambda device: "opencl" not in device.name or "Intel(R) OpenCL" in device.description
+)
+def test_sub_groups_half_and_printf_are_checked(device):
+    check_cases(device, SUB_GROUPS)
+
+
+def check_cases(dev, cases):
+    source = source_of(cases)
     memory, b = dev.empty((3, 3 * N), np.float32), dg.GraphBuilder(dev)
     start = np.tile(np.arange(N, dtype=np.float32), (3, 3))
     y, x, counts = (memory[row][N : 2 * N] for row in range(3))
@@ -199,8 +218,8 @@ __kernel void k(__global float *y, __global const float *x, float given, int lin
 """
 
 
-def test_only_a_nan_that_a_work_item_made_is_reported(devgraph_device):
-    dev = devgraph_device
+def test_only_a_nan_that_a_work_item_made_is_reported(device):
+    dev = device
     x, y = dev.asarray(np.float32([0, np.nan, 0])), dev.zeros(3)
     graph = dg.build(dev, [dg.Kernel(dev.compile(NANS)["k"], 1, 1, (y, x), (0.0, 0))])
     for number, text in enumerate(NANS.splitlines(), 1):

@@ -92,8 +92,8 @@ def planted(rng, kind, number):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error:kernel .* runs unchecked")
 @pytest.mark.parametrize("seed", range(2))
-def test_every_planted_bug_is_found_at_its_line(devgraph_device, seed):
-    dev, source, expected = devgraph_device, HEAD, {}
+def test_every_planted_bug_is_found_at_its_line(device, seed):
+    dev, source, expected = device, HEAD, {}
     rng = random.Random(f"{seed} {dev.name}")
     for number, kind in enumerate(rng.sample(KINDS * 2, 2 * len(KINDS)), HEAD.count("\n") + 1):
         line, expected[number] = planted(rng, kind, number)

@@ -24,6 +24,7 @@ from devgraph.compiler.rewrites.checking.making import (
     binary,
     element,
     known,
+    literal,
     named,
     read,
     whole,
@@ -113,10 +114,10 @@ class Expressions(Accesses):
             case ir.String():
                 return self._whole(ir.Variable("", node.type), node)
             case ir.CompoundLiteral():
-                storage = named(self.variable(node.storage.variable))
-                made = ir.CompoundLiteral(storage.type, storage, self.storable(values[1]))
-                start = read(self.kept(steps, ir.AddressOf(pointer(made.type), made)))
-                return self._whole(ir.Variable("", made.type), element(start, 0, self.at))
+                # Clang gives a literal no address space, and only a struct can be assigned.
+                of = self.program.types.lowered(node.storage.type)
+                box = literal(self.program.types.boxed(of), self.storable(values[1]))
+                return self._whole(ir.Variable("", of), ir.Member(of, self.kept(steps, box), "value"))
             case ir.Member() if isinstance(whole_, Place):
                 return self._member(whole_, node)
             case ir.Swizzle() if isinstance(whole_, Place):

@@ -118,7 +118,7 @@ class Types:
 
     def __init__(self, at: Location) -> None:
         self._at = at
-        self._made: dict[Composite | str, Composite] = {}
+        self._made: dict[Composite | Type | str, Composite] = {}
 
     @property
     def records(self) -> tuple[Composite, ...]:
@@ -145,6 +145,12 @@ class Types:
 
     def packed(self, parts: Pointer) -> ir.Expression:
         return literal(self._wide(parts.space), *parts)
+
+    def boxed(self, of: Type) -> Type:
+        """Returns a struct with one member, `value`."""
+        if of not in self._made:
+            self._made[of] = self._struct("dg_box", {"value": of})
+        return Type("record", record=self._made[of])
 
     def _wide(self, space: str) -> Type:
         if space not in self._made:
