@@ -117,7 +117,9 @@ class Expressions(Accesses):
                 # Clang gives a literal no address space, and only a struct can be assigned.
                 of = self.program.types.lowered(node.storage.type)
                 box = literal(self.program.types.boxed(of), self.storable(values[1]))
-                return self._whole(ir.Variable("", of), ir.Member(of, self.kept(steps, box), "value"))
+                return self._whole(
+                    ir.Variable("", of), ir.Member(of, self.kept(steps, box), "value")
+                )
             case ir.Member() if isinstance(whole_, Place):
                 return self._member(whole_, node)
             case ir.Swizzle() if isinstance(whole_, Place):

@@ -30,6 +30,7 @@ from devgraph.compiler.rewrites.checking.making import (
 )
 from devgraph.compiler.rewrites.checking.pointers import Pointer, Types, Unfollowable, holds_pointer
 
+_SLOW = ("dg_fault", "dg_watched")
 _LAST_PHASE = UINT.qualified(volatile=True, space="local")
 
 
@@ -67,8 +68,27 @@ def with_checks(unit: ir.Unit, name: str, support: ir.Unit, nan: bool) -> Checke
     used = {node.name for node in ir.walk(*functions.values()) if isinstance(node, ir.Call)}
     needed = {k: v for k, v in support.functions.items() if k in used or k == "dg_fault"}
     records = (*unit.records, *program.types.records)
-    checked = replace(unit, records=records, functions=needed | functions)
+    checked = replace(unit, records=records, functions=_kept_apart(needed | functions))
     return CheckedUnit(checked, program.sites, [*program.regions.values()], name not in waiting)
+
+
+def _kept_apart(functions: dict[str, ir.FunctionDef]) -> dict[str, ir.FunctionDef]:
+    """Asks that no helper with checks be inlined. The copies could take minutes to compile."""
+    names = {
+        name: f"dg_apart_{name}"
+        for name, function in functions.items()
+        if not function.kernel
+        and (
+            name in _SLOW or any(type(n) is ir.Call and n.name in _SLOW for n in ir.walk(function))
+        )
+    }
+
+    def renamed(node: ir.Node) -> ir.Node:
+        if isinstance(node, (ir.Call, ir.FunctionDef)) and node.name in names:
+            return replace(node, name=names[node.name])
+        return node
+
+    return {names.get(name, name): ir.rewrite(each, renamed) for name, each in functions.items()}
 
 
 class _Function(Expressions):
@@ -204,19 +224,22 @@ class _Function(Expressions):
             case ir.Loop():
                 return self._loop(statement)
             case ir.Goto(at=at) if statement in self._jumps:
-                counters, count, test = loops.brake(
+                counters, steps, test = loops.brake(
                     self._function.body, self.state, self.program.calls
                 )
                 self._start += counters
-                return [*count, ir.If(at, test, ir.Compound(at, (statement,)))]
+                return [*self._statements(steps), ir.If(at, test, ir.Compound(at, (statement,)))]
         return [statement]
 
     def _loop(self, loop: ir.Loop) -> list[ir.Statement]:
-        counters, count, test = loops.brake(loop, self.state, self.program.calls)
+        """It gains no exit, since PoCL copies the rest of a kernel for each exit past a barrier."""
+        counters, braking, test = loops.brake(loop, self.state, self.program.calls)
         if loop.test:
             steps, own, _ = self.rewritten(loop.test)
-            test = binary(after(steps, ordinary(own)), "&&", test)
-        *steps, last = (effects(self.rewritten(loop.step)) if loop.step else []) or [NOTHING]
-        before, step = self._statements([]), None if last is NOTHING else after(steps, last)
-        body = ir.Compound(loop.at, (*count, *self._compound(loop.body).body))
-        return [*before, *counters, ir.Loop(loop.at, test, step, body, loop.tests_first)]
+            holds = ir.Unary(INT, "!", ir.Unary(INT, "!", ordinary(own)))
+            test = after(steps, binary(holds, "&", test))
+        *steps, last = (effects(self.rewritten(loop.step)) if loop.step else []) + braking
+        before, step, body = self._statements([]), after(steps, last), self._compound(loop.body)
+        if loop.tests_first:
+            return [*before, *counters, ir.Loop(loop.at, test, step, body)]
+        return [*before, *counters, ir.Loop(loop.at, after([step], test), None, body, False)]

@@ -9,7 +9,7 @@ from devgraph.compiler import ir
 from devgraph.compiler.analyses.calls import CallGraph
 from devgraph.compiler.ir.builtins import BARRIERS, COLLECTIVES
 from devgraph.compiler.ir.types import INT, UINT
-from devgraph.compiler.rewrites.checking.accesses import State
+from devgraph.compiler.rewrites.checking.accesses import State, Steps
 from devgraph.compiler.rewrites.checking.ledger import GLANCE, PATIENCE
 from devgraph.compiler.rewrites.checking.making import assign, binary, element, joined, named, whole
 
@@ -19,12 +19,12 @@ class Brake(NamedTuple):
 
     Attributes:
         counters: Declared before it.
-        counting: Evaluated once in each round.
-        test: Whether it may have another.
+        steps: Evaluated at the end of each round.
+        test: Whether it may have another. It is 0 or 1.
     """
 
     counters: list[ir.Statement]
-    counting: list[ir.Statement]
+    steps: Steps
     test: ir.Expression
 
 
@@ -55,21 +55,26 @@ def repeats_barrier(function: ir.FunctionDef, calls: CallGraph) -> bool:
 def brake(loop: ir.Statement, state: State, calls: CallGraph) -> Brake:
     """Those who must meet in a loop leave it together: a whole group, or a sub-group."""
     at, zero = loop.at, whole(0, UINT)
-    counter = ir.Variable("rounds", UINT)
-    rounds, counters = ir.value_of(counter), list[ir.Statement]([ir.Declare(at, counter, zero)])
+    counter, flag = ir.Variable("rounds", UINT), ir.Variable("goes_on", INT)
+    counters: list[ir.Statement] = [ir.Declare(at, counter, zero)]
+    rounds = ir.value_of(counter)
     more = binary(rounds, "+", 1)
-    if not reaches(loop, BARRIERS, calls):
-        test: ir.Expression = ir.Call(INT, "dg_go_on", (state.ledger, rounds), at)
+    if reaches(loop, BARRIERS, calls):
+        # Here only the rounds that pass no barrier count, since no vote can end those.
+        earlier, phase = ir.Variable("earlier", UINT), ir.Load(UINT, state.phase)
+        counters.append(ir.Declare(at, earlier, zero))
+        idle = ir.Conditional(UINT, binary(ir.value_of(earlier), "==", phase), more, zero)
+        steps: Steps = [assign(named(counter), idle), assign(named(earlier), phase)]
+        sound = binary(ir.Load(UINT, element(state.ledger, 0, at)), "==", 0)
+        patient = binary(binary(rounds, "<", PATIENCE), "|", sound)
+        test = binary(binary(phase, "<=", ir.Load(UINT, state.last_phase)), "&", patient)
+    else:
+        steps, test = (
+            [assign(named(counter), more)],
+            ir.Call(INT, "dg_go_on", (state.ledger, rounds), at),
+        )
         if reaches(loop, COLLECTIVES, calls):
             test = ir.Builtin(INT, "sub_group_all", (test,), at)
-        test = joined("||", [binary(binary(more, "%", GLANCE), "!=", 0), test])
-        return Brake(counters, [ir.Evaluate(at, assign(named(counter), more))], test)
-    # Here only the rounds that pass no barrier count, since no vote can end those.
-    earlier, phase = ir.Variable("earlier", UINT), ir.Load(UINT, state.phase)
-    idle = ir.Conditional(UINT, binary(ir.value_of(earlier), "==", phase), more, zero)
-    count = assign(named(counter), idle), assign(named(earlier), phase)
-    sound = binary(ir.Load(UINT, element(state.ledger, 0, at)), "==", 0)
-    patient = joined("||", [binary(rounds, "<", PATIENCE), sound])
-    test = joined("&&", [binary(phase, "<=", ir.Load(UINT, state.last_phase)), patient])
-    counters.append(ir.Declare(at, earlier, zero))
-    return Brake(counters, [ir.Evaluate(at, each) for each in count], test)
+        test = joined("||", [binary(rounds, "%", GLANCE), test])
+    counters.append(ir.Declare(at, flag, whole(1, INT)))
+    return Brake(counters, [*steps, assign(named(flag), test)], ir.value_of(flag))
