@@ -208,12 +208,12 @@ __kernel void k(__global float *y, __global const float *x, float given, int lin
     if (line == __LINE__) vstore2((float2)(1, made), 0, y); /* bad */
     if (line == __LINE__) vstore_half(made, 0, (__global half *)y); /* bad */
     if (line == __LINE__) atomic_xchg(y, made); /* bad */
-    if (line == __LINE__) { Box box = {1, {2, made}}; *(__global Box *)y = box; } /* bad */
+    if (line == __LINE__) { Box b = {1, {2, made}}; ((__global Box *)y)[(int)zero] = b; } /* bad */
     if (line == __LINE__) y[1] = isnan(made) ? INFINITY : made;
     if (line == __LINE__) y[1] = load(x + 1) + made;
     if (line == __LINE__) y[1] = vload2(0, x).y;
     if (line == __LINE__) y[1] = as_float(((__global const uint *)x)[1]);
-    if (line == __LINE__) { Box box = *(__global const Box *)x; y[1] = box.v[0]; }
+    if (line == __LINE__) { Box b = ((__global const Box *)x)[(int)zero]; y[1] = b.v[0]; }
 }
 """
 

@@ -30,7 +30,6 @@ def test_a_check_does_what_a_replay_does(dev, calls, b):
     assert_holds(dest, fold(fold(words(4), words(4, 9)), words(4, 9)))
 
 
-@pytest.mark.quick
 def test_a_write_past_a_view_is_reported_and_not_made(dev, calls, b, readable):
     memory, later = dev.zeros(2 * BLOCK), dev.zeros(BLOCK)
     src = dev.asarray(floats(BLOCK, 1))

@@ -73,6 +73,10 @@ class Pointer(NamedTuple):
 
     def raw(self, to: Type | None = None) -> ir.Expression:
         """Returns the ordinary pointer."""
+        if to and to.target.leaf.record:
+            # Mesa 22 crashes on a copy of a struct whose address is a sum of bytes.
+            odd, count = (binary(self.at, op, to.target.size) for op in "%/")
+            return ir.Binary(to, "+", cast(self._replace(at=odd).raw(), to), count)
         moved = ir.Binary(self.base.type, "+", self.base, self.at)
         return cast(self.base if known(self.at) == 0 else moved, to or self.base.type)
 
