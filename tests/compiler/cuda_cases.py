@@ -256,6 +256,7 @@ DECLINED = {
     "half_to_integer": "PUT(int(__float2half(f * 1e9f)));",
     "warp_size_alone": "PUT(warpSize);",
     "not_inlined": "__device__ __attribute__((noinline)) int g() { return 1; } --- PUT(g());",
+    "own_or_unheld": "__device__ int ilogb(int) { return 0; } --- PUT(ilogb(f));",
     "some_lanes": "PUT(__shfl_xor_sync(3, i, 1));",
     "assembly": 'asm("");',
 }

@@ -77,5 +77,5 @@ def test_both_kinds_share_the_programs_variables(cpu, program):
 
 
 def test_the_compiler_still_judges_an_instance_that_is_read(program):
-    with pytest.raises(dg.CompileError, match=":15:.*N must be positive"):
+    with pytest.raises(dg.CompileError, match=r":15:.*N must be positive"):
         program["checked<0>"]

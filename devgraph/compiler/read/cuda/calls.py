@@ -28,7 +28,8 @@ class Reader(Functions):
         own = [] if found.owner else library.entries(found.name, self.here(-1))
         builtin = None if found.owner else intrinsics.FUNCTIONS.get(found.name)
         chosen = self._choose(found, args, this)
-        if chosen and chosen[0].entry.scope is not None and (own or builtin):
+        rivalled = own or builtin or (not found.owner and library.UNHELD.fullmatch(found.name))
+        if chosen and chosen[0].entry.scope is not None and rivalled:
             # Compilers differ in how they declare their built-ins, so the user's must surely win.
             head = chosen[0]
             exact = all(
@@ -99,11 +100,12 @@ class Reader(Functions):
             missing = range(len(args), len(head.params))
             if None not in costs and all(any(h.params[k].default for h in group) for k in missing):
                 fits[head], declarations[head] = [cost or 0 for cost in costs], group
-        head = overloads.best(self.program, fits, args) if fits else None  # type: ignore[assignment]
-        if unread and (not head or any(fits[head]) or head.entry.is_template):
-            raise Refusal(f"an overload of '{found.name}' cannot be read")
-        if not head:
+        if not fits and not unread:
             return []
+        # An overload that cannot be read might win, unless a plain function fits exactly.
+        if unread and all(any(costs) or each.entry.is_template for each, costs in fits.items()):
+            raise Refusal(f"an overload of '{found.name}' cannot be read")
+        head = overloads.best(self.program, fits, args)
         # A template finds later functions too, through its arguments' types.
         found_late = self.entry.is_template and len(fits) == 1 and not plain
         if head.entry.position > self.entry.position and not found_late:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 
 from devgraph.compiler import ir
@@ -63,7 +63,7 @@ class _GlobalIds:
             }
             if not unread:
                 return function
-            function = ir.rewrite(function, lambda node, gone=unread: _without(node, gone))  # type: ignore[misc]
+            function = ir.rewrite(function, partial(_without, unread))
 
     def _is_about_ids(self, value: ir.Expression) -> bool:
         value = self._origin(value)
@@ -120,7 +120,7 @@ class _GlobalIds:
         return node
 
 
-def _without(node: ir.Node, gone: set[ir.Declare]) -> ir.Node:
+def _without(gone: set[ir.Declare], node: ir.Node) -> ir.Node:
     if isinstance(node, ir.Compound) and not gone.isdisjoint(node.body):
         return replace(node, body=tuple(each for each in node.body if each not in gone))
     return node

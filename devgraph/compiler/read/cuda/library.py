@@ -35,6 +35,12 @@ NULL = ir.Constant(pointer(VOID), (0,))
 # CUDA's vectors are structs, so one of the IR's is free to stand for a `thread_block`.
 THREAD_BLOCK = number("uchar", 2)
 WARP_SIZE = constant(INT, 32)
+# Built-in functions that the reader lacks. A call of the user's function of that name may mean one.
+UNHELD = re.compile(
+    r"__\w+|atomic\w+|mem(cpy|set)|malloc|free|(exp10|rcbrt|(sin|cos|sincos)pi|normcdf(inv)?|rhypot"
+    r"|r?norm([34]d)?|ilogb|scalbl?n|frexp|modf|remquo|ll?(rint|round)|nan|erfc?inv|erfcx|[jy][01n]"
+    r"|cyl_bessel_i[01])f?"
+)
 
 _MEANINGS: dict[str, Type | ir.Expression] = {
     "size_t": ULONG, "ptrdiff_t": LONG, "uintptr_t": ULONG, "intptr_t": LONG,

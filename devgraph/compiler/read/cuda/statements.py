@@ -193,10 +193,12 @@ class Statements(Expressions):
 
     def _jump(self) -> ir.Statement:
         at = self.here()
-        if self.peek() != "return" or self.peek(1) == ";":
+        if not self.accept("return"):
             return super()._jump()
-        self.take()
         result = self.result
+        if (result is None or result.type.kind == "void") and self.accept(";"):
+            self.result = Parameter("", VOID, False)
+            return ir.Return(at)
         if result and self.peek() == "{":
             value = self.compound_literal(result.type.plain)
         else:
