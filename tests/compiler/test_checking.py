@@ -95,9 +95,9 @@ POINTERS = {
     " y[i] = v.z + (bad ? s[4 * i + 3] : 0); }": f"reads index 3 {UNWRITTEN}",
     "__global float2 *p = (__global float2 *)s + i; p->y = 2; y[i] = bad ? p->x : p->y;": UNWRITTEN,
     "if (!bad) s[i] = 0; atomic_inc((__global int *)s + i);": UNWRITTEN,
-    "int n = 0; while (x[n] != 15 + bad) n++; y[i] = n;": PAST_X,
-    "int n = 0; again: if (x[n++] != 15 + bad) goto again; y[i] = n;": PAST_X,
-    "int n = 0; do do do n++; while (!x[n + 16 * bad]); while (bad); while (bad); y[i] = n;": (
+    "int n = i; while (x[n] != 15 + bad) n++; y[i] = n;": PAST_X,
+    "int n = i; again: if (x[n++] != 15 + bad) goto again; y[i] = n;": PAST_X,
+    "int n = i % 4; do do do n++; while (!x[n + 16 * bad]); while (bad); while (bad); y[i] = n;": (
         f"reads index 17 of {X}"
     ),
 }
