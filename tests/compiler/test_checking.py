@@ -71,6 +71,7 @@ POINTERS = {
     "y[i] = make(i).w[i % 3 + bad];": "reads index 3 of",
     "if (i < 3 + bad) ((__global Item *)y)[i] = make(i);": r"writes index 16 .*20 bytes",
     "if (i < 3) ((__global Item *)y)[i].w[i + bad] = 7;": r"writes index 3 of y.*\.w in",
+    "if (i < 4 + bad) ((__global Cursor *)y)[i].step = i;": f"writes index 18 of {Y}",
     "float4 v = 1; v[i % 4 + bad] = 3; y[i] = v.x;": "writes index 4 of",
     "if (i < 4) ((__global float4 *)(y + 4 * bad))[i].wy += (float2)(1, 2);": "reads index 19",
     "if (i < 4 + bad) ((__global float4 *)y)[i] = ((__global float4 *)x)[i % 4].wzyx;": PAST_Y,
@@ -186,6 +187,7 @@ def check_cases(dev, cases):
         "*(__global float *)(((ulong)y + 3) & ~3UL) = 1;",
         "union { __global float *p; ulong bits; } u = {y}; *u.p = 1;",
         "__global float *__local p; p = y; *p = 1;",
+        "struct S { __global float *p; }; __local struct S s; s = (struct S){y}; *y = 1;",
         "__global float *p = y; *(ulong *)&p += 0; *p = 1;",
     ],
 )

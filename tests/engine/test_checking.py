@@ -10,6 +10,7 @@ import pytest
 import devgraph as dg
 from devgraph.runtime import modules
 from devgraph.testing.conformance.support import in_threads
+from tests.interrupts import interrupts
 
 SOURCE = """
 __kernel void move(__global int *dest, __global const int *src, int shift) {
@@ -216,6 +217,22 @@ def test_threads_that_share_an_instance_get_their_own_faults(cpu, ints, move):
                 graph.check()
 
     in_threads(work, 3)
+
+
+def test_an_interrupted_check_leaves_the_next_one_right(cpu, ints, move):
+    def build():
+        b = dg.GraphBuilder(cpu)
+        move(b, scratch := b.scratch(N, np.int32), ints(), n=N - 1)
+        move(b, ints(), scratch, n=b.param("n", N - 1))
+        return b.build()
+
+    build().check()
+    for interrupt in interrupts(repeats=1, within=("checking.py", "graph.py")):
+        interrupt((graph := build()).check)
+        assert graph.check() == []
+        graph.replay(n=N)
+        with pytest.raises(dg.KernelError, match=UNWRITTEN.format(N - 1)):
+            graph.check()
 
 
 def test_a_bad_call_is_refused(b):

@@ -24,7 +24,13 @@ from devgraph.compiler.rewrites.checking.making import (
     read,
     whole,
 )
-from devgraph.compiler.rewrites.checking.pointers import Place, Pointer, Types, Unfollowable
+from devgraph.compiler.rewrites.checking.pointers import (
+    Place,
+    Pointer,
+    Types,
+    Unfollowable,
+    holds_pointer,
+)
 
 Steps = list[ir.Expression]
 """Expressions to evaluate for their effects, in order."""
@@ -98,7 +104,9 @@ class Accesses:
         return value if simple or isinstance(value, ir.Constant) else read(self.kept(steps, value))
 
     def is_plain(self, place: Place) -> bool:
-        """Whether an access needs nothing added."""
+        """Whether an access needs nothing added. Each read and write asks this first."""
+        if place.pointer.space != "private" and holds_pointer(place.real.type):
+            raise Unfollowable(f"a pointer is kept in __{place.pointer.space} memory")
         watched = self.program.nan and place.pointer.space != "private"
         return place.direct and not place.subscripts and not watched
 

@@ -63,8 +63,8 @@ class Expressions(Accesses):
     at: Location
 
     def variable(self, old: ir.Variable) -> ir.Variable:
-        if old not in self.variables and holds_pointer(old.type):
-            self.variables[old] = ir.Variable(old.name, self.program.types.lowered(old.type))
+        if old not in self.variables and (of := self.program.types.lowered(old.type)) != old.type:
+            self.variables[old] = ir.Variable(old.name, of)
         return self.variables.get(old, old)
 
     def rewritten(self, expression: ir.Expression) -> Part:
@@ -151,7 +151,8 @@ class Expressions(Accesses):
                 if not isinstance(first, Pointer):
                     raise Unfollowable("an integer becomes a pointer")
                 ends = node.type.target, node.operand.type.target
-                if any(map(holds_pointer, ends)) and len({*map(types.lowered, ends)}) > 1:
+                lowered = tuple(map(types.lowered, ends))
+                if lowered != ends and len(set(lowered)) > 1:
                     raise Unfollowable("memory that holds a pointer is seen as another type")
                 return first
             case ir.Binary() if isinstance(first, Pointer) and node.op in "+-":

@@ -129,10 +129,9 @@ class Types:
         return tuple(self._made.values())
 
     def lowered(self, of: Type) -> Type:
-        if not holds_pointer(of):
+        """Shared memory keeps its layout, so the pointers there cannot be used."""
+        if not holds_pointer(of) or of.leaf.space != "private":
             return of
-        if of.leaf.space != "private":
-            raise Unfollowable(f"a pointer is kept in __{of.leaf.space} memory")
         if of.kind == "array":
             return replace(of, inner=self.lowered(of.target))
         if of.record is None:
