@@ -159,12 +159,21 @@ CASES = {
         """if (me < n) { t[me] = x[i]; WAIT; out[i] = t[me + n]; }
         else { t[me] = x[i]; WAIT; out[i] = t[me - n]; }""",
         X[:, ME ^ 4],
-        False,
+        True,
     ),
     "a_barrier_after_a_guard": (
-        "t[me] = 1; if (me < n) { WAIT; t[me] = 2; WAIT; return; } WAIT; WAIT; out[i] = t[0];",
+        "t[me] = 1; if (x[me] < 0 || me < n) { WAIT; t[me] = 2; WAIT; return; } WAIT; WAIT;"
+        "out[i] = t[0];",
         2 * (ME >= 4) + 0 * X,
         False,
+    ),
+    "a_guard_that_most_groups_agree_on": (
+        """int pair = i / 2, sum = 0;
+        for (int k = 0; k < n; k++)
+            if (pair < n + 2) { t[me] = x[i]; WAIT; sum += t[me ^ 1]; WAIT; } else sum--;
+        out[i] = sum;""",
+        np.where(np.arange(24).reshape(3, 8) < 12, 4 * X[:, ME ^ 1], -4),
+        True,
     ),
     "helpers_in_expressions": (
         """out[i] = 1 + total(t, x[i]) * twice(t, total(t, 1));
@@ -181,7 +190,7 @@ CASES = {
     "helpers_that_return_early": (
         "int none = mirrored(t, 0, n - 4); out[i] = none + mirrored(t, x[i], n);",
         np.where(ME < 4, X[:, 3 - ME % 4] * (ME > 0), -1) - 2,
-        False,
+        True,
     ),
     "a_last_helper_that_returns_early": (
         "out[i] = mirrored(t, x[i], n);",
@@ -284,6 +293,19 @@ def test_large_private_arrays_do_not_meet(cpu, program):
     assert out.numpy().tolist() == [0, 60000, 120000, 180000]
 
 
+@pytest.mark.slow
+def test_long_kernels_are_compiled_in_parts_or_with_fewer_passes(cpu):
+    turns = "t[me] = v + n; WAIT; v = t[me ^ 1]; WAIT;" * 21
+    text = SPLIT + kernel("turns", f"int v = x[i]; if (me > 5) return; {turns} out[i] = v;")
+    text += kernel("sum", f"out[i] = 0{' + x[(i + n) % 24]' * 200};")
+    code = opencl.generate(Source(text)).text
+    assert "dg::apart(dg_ctx" in code
+    assert "DG_LONG_ENTRY(dg_entry_1)" in code
+    program = cpu.compile(text)
+    np.testing.assert_array_equal(run(cpu, program, "turns"), (X[:, ME ^ 1] + 84) * (ME < 6))
+    np.testing.assert_array_equal(run(cpu, program, "sum"), 200 * np.roll(X, -4))
+
+
 def test_planning_a_long_chain_of_variables_takes_few_rounds(monkeypatch):
     rounds, tail = [], splitting._Splitter._tail
     monkeypatch.setattr(splitting._Splitter, "_tail", lambda *args: rounds.append(1) or tail(*args))
@@ -326,6 +348,7 @@ def random_body(rng):
         for _ in range(rng.randint(2, 5)):
             name, both = f"w{next(serial)}", same + own
             kinds = ["same", "own", "assign", "count", "exchange", "exchange", "guard", "return"]
+            kinds += ["stride", "sum"]
             kind = rng.choice(kinds + ["if", "for"] * (depth < 2) + ["jump"] * in_loop)
             if kind in ("same", "own"):
                 lines.append(f"uint {name} = {value(same if kind == 'same' else both)};")
@@ -346,6 +369,12 @@ def random_body(rng):
                 )
             elif kind == "return":
                 lines.append(f"if (!({unshared_test(same, own)})) {{ out[i] = v0 + v1; return; }}")
+            elif kind == "stride":
+                head = f"int {name} = me; {name} < n + 9; {name} += {rng.choice([3, 8])}"
+                lines.append(f"for ({head}) v0 = 3 * v0 + {value([*both, name])};")
+            elif kind == "sum":
+                loop = f"for (int k = 0; k < {rng.choice(same)} % 9; k++) {name} += x[me + k];"
+                lines.append(f"float {name} = 0; {loop} v1 += (uint){name};")
             elif kind == "jump":
                 lines.append(f"if ({value(same)} % 4 == 0) {rng.choice(['break', 'continue'])};")
             elif kind == "if":

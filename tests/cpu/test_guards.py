@@ -74,6 +74,23 @@ def test_arguments_of_any_type_may_be_one_buffer(cpu, program):
     assert y.numpy().tolist() == [8.0] * 999 + [0.0]
 
 
+def test_leading_guards_leave_one_plain_loop(cpu):
+    """A launch by size puts the first of these guards before a kernel's own."""
+    text = """kernel void k(global int *out, int n, ulong width, ulong height) {
+        if (get_global_id(0) >= width || get_global_id(1) >= height) return;
+        int x = get_global_id(0), y = get_global_id(1);
+        if (y > 0) { if (x < n) out[8 * y + x] += 1; }
+    }"""
+    group = opencl.generate(Source(text)).text.partition("void dg_group_0")[2]
+    assert "if (" not in group
+    kernel = cpu.compile(text)["k"]
+    for n, width in ((3, 5), (7, 5)):
+        out, expected = cpu.zeros((4, 8), np.int32), np.zeros((4, 8))
+        cpu.launch(kernel, out, n, width, 3, grid=(2, 1), block=(4, 4))
+        expected[1:3, : min(n, width)] = 1
+        np.testing.assert_array_equal(out.numpy(), expected)
+
+
 def random_guards(rng):
     """Guards and indices whose sums wrap around within a row, for some of the arguments."""
     types = ["int", "uint", "long", "ulong"]

@@ -11,6 +11,7 @@ from devgraph.compiler.read.parser import expand, parse, self_contained
 from devgraph.compiler.rewrites.global_ids import with_global_ids
 from devgraph.compiler.rewrites.inlining import with_barriers_inlined
 from devgraph.compiler.rewrites.splitting import split_at_barriers
+from devgraph.compiler.rewrites.votes import with_vote
 from devgraph.compiler.write.cxx.spelling import cxx_name
 from devgraph.compiler.write.cxx.target import Target
 from devgraph.compiler.write.cxx.writer import OWN_LINES, CxxWriter
@@ -79,26 +80,40 @@ def _entry_point(cxx: CxxWriter, kernel: ir.FunctionDef, index: int) -> str:
     if kernel.takes_shared:
         kinds[-1] = "shared"
     args = "".join(f", dg_arg{position}" for position in range(len(kinds)))
+    inlined = with_barriers_inlined(kernel, cxx.unit, cxx.calls)
+    split = split_at_barriers(inlined, cxx.calls)
+    if voted := None if split else with_vote(inlined, cxx.calls):
+        split = split_at_barriers(voted.kernel, cxx.calls)
+
     item = f"[=](const dg::Item &dg_item) {{ {cxx_name(kernel.name)}(dg_item{args}); }}"
-    group, call = "", f"dg::each_fiber(dg_launch, dg_ctx, {item})"
-    merged = not local and cxx.calls.builtins[kernel.name].isdisjoint(_GROUP_BUILTINS)
-    regions: list[list[ir.Statement]] = []
-    if split := split_at_barriers(with_barriers_inlined(kernel, cxx.unit, cxx.calls), cxx.calls):
+    functions, call = "", f"dg::each_fiber(dg_launch, dg_ctx, {item})"
+    if split:
         writer = GroupWriter(cxx, split)
-        group, looped = writer.function(f"dg_group_{index}"), f"dg_group_{index}(dg_ctx{args})"
+        functions = writer.function(f"dg_group_{index}")
+        looped = f"dg_group_{index}(dg_ctx{args}{', dg_votes' * bool(voted)})"
         fits = f"{writer.kept_bytes()} <= dg::MAX_KEPT_BYTES"
-        waits = kernel.name in cxx.calls.waiting
-        call = f"if constexpr ({fits}) {looped}; else {call}" if waits else looped
-        # What work-items keep from one region to the next has room for one group.
-        merged &= len(regions := [region.statements for region in split.regions()]) <= 1
+        if voted:
+            functions += cxx.start_function(voted.vote, f"dg_vote_{index}")
+            functions += cxx.statement(voted.vote.body)
+            vote = f"[&](const dg::Item &dg_item) {{ return dg_vote_{index}(dg_item{args}); }}"
+            test = f"const int dg_votes = dg::agreed(dg_ctx, {vote}); {fits} && dg_votes >= 0"
+            call = f"if ({test}) {looped}; else {call}"
+        elif kernel.name in cxx.calls.waiting:
+            call = f"if constexpr ({fits}) {looped}; else {call}"
+        else:
+            call = looped
+
+    regions = [region.statements for region in split.regions()] if split else []
+    # What work-items keep from one region to the next has room for one group.
+    alone = local or len(regions) > 1 or cxx.calls.builtins[kernel.name] & _GROUP_BUILTINS
+    entry = "DG_LONG_ENTRY" if any(is_long(each, cxx.unit) for each in regions) else "DG_ENTRY"
     reads = "".join(
         f"    auto dg_arg{position} = dg_in.{kind}<{cxx.type(param.type.plain)}>();\n"
         for position, (kind, param) in enumerate(zip(kinds, kernel.params, strict=True))
     )
-    entry = "DG_LONG_ENTRY" if any(is_long(each, cxx.unit) for each in regions) else "DG_ENTRY"
-    return f"""{group}{OWN_LINES}{entry}(dg_entry_{index}) {{
+    return f"""{functions}{OWN_LINES}{entry}(dg_entry_{index}) {{
     dg::Arguments dg_in(dg_launch, {kinds.count("buffer")}, dg_services);
-{reads}    dg::each_group<{str(merged).lower()}>(dg_launch, dg_first, dg_last, dg_services,
+{reads}    dg::each_group<{str(not alone).lower()}>(dg_launch, dg_first, dg_last, dg_services,
         [&](const dg::Item &dg_ctx) DG_LAMBDA {{ {call}; }});
 }}
 """

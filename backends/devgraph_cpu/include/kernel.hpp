@@ -247,6 +247,16 @@ static DG_FORCE void each_item(const Item &group, Span span, Body body) {
     });
 }
 
+// Returns `vote(item)`, which is not negative, if it is the same for the whole group. Otherwise -1.
+template <class Vote> static DG_FORCE int agreed(const Item &group, Vote vote) {
+    int any = 0, all = -1;
+    each_item<false>(group, {0, group.width}, [&](const Item &item, int, bool) DG_LAMBDA {
+        const int bits = vote(item);
+        any |= bits, all &= bits;
+    });
+    return any == all ? all : -1;
+}
+
 // Calls `body(item)` for each item of a group, so that it may call `item.barrier()`.
 template <class Body>
 static DG_FORCE void each_fiber(const Launch *launch, const Item &group, Body body) {
