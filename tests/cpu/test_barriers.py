@@ -297,13 +297,13 @@ def test_large_private_arrays_do_not_meet(cpu, program):
 def test_long_kernels_are_compiled_in_parts_or_with_fewer_passes(cpu):
     turns = "t[me] = v + n; WAIT; v = t[me ^ 1]; WAIT;" * 21
     text = SPLIT + kernel("turns", f"int v = x[i]; if (me > 5) return; {turns} out[i] = v;")
-    text += kernel("sum", f"out[i] = 0{' + x[(i + n) % 24]' * 200};")
+    text += kernel("sum", f"out[i] = 0{' + x[(i + n) % 24]' * 300};")
     code = opencl.generate(Source(text)).text
     assert "dg::apart(dg_ctx" in code
     assert "DG_LONG_ENTRY(dg_entry_1)" in code
     program = cpu.compile(text)
     np.testing.assert_array_equal(run(cpu, program, "turns"), (X[:, ME ^ 1] + 84) * (ME < 6))
-    np.testing.assert_array_equal(run(cpu, program, "sum"), 200 * np.roll(X, -4))
+    np.testing.assert_array_equal(run(cpu, program, "sum"), 300 * np.roll(X, -4))
 
 
 def test_planning_a_long_chain_of_variables_takes_few_rounds(monkeypatch):

@@ -15,6 +15,8 @@ from devgraph.compiler.rewrites.splitting import Control, Region, SplitKernel, S
 from devgraph.compiler.rewrites.storage import CarriedVariables
 from devgraph.compiler.write.cxx.writer import CxxWriter
 
+# For each work-item of the largest group, whatever the block. Fibers take only what they touch.
+_MAX_KEPT_BYTES = 4096
 # Compilers take more than linear time over one function. With more regions, each gets its own.
 _MAX_INLINE_REGIONS = 32
 # To read this variable is to take a work-item out of the later regions.
@@ -24,7 +26,7 @@ _SCALAR = ir.Variable("scalar", VOID)
 
 
 class GroupWriter:
-    """Each region becomes a call of `dg::each_row`, which include/kernel.hpp defines."""
+    """Each region becomes a loop over rows around `dg::along_row`, which include/kernel.hpp defines."""
 
     def __init__(self, cxx: CxxWriter, split: SplitKernel) -> None:
         self._cxx, self._split = cxx, split
@@ -33,7 +35,7 @@ class GroupWriter:
         self._rows = "dg_live" if split.leaves else "dg::AllRows()"
         cxx.names[INSIDE] = "dg_inside"
         cxx.names[_SCALAR] = '__asm__ volatile("")'
-        cxx.names[_GONE] = "dg_live.leave(dg_item)"
+        cxx.names[_GONE] = "dg_live.note(dg_item, true)"
 
     def function(self, name: str) -> str:
         cxx = self._cxx
@@ -46,9 +48,9 @@ class GroupWriter:
         live = "dg::LiveRows<dg::MAX_ITEMS> dg_live(dg_ctx);\n" * self._split.leaves
         return "".join((head, "{\n", *arrays, live, self._compound(self._split.steps), "}\n"))
 
-    def kept_bytes(self) -> str:
-        """Returns C++ for the bytes that each work-item keeps across barriers."""
-        return str(sum(variable.type.size for variable in self._storage.kept))
+    def fits(self) -> bool:
+        """Whether there is room for what the work-items keep across barriers."""
+        return sum(variable.type.size for variable in self._storage.kept) <= _MAX_KEPT_BYTES
 
     def _compound(self, steps: Sequence[Step]) -> str:
         return "".join(("{\n", *map(self._step, steps), "}\n"))
@@ -97,8 +99,9 @@ class GroupWriter:
                 "[&](const dg::Item &dg_ctx, int dg_row, dg::Span dg_rest) DG_LAMBDA {\n",
                 *(self._cxx.statement(ir.rewrite(each, without_overflow)) for each in declared),
                 f"const dg::Span dg_piece = dg_rest{piece}, dg_work = dg_piece{clips};\n",
-                f"dg::along_row<{int(bool(span))}, {int(unordered)}>(dg_ctx, dg_row, dg_work, dg_work{span},",
-                " [&](const dg::Item &dg_ctx, int dg_item, auto dg_inside) DG_LAMBDA {\n",
+                f"dg::along_row<{int(bool(span))}, {int(unordered)}>",
+                f"(dg_ctx, dg_row, dg_work, dg_work{span}, ",
+                "[&](const dg::Item &dg_ctx, int dg_item, auto dg_inside) DG_LAMBDA {\n",
                 body,
                 "});\nreturn dg_piece.to;\n});\n",
             )
@@ -112,7 +115,8 @@ class GroupWriter:
 
     def _item(self, region: Region, statements: Sequence[ir.Statement]) -> str:
         """Returns what one work-item runs in a region."""
-        cxx, before, after = self._cxx, [], []
+        cxx, after = self._cxx, []
+        before = ["dg_live.note(dg_item, false);\n"] * region.leaves
         nodes = ir.walk(*statements) if self._storage.kept else ()
         written = {ir.owner(n.target) for n in nodes if isinstance(n, (ir.Assign, ir.Increment))}
         for variable in self._storage.kept_in(region):

@@ -6,18 +6,20 @@ from collections.abc import Iterable
 
 from devgraph.compiler import ir
 
-_MAX_OPERATIONS = 600
+_MAX_OPERATIONS = 450
 _MATH_OPERATIONS = 10
 _OPERATIONS = (ir.Binary, ir.Unary, ir.Element, ir.Conditional, ir.Assign, ir.Builtin, ir.Call)
 
 
 def is_long(statements: Iterable[ir.Statement], unit: ir.Unit) -> bool:
     """Counts the operations that the statements have once all helpers are inlined."""
-    count, pending = 0, list(statements)
+    count, pending = 0, list[ir.Node](statements)
     while pending and count <= _MAX_OPERATIONS:
-        for node in ir.walk(pending.pop()):
-            math = isinstance(node, ir.Builtin) and node.type.is_real and len(node.args) == 1
-            count += _MATH_OPERATIONS if math else isinstance(node, _OPERATIONS)
-            if isinstance(node, ir.Call):
-                pending.append(unit.functions[node.name].body)
+        node = pending.pop()
+        math = isinstance(node, ir.Builtin) and node.type.is_real and len(node.args) == 1
+        count += _MATH_OPERATIONS if math else isinstance(node, _OPERATIONS)
+        # Most of an index is folded into the address.
+        pending += [node.pointer] if isinstance(node, ir.Element) else ir.children(node)
+        if isinstance(node, ir.Call):
+            pending.append(unit.functions[node.name].body)
     return count > _MAX_OPERATIONS

@@ -87,23 +87,19 @@ def _entry_point(cxx: CxxWriter, kernel: ir.FunctionDef, index: int) -> str:
 
     item = f"[=](const dg::Item &dg_item) {{ {cxx_name(kernel.name)}(dg_item{args}); }}"
     functions, call = "", f"dg::each_fiber(dg_launch, dg_ctx, {item})"
-    if split:
-        writer = GroupWriter(cxx, split)
+    regions: list[list[ir.Statement]] = []
+    if split and ((writer := GroupWriter(cxx, split)).fits() or not cxx.calls.waits(inlined.body)):
+        regions = [region.statements for region in split.regions()]
         functions = writer.function(f"dg_group_{index}")
-        looped = f"dg_group_{index}(dg_ctx{args}{', dg_votes' * bool(voted)})"
-        fits = f"{writer.kept_bytes()} <= dg::MAX_KEPT_BYTES"
         if voted:
             functions += cxx.start_function(voted.vote, f"dg_vote_{index}")
             functions += cxx.statement(voted.vote.body)
             vote = f"[&](const dg::Item &dg_item) {{ return dg_vote_{index}(dg_item{args}); }}"
-            test = f"const int dg_votes = dg::agreed(dg_ctx, {vote}); {fits} && dg_votes >= 0"
-            call = f"if ({test}) {looped}; else {call}"
-        elif kernel.name in cxx.calls.waiting:
-            call = f"if constexpr ({fits}) {looped}; else {call}"
+            test = f"const int dg_votes = dg::agreed(dg_ctx, {vote}); dg_votes >= 0"
+            call = f"if ({test}) dg_group_{index}(dg_ctx{args}, dg_votes); else {call}"
         else:
-            call = looped
+            call = f"dg_group_{index}(dg_ctx{args})"
 
-    regions = [region.statements for region in split.regions()] if split else []
     # What work-items keep from one region to the next has room for one group.
     alone = local or len(regions) > 1 or cxx.calls.builtins[kernel.name] & _GROUP_BUILTINS
     entry = "DG_LONG_ENTRY" if any(is_long(each, cxx.unit) for each in regions) else "DG_ENTRY"

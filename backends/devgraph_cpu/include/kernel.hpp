@@ -12,8 +12,6 @@
 namespace dg {
 
 constexpr int MAX_ITEMS = 1024;
-// A split kernel takes this for the largest group, whatever its block. Fibers take what they touch.
-constexpr u64 MAX_KEPT_BYTES = 4096;
 
 static DG_FORCE void assume(bool fact) {
     if (!fact) __builtin_unreachable();
@@ -123,7 +121,8 @@ struct Span {
     static DG_FORCE int cut(const Item &item, T first, Bound bound) {
         if (equal ? first > bound : first >= bound) return item.local.x;
         const u64 room = u64(bound) - u64(first);
-        return room < u64(item.width - item.local.x) ? item.local.x + int(room) + equal : item.width;
+        const int x = item.local.x;
+        return room < u64(item.width - x) ? x + int(room) + equal : item.width;
     }
     DG_FORCE int clamp(int id) const { return id < from ? from : id < to ? id : to; }
     DG_FORCE Span below(int id) const { return {from, clamp(id)}; }
@@ -136,7 +135,9 @@ struct Span {
         return at_most(largest - u64(first));
     }
     // Ends it before such an index, which is not negative, reaches the next multiple of `period`.
-    DG_FORCE Span within(u64 first, u64 period) const { return at_most(period - 1 - first % period); }
+    DG_FORCE Span within(u64 first, u64 period) const {
+        return at_most(period - 1 - first % period);
+    }
     // Keeps its first id and `more` others.
     DG_FORCE Span at_most(u64 more) const {
         return {from, more < u64(to - from) ? from + int(more) + 1 : to};
@@ -201,11 +202,13 @@ public:
         }
     }
 
-    DG_FORCE void leave(int item) { gone[item] = changed = true; }
+    // A store that every item makes can be vectorised, so each first says that it stays.
+    DG_FORCE void note(int item, bool leaves) { gone[item] = leaves; }
 
-    // Drops those who have left since the last call, and returns whether any work-item remains.
+    // Drops those who have left, and returns whether any work-item remains.
     DG_FORCE bool update(const Item &group) {
-        if (changed) count = find_runs(group.block), changed = false;
+        const Axes block = group.block;
+        if (__builtin_memchr(gone, true, block.x * block.y * block.z)) count = find_runs(block);
         return count;
     }
 
@@ -214,7 +217,6 @@ private:
         short y, z, row, from, to;
     };
     int count = 0;
-    bool changed = false;
     Run runs[capacity];
     char gone[capacity] = {};
 
