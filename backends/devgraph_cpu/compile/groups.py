@@ -32,6 +32,8 @@ class GroupWriter:
         self._cxx, self._split = cxx, split
         self._storage = CarriedVariables(split)
         self._apart = len(list(split.regions())) > _MAX_INLINE_REGIONS
+        # The declaration of each thread-local variable, by its name.
+        self._arrays: dict[str, str] = {}
         self._rows = "dg_live" if split.leaves else "dg::AllRows()"
         cxx.names[INSIDE] = "dg_inside"
         cxx.names[_SCALAR] = '__asm__ volatile("")'
@@ -40,13 +42,14 @@ class GroupWriter:
     def function(self, name: str) -> str:
         cxx = self._cxx
         head = cxx.start_function(self._split.function, name)
-        arrays = [
-            f"static thread_local dg::Kept<{cxx.type(v.type)}{f', {v.align}' if v.align else ''}> "
-            f"dg_kept_{cxx.name(v)};\n"
-            for v in self._storage.kept
-        ]
+        for variable in self._storage.kept:
+            of = f"{cxx.type(variable.type)}{f', {variable.align}' if variable.align else ''}"
+            kept = f"dg_kept_{cxx.name(variable)}"
+            self._arrays[kept] = f"static thread_local dg::Kept<{of}> {kept};\n"
         live = "dg::LiveRows<dg::MAX_ITEMS> dg_live(dg_ctx);\n" * self._split.leaves
-        return "".join((head, "{\n", *arrays, live, self._compound(self._split.steps), "}\n"))
+        body = self._compound(self._split.steps)
+        located = "".join(f"DG_LOCATE({name})\n" for name in self._arrays if not self._apart)
+        return "".join((head, "{\n", *self._arrays.values(), "{\n", located, live, body, "}\n}\n"))
 
     def fits(self) -> bool:
         """Whether there is room for what the work-items keep across barriers."""
@@ -63,6 +66,9 @@ class GroupWriter:
                 head = f"[{captures}](const dg::Item &dg_ctx) DG_LAMBDA"
                 text = f"dg::apart(dg_ctx, {head} {{\n{text}}});\n"
             return text + "if (!dg_live.update(dg_ctx)) return;\n" * step.leaves
+        if isinstance(step, ir.Declare) and step.variable.shared:
+            self._arrays[self._cxx.name(step.variable)] = self._cxx.statement(step)
+            return ""
         if not isinstance(step, Control):
             return self._cxx.statement(step)
         body, other = self._compound(step.body), self._compound(step.other)

@@ -107,6 +107,17 @@ template <class T, int alignment> struct Slot {
 // A variable that each work-item of a group keeps across barriers.
 template <class T, int alignment = alignof(T)> using Kept = Slot<T, alignment>[MAX_ITEMS];
 
+// Returns the address of a thread-local array that will be used only through it for one group.
+// Otherwise g++ may ask the C library for that address again for each work-item.
+static __attribute__((noinline, malloc)) void *located(const volatile void *array) {
+    __asm__ volatile("" : "+r"(array) : : "memory");
+    return const_cast<void *>(array);
+}
+// Hides such an array, which an outer scope declares, behind a reference of the same name.
+#define DG_LOCATE(name)                                             \
+    auto *const dg_at_##name = (decltype(&name))dg::located(&name); \
+    auto &name = *dg_at_##name;
+
 template <bool value> struct Flag {
     constexpr operator bool() const { return value; }
 };
@@ -187,6 +198,7 @@ struct AllRows {
 template <int capacity> class LiveRows {
 public:
     DG_FORCE LiveRows(const Item &group) {
+        __builtin_memset(gone, false, group.block.x * group.block.y * group.block.z);
         for (int y = 0, z = 0, row = 0; z < group.block.z; row += group.block.x) {
             runs[count++] = {short(y), short(z), short(row), 0, short(group.block.x)};
             if (++y == group.block.y) y = 0, z++;
@@ -218,7 +230,7 @@ private:
     };
     int count = 0;
     Run runs[capacity];
-    char gone[capacity] = {};
+    char gone[capacity];
 
     __attribute__((noinline)) int find_runs(Axes block) {
         int found = 0;
