@@ -168,9 +168,9 @@ CASES = {
         False,
     ),
     "a_guard_that_most_groups_agree_on": (
-        """int pair = i / 2, sum = 0;
+        """local int room[8]; local int *own = room; int pair = i / 2, sum = 0;
         for (int k = 0; k < n; k++)
-            if (pair < n + 2) { t[me] = x[i]; WAIT; sum += t[me ^ 1]; WAIT; } else sum--;
+            if (pair < n + 2) { own[me] = x[i]; WAIT; sum += own[me ^ 1]; WAIT; } else sum--;
         out[i] = sum;""",
         np.where(np.arange(24).reshape(3, 8) < 12, 4 * X[:, ME ^ 1], -4),
         True,

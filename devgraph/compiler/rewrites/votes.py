@@ -43,6 +43,8 @@ def with_vote(kernel: ir.FunctionDef, calls: CallGraph) -> Voted | None:
         found = inputs_of(value) if value else None
         if found is None or found.memory or not found.variables <= known:
             return None
+        if any(isinstance(node, ir.Reference) and node.variable.shared for node in ir.walk(value)):
+            return None
         return found.item or not varying.isdisjoint(found.variables)
 
     for variable in usage.variables:
