@@ -1,7 +1,8 @@
 """The kernels of shapes.cl on cpu beside PoCL, on one thread, and how compile time grows.
 
 Run `python -m tests.benchmarks.shapes [speed] [growth] [KERNEL...]`. Every result is checked. Times
-are the least processor time of several rounds. `OCL_ICD_VENDORS` chooses the release of PoCL.
+are the least processor time of several rounds. `OCL_ICD_VENDORS` chooses the release of PoCL. It
+runs by its own default method, which is faster than the safe one that `opencl` gives PoCL 7.
 """
 
 import os
@@ -259,6 +260,7 @@ def growth(kinds):
 if __name__ == "__main__":
     for variable in ("DEVGRAPH_CPU_THREADS", "POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"):
         os.environ[variable] = "1"
+    os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loopvec")
     chosen = sys.argv[1:] or ["speed", "growth"]
     for part, names in ((speed, LAUNCHES), (growth, LONG)):
         if some := [name for name in names if name in chosen or part.__name__ in chosen]:

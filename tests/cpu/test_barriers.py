@@ -394,7 +394,7 @@ def random_body(rng):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 16))]
+    "seed", [pytest.param(s, marks=[pytest.mark.slow] * (s != 4)) for s in range(16)]
 )
 def test_random_kernels_agree_with_fibers(cpu, seed):
     rng = random.Random(seed)

@@ -137,10 +137,10 @@ def random_guards(rng):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 8))]
+    "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 14))]
 )
 def test_random_guards_agree_with_fibers(cpu, seed):
-    rng, count = random.Random(seed), 6
+    rng, count = random.Random(seed), 3
     text = "\n".join(f"kernel void k{index}{random_guards(rng)}" for index in range(count))
     lifted = cpu.compile(text.replace("FIRST;", ""))
     # A barrier inside an expression keeps a kernel on fibers, where it runs as it is written.

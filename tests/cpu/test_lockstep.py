@@ -68,7 +68,7 @@ def strided_loop(index):
     loop = f"for (; i < end; i += stride) {work}"
     if index % 2:
         loop = f"while (i < end) {{ {work} i += stride; }}"
-    return f"""kernel void strided{index}(
+    return f"""kernel void strided(
         global ulong *y, long start, {end} end, {stride} stride) {{
         {counter} i = get_global_id(0) + start; ulong sum = 1; {loop}
         y[get_global_id(0)] = sum; }}\n"""
@@ -103,9 +103,7 @@ def in_lockstep(text):
 
 @pytest.fixture(scope="module")
 def program(cpu):
-    return cpu.compile(
-        "".join([*map(shared_loop, SHARED_LOOPS), *map(strided_loop, range(len(STRIDED)))])
-    )
+    return cpu.compile("".join(map(shared_loop, SHARED_LOOPS)))
 
 
 @pytest.mark.parametrize("name", SHARED_LOOPS)
@@ -118,9 +116,12 @@ def test_a_loop_that_the_group_shares(cpu, program, name):
         np.testing.assert_array_equal(y.numpy(), model(n))
 
 
-@pytest.mark.parametrize("index", range(len(STRIDED)), ids=map(" ".join, STRIDED))
-def test_a_grid_stride_loop_also_where_it_wraps_around(cpu, program, index):
+@pytest.mark.parametrize(
+    "index", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in range(1, len(STRIDED)))]
+)
+def test_a_grid_stride_loop_also_where_it_wraps_around(cpu, index):
     assert in_lockstep(strided_loop(index))
+    kernel = cpu.compile(strided_loop(index))["strided"]
     types, tried = STRIDED[index], 0
     starts = (0, -5, -(2**31) - 9, 2**30 - 40, 2**32 - 70)
     ends = (0, 7, 100, -3, 2**30 - 1, 2**31 - 1)
@@ -129,6 +130,6 @@ def test_a_grid_stride_loop_also_where_it_wraps_around(cpu, program, index):
         if None not in expected:
             y, tried = cpu.zeros(ITEMS, np.uint64), tried + 1
             args = as_type(end, types[1]), as_type(stride, types[2])
-            cpu.launch(program[f"strided{index}"], y, start, *args, grid=2, block=ITEMS // 2)
+            cpu.launch(kernel, y, start, *args, grid=2, block=ITEMS // 2)
             assert y.numpy().tolist() == expected, (start, end, stride)
     assert tried > 40

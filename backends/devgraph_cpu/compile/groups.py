@@ -26,7 +26,7 @@ _SCALAR = ir.Variable("scalar", VOID)
 
 
 class GroupWriter:
-    """Each region becomes a loop over rows around `dg::along_row`, which include/kernel.hpp defines."""
+    """Each region becomes a loop over rows and a `dg::along_row`, from include/kernel.hpp."""
 
     def __init__(self, cxx: CxxWriter, split: SplitKernel) -> None:
         self._cxx, self._split = cxx, split
