@@ -7,9 +7,9 @@ has a fault. The ledger is read before anything else runs. This module loads the
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from operator import is_
+from operator import is_, itemgetter
 from typing import Any, cast
 
 import numpy as np
@@ -44,6 +44,7 @@ class _Step:
         written: For any other op, the marks of all that it may write.
         source: For a copy, the address of the marks that take the place of those.
         node: What runs, with the present values.
+        refresh: For a launch with work, makes that again from the cells and fixed values.
     """
 
     op: AnyOp
@@ -53,6 +54,7 @@ class _Step:
     written: list[_Range] = field(default_factory=list)
     source: int | None = None
     node: Any = None
+    refresh: Callable[[Values], backend.Kernel] | None = None
 
 
 class _Plan:
@@ -74,6 +76,7 @@ class _Plan:
         self.marks = Marks(block, values)
         self.ledger = Ledger[AnyOp](queue, [op.launched for op in kernels], self.marks.count)
         self._all: list[_Step] = []
+        self._fixed: Values = []
         self.steps = self._steps(block, values, 0)
         self.ledger.upload()
         plain = set(kernels).difference(step.op for step in self._all if step.launch)
@@ -96,7 +99,7 @@ class _Plan:
                 step := _Step(op, fresh, [self._steps(b, values, depth + 1) for b in op.blocks])
             )
             if isinstance(op, KernelOp):
-                step.launch = self._launch(op, values)
+                self._add_launch(step, op, values)
             for _, operand, written, limit in () if step.launch else op.touches():
                 if written:
                     step.written += self._marks(operand, values, limit)
@@ -110,7 +113,7 @@ class _Plan:
         count = nbytes if limit is None else limit
         return [(self.ledger.marks + place, count)] if count and place is not None else []
 
-    def _launch(self, op: KernelOp, values: Values) -> Launch | None:
+    def _add_launch(self, step: _Step, op: KernelOp, values: Values) -> None:
         extents = [
             Extent(0, True)
             if operand is None
@@ -120,7 +123,25 @@ class _Plan:
             for k, operand in enumerate(op.bufs)
         ]
         node = op.lower(values, ())
-        return self.ledger.add(op, op.function._core, op.launched, self._nan, node, extents)
+        launch = self.ledger.add(op, op.function._core, op.launched, self._nan, node, extents)
+        step.launch = launch
+        if launch and 0 not in node.grid:
+            # Lowering each op again would cost nearly as much as running a small kernel.
+            handle, grid, block, _, _, _, options = launch.node(node)
+            bufs = self._fetcher([*op.addresses, *launch.bufs])
+            vals = self._fetcher([*op.packed, *launch.vals])
+            step.refresh = lambda known: backend.Kernel(
+                handle, grid, block, bufs(known), vals(known), (), options
+            )
+
+    def _fetcher(self, items: list[Any]) -> Callable[[Values], tuple[Any, ...]]:
+        """Fixed values are counted from the end, since an edit can add cells."""
+        places = []
+        for item in items:
+            if type(item) is not Cell:
+                self._fixed.append(item)
+            places.append(item.index if type(item) is Cell else -len(self._fixed))
+        return itemgetter(*places) if places[1:] else lambda known: (known[places[0]],)
 
     def lower(self, values: Values) -> None:
         """Brings each step's node up to date. One with no work has none."""
@@ -128,12 +149,12 @@ class _Plan:
         if old is not None and len(values) == len(old) and all(map(is_, values, old)):
             return
         self._lowered_for = None
+        known = values + self._fixed[::-1]
         for step in self._all:
-            node = step.op.lower(values, ())
-            if step.launch:
-                step.node = None if 0 in node.grid else step.launch.node(node)
-            else:
-                step.node = None if step.op.has_no_work(values) else node
+            if step.refresh:
+                step.node = step.refresh(known)
+            elif not step.launch:
+                step.node = None if step.op.has_no_work(values) else step.op.lower(values, ())
         self._lowered_for = values[:]
 
 
