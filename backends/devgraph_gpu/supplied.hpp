@@ -67,6 +67,14 @@ DG_ROUNDED(+) DG_ROUNDED(-) DG_ROUNDED(*) DG_ROUNDED(/)
 struct alignas(4) __nv_bfloat162 { __nv_bfloat16 x, y; };
 typedef __nv_bfloat16 nv_bfloat16;
 typedef __nv_bfloat162 nv_bfloat162;
+#define DG_PAIRWISE(OP)                                                                  \
+    __device__ inline nv_bfloat162 operator OP(nv_bfloat162 a, nv_bfloat162 b) {         \
+        return {a.x OP b.x, a.y OP b.y};                                                 \
+    }                                                                                    \
+    __device__ inline nv_bfloat162 &operator OP##=(nv_bfloat162 &a, nv_bfloat162 b) {    \
+        return a = a OP b;                                                               \
+    }
+DG_PAIRWISE(+) DG_PAIRWISE(-) DG_PAIRWISE(*) DG_PAIRWISE(/)
 __device__ inline nv_bfloat16 __float2bfloat16(float x) { return x; }
 __device__ inline nv_bfloat16 __float2bfloat16_rn(float x) { return x; }
 __device__ inline float __bfloat162float(nv_bfloat16 x) { return x; }

@@ -217,7 +217,8 @@ def test_cudas_warps_and_bfloat16_work_on_hip(hip):
             __nv_bfloat16 one = __float2bfloat16(1), *pair = (__nv_bfloat16 *)&out[65];
             out[64] = __bfloat162float(__float2bfloat16(259.0f)) + (__nv_bfloat16(256) + one);
             atomicAdd(pair + 1, one);
-            atomicAdd((__nv_bfloat162 *)pair, __floats2bfloat162_rn(0, 2));
+            __nv_bfloat162 both = __floats2bfloat162_rn(0, 1);
+            atomicAdd((__nv_bfloat162 *)pair, both += both);
         }"""
     expected = [496] * 32 + [1520 + 24] * 32 + [260 + 256, 3]
     assert results(hip, text, 66, np.float32, block=64) == expected
