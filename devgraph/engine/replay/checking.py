@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from operator import is_, itemgetter
 from typing import Any, cast
 
@@ -22,13 +23,17 @@ from devgraph.engine.ir.ops.base import AnyOp, Block
 from devgraph.engine.ir.ops.kernel import KernelOp
 from devgraph.engine.ir.views import Operand, Root, View
 from devgraph.engine.passes.marks import Marks, extent, scratch_root
+from devgraph.engine.replay.fallbacks import close_all, instantiate
 from devgraph.engine.replay.instance import Instance
 from devgraph.engine.replay.stepping import Stepper
 from devgraph.runtime.arguments import within
 from devgraph.runtime.checking import Extent, Launch, Ledger, checked_twin
 from devgraph.runtime.function import FunctionCore
 from devgraph.runtime.layout import HostArray
+from devgraph.runtime.memory import Lease
 from devgraph.runtime.queue import Queue
+
+_MIN_BATCH = 8
 
 _Range = tuple[int, int]
 """The address of some marks, and how many there are."""
@@ -44,6 +49,7 @@ class _Step:
         written: For any other op, the marks of all that it may write.
         source: For a copy, the address of the marks that take the place of those.
         node: What runs, with the present values.
+        batch: For a step that stands for several launches, the graph that makes them all.
         refresh: For a launch with work, makes that again from the cells and fixed values.
     """
 
@@ -54,6 +60,7 @@ class _Step:
     written: list[_Range] = field(default_factory=list)
     source: int | None = None
     node: Any = None
+    batch: backend.Exec | None = None
     refresh: Callable[[Values], backend.Kernel] | None = None
 
 
@@ -77,7 +84,9 @@ class _Plan:
         self.ledger = Ledger[AnyOp](queue, [op.launched for op in kernels], self.marks.count)
         self._all: list[_Step] = []
         self._fixed: Values = []
-        self.steps = self._steps(block, values, 0)
+        self._single = self._steps(block, values, 0)
+        self._batched: tuple[list[_Step], list[Lease]] | None = None
+        self._queue = queue
         self.ledger.upload()
         plain = set(kernels).difference(step.op for step in self._all if step.launch)
         self.unchecked = [k for k, op in enumerate(block) if not plain.isdisjoint(walk([op]))]
@@ -143,12 +152,13 @@ class _Plan:
             places.append(item.index if type(item) is Cell else -len(self._fixed))
         return itemgetter(*places) if places[1:] else lambda known: (known[places[0]],)
 
-    def lower(self, values: Values) -> None:
-        """Brings each step's node up to date. One with no work has none."""
+    def steps(self, values: Values) -> list[_Step]:
+        """Returns the top-level steps, with their nodes up to date. One with no work has none."""
         old = self._lowered_for
         if old is not None and len(values) == len(old) and all(map(is_, values, old)):
-            return
-        self._lowered_for = None
+            self._batched = self._batched or self._in_batches()
+            return self._batched[0]
+        self._lowered_for = self._batched = None
         known = values + self._fixed[::-1]
         for step in self._all:
             if step.refresh:
@@ -156,6 +166,32 @@ class _Plan:
             elif not step.launch:
                 step.node = None if step.op.has_no_work(values) else step.op.lower(values, ())
         self._lowered_for = values[:]
+        return self._single
+
+    def _in_batches(self) -> tuple[list[_Step], list[Lease]]:
+        """Makes a graph of each long run of launches, which pays if the values stay the same."""
+        runs: list[list[_Step]] = []
+        for step in self._single:
+            follows = step.refresh and step.launch and step.launch.checked.skips and not step.fresh
+            if follows and runs and runs[-1][0].refresh:
+                runs[-1].append(step)
+            else:
+                runs.append([step])
+        steps, leases, driver = [], [], self._queue.driver
+        for run in runs:
+            if len(run) >= _MIN_BATCH:
+                nodes = [step.node._replace(deps=(k - 1,) * (k > 0)) for k, step in enumerate(run)]
+                batch, parts, _, _ = instantiate(driver, driver.graphs, nodes)
+                kernels = [step.launch.checked.function.lease for step in run if step.launch]
+                leases.append(Lease(self._queue, partial(_close, parts, kernels)))
+                run = [replace(run[0], batch=batch)]
+            steps += run
+        return steps, leases
+
+
+def _close(parts: list[backend.Exec], kernels: object) -> None:
+    """`kernels` is an argument only so that they stay loaded until the graphs have closed."""
+    close_all(parts)
 
 
 class Checker(Stepper):
@@ -192,11 +228,11 @@ class Checker(Stepper):
             self._plan = plan = None  # Its marks are as large as the scratch.
             self._plan = plan = _Plan(self._queue, block, values, self._nan)
         began = time.perf_counter()
-        plan.lower(values)
+        steps = plan.steps(values)
         plan.ledger.clear()
         self._blamed, self._unread = None, False
         try:
-            yield from self._check(plan, plan.steps, values)
+            yield from self._check(plan, steps, values)
         except Error as error:
             if self._blamed:
                 within(label(block, walk(block).index(self._blamed)), error)
@@ -216,7 +252,7 @@ class Checker(Stepper):
                 continue
             if launch:
                 self._unread = True
-                driver.launch(step.node)
+                step.batch.launch(False) if step.batch else driver.launch(step.node)
                 continue
             for address, count in step.written:
                 if step.source is None:

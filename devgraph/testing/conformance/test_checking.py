@@ -45,6 +45,23 @@ def test_a_write_past_a_view_is_reported_and_not_made(dev, calls, b, readable):
     assert graph.check() == []
 
 
+def test_a_long_chain_stops_at_its_fault_each_time(dev, calls, b, readable):
+    rows, last = dev.zeros((12, BLOCK)), b.param("last", dev.zeros(BLOCK))
+    for k in range(1, 12):
+        calls.affine(b.add_kernel, rows[k], last if k == 9 else rows[k - 1], 1.0, 1.0)
+    graph = b.build()
+    for _ in range(3):
+        dev.memset(rows, 0)
+        assert graph.check() == []
+        assert rows.numpy()[:, 0].tolist() == [*range(9), 1, 2, 3]
+    graph.replay(last=dev.zeros(BLOCK)[:-1])
+    for _ in range(3):
+        dev.memset(rows, 0)
+        with raises_naming(dg.KernelError, "node 8 ", "reads index 7 of argument 1"):
+            graph.check()
+        assert rows.numpy()[:, 0].tolist() == [*range(9), 1, 0, 0]
+
+
 def test_a_write_through_a_read_only_argument_is_reported(dev, calls, b, readable):
     dest = dev.asarray(floats(BLOCK))
     calls.affine(b.add_kernel, dg.read_only(dest), dev.zeros(BLOCK), 1.0, 0.0, BLOCK)
