@@ -152,6 +152,7 @@ CALLS = {
     "Empty": lambda s: call(built(dg.Empty), **NODE),
     "External": lambda s: call(built(dg.External), print, (s.x, 1), **NODE),
     "Foreign": lambda s: call(built(dg.Foreign), 1, [s.x], [s.y], owner=s, **NODE),
+    "Graph.check": lambda s: call(s.graph.check, nan=False),
     "Graph.create": lambda s: call(dg.Graph.create, s.dev, lambda b, x: 0, s.x, cache=s.cache),
     "Graph.launch": lambda s: call(s.graph.launch, False),
     "Graph.nodes": lambda s: call(s.graph.nodes.__getitem__, 0),

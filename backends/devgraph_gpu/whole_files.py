@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from devgraph.backend import CompileError, Source
+from devgraph.backend import Source
+from devgraph.compiler.read.asking import OuterMacros
 from devgraph.compiler.read.headers import Headers
 from devgraph.compiler.read.reach import declared_and_used
 from devgraph.compiler.read.selection import Selection
@@ -52,43 +53,24 @@ def device_texts(compiler: GpuCompiler, source: Source, options: Sequence[str]) 
 def _read(
     compiler: GpuCompiler, source: Source, options: Sequence[str]
 ) -> tuple[Selection, Headers]:
-    """Preprocesses with 0 for each unknown macro, asks the compiler, and repeats if one was not."""
+    """Preprocesses with the macros that the compiler and its headers define."""
     folders = re.findall(r"(?m)^--include-path[=\n](.*)", "\n".join(options))
     source = replace(source, include_dirs=(*source.include_dirs, *folders))
     strict = not any(option in _DEFAULT_DEVICE for option in options)
-    answers: dict[str, int] = {}
-    guessed: list[str] = []
+    headers = Headers()
 
-    def answer(question: str) -> int:
-        if question not in answers and question not in guessed:
-            guessed.append(question)
-        return answers.get(question, 0)
-
-    def learn() -> bool:
-        """Returns whether a guess was wrong."""
-        values = _ask(compiler, headers, guessed, options)
-        answers.update(zip(guessed, values, strict=True))
-        guessed.clear()
-        return any(values)
-
-    while True:
+    def read(outer: Callable[[str], int]) -> Selection:
+        nonlocal headers
         headers = Headers()
-        try:
-            selection = read_cuda(source, {}, answer, headers, strict)
-        except CompileError:
-            if not learn():
-                raise
-        else:
-            if not learn():
-                return selection, headers
+        return read_cuda(source, {}, outer, headers, strict)
+
+    macros = OuterMacros(lambda questions: _ask(compiler, headers, questions, options))
+    return macros.expand(read), headers
 
 
 def _ask(
     compiler: GpuCompiler, headers: Headers, questions: Sequence[str], options: Sequence[str]
 ) -> list[int]:
-    """Each question is "defined NAME", or "NAME" for its value."""
-    if not questions:
-        return []
     is_large = any(map(_FROM_LARGE_HEADERS.search, questions))
     used = ("cooperative_groups", "cuda", "cub", "thrust", "curandState") if is_large else ("",)
     text = supplies.vendor_includes(headers, used, compiler.is_hip)

@@ -15,8 +15,8 @@ from devgraph.compiler import ir
 from devgraph.compiler.analyses.calls import CallGraph
 from devgraph.compiler.analyses.interfaces import parameters
 from devgraph.compiler.read.asking import OuterMacros
-from devgraph.compiler.read.device_code import device_tokens, reached_tokens
-from devgraph.compiler.read.macros import predefined
+from devgraph.compiler.read.device_code import reached_tokens
+from devgraph.compiler.read.macros import built_in_header, predefined
 from devgraph.compiler.read.parser import parse
 from devgraph.compiler.read.preprocessor import compiler_options, preprocess
 from devgraph.compiler.read.tokens import Token
@@ -80,8 +80,7 @@ def _passing(param: Param) -> tuple[str, int]:
 def _unit(device: PublicDevice, origin: ProgramSource, name: str) -> ir.Unit | None:
     source = origin.source
     if origin.tokens is None:
-        macros = OuterMacros(partial(_ask, device, source))
-        tokens = macros.expand(partial(_expand, device, source))
+        tokens = (_expand_cuda if source.language == "cuda" else _expand_opencl)(device, source)
         origin.tokens = tokens if origin.is_unchanged() else []
     if not origin.tokens:
         return None
@@ -98,33 +97,50 @@ def _unit(device: PublicDevice, origin: ProgramSource, name: str) -> ir.Unit | N
     return replace(unit, functions=functions)
 
 
-def _expand(device: PublicDevice, source: Source, outer: Callable[[str], int]) -> list[Token]:
-    if source.language == "cuda":
-        return device_tokens(source, {}, outer)
+def _expand_cuda(device: PublicDevice, source: Source) -> list[Token]:
+    from devgraph.compiler.read.headers import Headers
+    from devgraph.compiler.read.whole_files import read_cuda
+
+    headers = Headers()
+
+    def read(outer: Callable[[str], int]) -> list[Token]:
+        nonlocal headers
+        headers = Headers()
+        return read_cuda(source, {}, outer, headers).tokens(source.kernels, source.name)
+
+    return OuterMacros(lambda asked: _ask(device, source, headers.known, asked)).expand(read)
+
+
+def _expand_opencl(device: PublicDevice, source: Source) -> list[Token]:
     macros = {
         name: value
         for name, value in predefined(()).items()
         if not name.startswith(_DRIVERS_OWN)
         and (device._core.info.float64 or name.endswith("_F") or not name.startswith(("M_", "DBL")))
     }
-    return preprocess(source, macros, outer=outer)
+    outer = OuterMacros(partial(_ask, device, source, []))
+    return outer.expand(partial(preprocess, source, macros, built_in_header))
 
 
-def _ask(device: PublicDevice, source: Source, questions: list[str]) -> list[int]:
+def _ask(
+    device: PublicDevice, source: Source, headers: list[str], questions: list[str]
+) -> list[int]:
     """Learns a device's macros from the signatures of a program, so that nothing has to run.
 
     A defined macro gives a kernel, with a `short` for each 1 in its value and a `char` for each 0.
     """
     head = 'extern "C" __global__' if source.language == "cuda" else "__kernel"
+    text = "".join(f"#include <{name}>\n" for name in headers)
     # Some drivers refuse a program that ends up with no kernel.
-    text = f"{head} void dg_ask() {{}}\n"
+    text += f"{head} void dg_ask() {{}}\n"
     for index, question in enumerate(questions):
         name = question.removeprefix("defined ")
         bits = (f"#if ({name}) >> {k} & 1\nshort\n#else\nchar\n#endif\nb{k}" for k in range(_BITS))
         params = ",\n".join(bits) if name == question else "short b0"
         text += f"#ifdef {name}\n{head} void dg_ask_{index}(\n{params}) {{}}\n#endif\n"
     options = tuple(compiler_options(source))
-    probe = Source(text, source.language, "<the macros that conditions test>", options=options)
+    name = "<the macros that conditions test>"
+    probe = Source(text, source.language, name, {}, source.include_dirs, options)
     core = device._core
     module = modules.compile_module(core.family, core.queue.driver, probe)
     kernels = [module.kernels.get(f"dg_ask_{index}") for index in range(len(questions))]

@@ -7,8 +7,8 @@ from devgraph.backend import Source
 from devgraph.compiler import ir
 from devgraph.compiler.analyses.footprints import find_footprints
 from devgraph.compiler.analyses.interfaces import parameters
-from devgraph.compiler.read.parser import expand, read_unit
-from devgraph.compiler.read.tokens import tokenize, untokenize
+from devgraph.compiler.read.parser import read_unit
+from devgraph.compiler.read.tokens import tokenize
 from devgraph.compiler.write.opencl import write_opencl
 from devgraph.compiler.write.opencl_library import driver_prelude
 
@@ -46,19 +46,13 @@ def check_atomics(device, text):
         assert count.numpy() == 512
 
 
-def test_float_atomics_lose_no_update(translated):
-    check_atomics(translated, ATOMICS)
+def test_float_atomics_lose_no_update(device):
+    check_atomics(device, ATOMICS)
 
 
 @pytest.mark.slow
 def test_float_atomics_are_written_back_for_every_compiler(device):
     check_atomics(device, write_opencl(read_unit(Source(ATOMICS))))
-
-
-@pytest.mark.slow
-def test_the_prelude_gives_a_driver_assert_and_float_atomics(pocl):
-    tokens = expand(Source(ATOMICS.replace("NAN", "nan(0u)")))
-    check_atomics(pocl, driver_prelude(tokens) + untokenize(tokens))
 
 
 @pytest.mark.parametrize(

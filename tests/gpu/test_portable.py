@@ -26,3 +26,8 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def translated(gpu):
     return gpu
+
+
+@pytest.fixture
+def device(gpu):
+    return gpu

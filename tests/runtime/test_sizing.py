@@ -164,3 +164,26 @@ def test_a_rewrite_takes_the_branches_that_the_device_took(devgraph_device):
             x[get_global_id(0)] = found;
         }""")["k"]
     assert run(kernel, size=3) == run(kernel, grid=3, block=1) != padded()
+
+
+@pytest.mark.slow
+@pytest.mark.devgraph_only(where=lambda devgraph_device: "cuda" in devgraph_device.languages)
+def test_a_rewrite_of_cuda_sees_the_macros_of_the_headers(devgraph_device):
+    source = """
+        #include <cuda_runtime.h>
+        #include <limits.h>
+        __global__ void k(int *x) {
+            int found = 1;
+        #if CUDA_VERSION >= 9000
+            found += 2;
+        #endif
+        #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 500
+            found += 4;
+        #endif
+        #if INT_MAX > 65536
+            found += 8;
+        #endif
+            x[blockIdx.x * blockDim.x + threadIdx.x] = found;
+        }"""
+    kernel = devgraph_device.compile(source, language="cuda")["k"]
+    assert run(kernel, size=3) == run(kernel, grid=3, block=1) != padded()

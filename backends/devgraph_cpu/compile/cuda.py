@@ -14,6 +14,8 @@ from devgraph.compiler.locations import error_at
 from devgraph.compiler.read.cuda import read_kernels
 from devgraph.compiler.read.device_code import device_tokens
 from devgraph.compiler.read.scanner.declarations import Declaration, declaration_around
+from devgraph.compiler.read.scanner.dialects import CUDA_CXX
+from devgraph.compiler.read.selection import Selection
 from devgraph.compiler.read.tokens import untokenize
 from devgraph_cpu.compile.cuda_habits import add_final_return, with_ordered_components
 from devgraph_cpu.compile.cuda_indexing import lift_guard, with_global_ids
@@ -54,6 +56,7 @@ def generate(source: Source, specialization: str | None = None) -> Translation:
             variables.append((outline.scoped(at), "__constant__" in declaration.words))
 
     entries, exports, translated = [], [], []
+    selection: Selection | None = None
     units = read_kernels(tokens, list(chosen), portable=False)
     for index, (name, kernel) in enumerate(chosen.items()):
         _refuse_calls(outline, kernel)
@@ -64,6 +67,10 @@ def generate(source: Source, specialization: str | None = None) -> Translation:
         else:
             # A kernel is taken to call every function that is not a kernel.
             words = words_in[None] | words_in[_template_name(name)]
+            if waits(words):
+                # Fibers are slow enough to be worth finding out what it really calls.
+                selection = selection or Selection(tokens, CUDA_CXX)
+                words = {token.text for token in selection.tokens([name], source.name)}
             mode = "FIBERS" if waits(words) else "GROUPS" if words & GROUP_WORDS else "MERGED"
             guard = lift_guard(outline, kernel)
             line = f"DG_EXPORT_ENTRY({index}, dg::{mode}, dg::Guard<{guard}>, &{name})"

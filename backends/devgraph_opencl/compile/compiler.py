@@ -14,6 +14,7 @@ from devgraph.compiler.locations import error_at
 from devgraph.compiler.read.device_code import reached_tokens
 from devgraph.compiler.read.preprocessor import compiler_options
 from devgraph.compiler.read.tokens import untokenize
+from devgraph.compiler.write.opencl_library import driver_prelude
 from devgraph_opencl import api
 from devgraph_opencl.api import OpenCLContext
 from devgraph_opencl.compile.macros import DriverMacros
@@ -70,7 +71,8 @@ class OpenCLCompiler:
 
         types, rewritten = add_offsets(outline)
         helpers = work_around(self._context.device, rewritten, outline)
-        text = types + helpers + untokenize(rewritten) + '#line 1 "<parameter types>"\n'
+        prelude = driver_prelude(tokens)
+        text = prelude + types + helpers + untokenize(rewritten) + '#line 1 "<parameter types>"\n'
         text += "".join(question_kernel(index, asked) for asked, index in questions.items())
         # Intel's CPU driver fails on a program with no kernel.
         text += "" if kernels else question_kernel(0, ("1", "1", "1"))
@@ -78,7 +80,7 @@ class OpenCLCompiler:
             program = OpenCLProgram(self._context, text, (*options, WITH_PARAMETERS))
         except CompileError:
             # The user's own text gives the diagnostics that the user can act on.
-            OpenCLProgram(self._context, untokenize(tokens), options).close()
+            OpenCLProgram(self._context, prelude + untokenize(tokens), options).close()
             raise
         try:
             answers = {asked: program.answer(index) for asked, index in questions.items()}

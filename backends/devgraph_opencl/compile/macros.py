@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from devgraph.backend import CompileError, Source
+from functools import partial
+
+from devgraph.backend import Source
+from devgraph.compiler.read.asking import OuterMacros
+from devgraph.compiler.read.macros import built_in_header
 from devgraph.compiler.read.preprocessor import preprocess
 from devgraph.compiler.read.tokens import Token
 from devgraph_opencl.api import OpenCLContext
@@ -25,47 +29,20 @@ class DriverMacros:
     def __init__(self, context: OpenCLContext, options: tuple[str, ...]) -> None:
         self._context = context
         self._options = options
-        self._answers: dict[str, int] = {}
+        self._macros = OuterMacros(self._ask)
 
     def preprocess(self, source: Source) -> list[Token]:
-        """Preprocesses with 0 for each unknown macro, then asks the driver about them all.
-
-        Asking takes a compile, hence the batch. If any guess was wrong, it starts again.
-        """
-        guessed: set[str] = set()
-
-        def answer(question: str) -> int:
-            # Only the driver's own preprocessor could call __has_builtin and its kin.
-            known = 0 if "__has_" in question else self._answers.get(question)
-            if known is None:
-                guessed.add(question)
-            return known or 0
-
-        while True:
-            guessed.clear()
-            try:
-                tokens = preprocess(source, _KERNEL_MACROS, outer=answer)
-            except CompileError:
-                if not any(self._ask(sorted(guessed))):
-                    raise
-            else:
-                if not any(self._ask(sorted(guessed))):
-                    return tokens
+        return self._macros.expand(partial(preprocess, source, _KERNEL_MACROS, built_in_header))
 
     def _ask(self, questions: list[str]) -> list[int]:
-        """Each question is "defined NAME", or "NAME" for its value."""
-        if not questions:
-            return []
         text = "".join(_kernel(index, question) for index, question in enumerate(questions))
         # Some drivers refuse a program that ends up with no kernel.
         text += question_kernel(len(questions), ("1", "1", "1"))
         program = OpenCLProgram(self._context, text, (*self._options, WITH_PARAMETERS))
         try:
-            values = [_value(*program.answer(index)) for index in range(len(questions))]
+            return [_value(*program.answer(index)) for index in range(len(questions))]
         finally:
             program.close()
-        self._answers.update(zip(questions, values, strict=True))
-        return values
 
 
 def _kernel(index: int, question: str) -> str:

@@ -6,9 +6,11 @@ A *question* is "defined NAME", or "NAME" for that macro's value.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TypeVar
 
 from devgraph.backend import CompileError
-from devgraph.compiler.read.tokens import Token
+
+_T = TypeVar("_T")
 
 
 class OuterMacros:
@@ -21,7 +23,7 @@ class OuterMacros:
         self._ask = ask
         self._answers: dict[str, int] = {}
 
-    def expand(self, preprocess: Callable[[Callable[[str], int]], list[Token]]) -> list[Token]:
+    def expand(self, preprocess: Callable[[Callable[[str], int]], _T]) -> _T:
         """Calls `preprocess(outer)` with 0 for each unknown macro, and again if that was wrong."""
         guessed: set[str] = set()
 
@@ -35,13 +37,13 @@ class OuterMacros:
         while True:
             guessed.clear()
             try:
-                tokens = preprocess(answer)
+                result = preprocess(answer)
             except CompileError:
                 if self._all_zero(sorted(guessed)):
                     raise
             else:
                 if self._all_zero(sorted(guessed)):
-                    return tokens
+                    return result
 
     def _all_zero(self, questions: list[str]) -> bool:
         values = self._ask(questions) if questions else []

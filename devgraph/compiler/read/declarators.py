@@ -156,9 +156,9 @@ class Declarators(Cursor, ABC):
             else:
                 raise self.expected("a type")
         if base is None:
-            base = _arithmetic(words)
+            base = arithmetic_type(words)
             found.spelling = str(base)
-        found.type = _qualify(base, qualifiers)
+        found.type = with_qualifiers(base, qualifiers)
         return found
 
     def _tag(self, found: Attributes) -> str:
@@ -281,7 +281,7 @@ class Declarators(Cursor, ABC):
             if isinstance(step, set):
                 if found.type.kind == "array":
                     found.type.require_size()
-                found.type = _qualify(pointer(found.type), step)
+                found.type = with_qualifiers(pointer(found.type), step)
             elif isinstance(step, list):
                 found.params = step
             elif (step or 1) * found.type.size > _MAX_BYTES:
@@ -361,7 +361,7 @@ class Declarators(Cursor, ABC):
         return found.type
 
 
-def _qualify(base: Type, qualifiers: set[str]) -> Type:
+def with_qualifiers(base: Type, qualifiers: set[str]) -> Type:
     spaces = qualifiers & _SPACES.keys()
     if len(spaces) > 1:
         raise Refusal("a type can have only one address space")
@@ -369,7 +369,7 @@ def _qualify(base: Type, qualifiers: set[str]) -> Type:
     return replace(of, restrict=True) if "restrict" in qualifiers and of.kind == "pointer" else of
 
 
-def _arithmetic(words: list[str]) -> Type:
+def arithmetic_type(words: list[str]) -> Type:
     signs = [word for word in words if word.endswith("signed")]
     rest = " ".join(sorted(word for word in words if word not in signs))
     name = _SYNONYMS.get(rest, rest)

@@ -152,8 +152,7 @@ def _in_warp(name: str, call: Arguments) -> ir.Expression:
         return _opencl("sub_group_barrier", call.at, _BOTH_FENCES)
     args[0] = convert(args[0], INT if count == 2 else promoted(args[0].type))
     args[1:] = [binary("&", convert(by, UINT), constant(UINT, 31), call.at) for by in args[1:]]
-    # As in OpenCL C, the id shows every analysis that the result differs between threads.
-    return after([query("threadIdx", 0, call.at)], _opencl(f"sub_group_{name}", call.at, *args))
+    return _opencl(f"sub_group_{name}", call.at, *args)
 
 
 def _this_block(call: Arguments) -> ir.Expression:

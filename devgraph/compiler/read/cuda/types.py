@@ -8,7 +8,12 @@ from devgraph.compiler.ir.types import INT, VOID, Composite, Refusal, Type, numb
 from devgraph.compiler.read.cuda.catalog import entry_of
 from devgraph.compiler.read.cuda.names import Lookup
 from devgraph.compiler.read.cuda.program import Names, Overloads
-from devgraph.compiler.read.declarators import Attributes, Declared, _arithmetic, _qualify
+from devgraph.compiler.read.declarators import (
+    Attributes,
+    Declared,
+    arithmetic_type,
+    with_qualifiers,
+)
 from devgraph.compiler.read.scanner.declarations import declaration_from
 from devgraph.compiler.read.scanner.dialects import CUDA_CXX
 from devgraph.compiler.read.scanner.structure import Scanner
@@ -91,7 +96,7 @@ class Types(Lookup):
             else:
                 start, base = self.index, self._named_type()
                 found.spelling = "".join(token.text for token in self.tokens[start : self.index])
-        found.type = _qualify(base or _arithmetic(words), qualifiers)
+        found.type = with_qualifiers(base or arithmetic_type(words), qualifiers)
         found.spelling = found.spelling if found.spelling.isidentifier() else str(found.type.plain)
         return found
 

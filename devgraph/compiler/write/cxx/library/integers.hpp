@@ -4,8 +4,10 @@
 // OpenCL gives some value where a CPU would trap.
 template <class T> DG_FN T dg_divide(T a, T b) {
     if (DG_DEVICE) return a / b;
-    if (dg_traits<T>::sign && b == T(-1)) return T(0 - dg_ulong(a));
-    return a / (b ? b : T(1));
+    // The divisor is that of dg_modulo, so that one instruction can give both results.
+    const bool negates = dg_traits<T>::sign && b == T(-1);
+    const T quotient = a / (b == 0 || negates ? T(1) : b);
+    return negates ? T(0 - dg_ulong(quotient)) : quotient;
 }
 // == dg_modulo
 template <class T> DG_FN T dg_modulo(T a, T b) {
