@@ -167,7 +167,7 @@ def test_a_rewrite_takes_the_branches_that_the_device_took(devgraph_device):
 
 
 @pytest.mark.slow
-@pytest.mark.devgraph_only(where=lambda devgraph_device: "cuda" in devgraph_device.languages)
+@pytest.mark.devgraph_only(where=lambda device: "cuda" in device.languages)
 def test_a_rewrite_of_cuda_sees_the_macros_of_the_headers(devgraph_device):
     source = """
         #include <cuda_runtime.h>

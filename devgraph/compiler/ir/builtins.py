@@ -74,3 +74,5 @@ RELATIONS = {
     "isequal": "==", "isnotequal": "!=", "isgreater": ">", "isgreaterequal": ">=", "isless": "<",
     "islessequal": "<=",
 }  # fmt: skip
+# How the name of a helper begins that a rewrite wants kept out of line, to save compile time.
+NEVER_INLINED = "dg_apart_"

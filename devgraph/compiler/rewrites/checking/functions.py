@@ -9,7 +9,7 @@ from devgraph.compiler import ir
 from devgraph.compiler.analyses.calls import CallGraph
 from devgraph.compiler.analyses.interfaces import parameters
 from devgraph.compiler.analyses.usage import Usage
-from devgraph.compiler.ir.builtins import BARRIERS
+from devgraph.compiler.ir.builtins import BARRIERS, NEVER_INLINED
 from devgraph.compiler.ir.types import INT, LONG, UINT, ULONG, VOID, Type, pointer
 from devgraph.compiler.rewrites.checking import loops
 from devgraph.compiler.rewrites.checking.accesses import LEDGER, Program, State, Steps
@@ -75,7 +75,7 @@ def with_checks(unit: ir.Unit, name: str, support: ir.Unit, nan: bool) -> Checke
 def _kept_apart(functions: dict[str, ir.FunctionDef]) -> dict[str, ir.FunctionDef]:
     """Asks that no helper with checks be inlined. The copies could take minutes to compile."""
     names = {
-        name: f"dg_apart_{name}"
+        name: NEVER_INLINED + name
         for name, function in functions.items()
         if not function.kernel
         and (

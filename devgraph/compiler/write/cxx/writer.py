@@ -9,7 +9,7 @@ from functools import cache
 from devgraph.compiler import ir
 from devgraph.compiler.analyses.calls import CallGraph
 from devgraph.compiler.analyses.interfaces import alignment
-from devgraph.compiler.ir.builtins import SUB_GROUP, SUB_GROUP_WIDTH
+from devgraph.compiler.ir.builtins import NEVER_INLINED, SUB_GROUP, SUB_GROUP_WIDTH
 from devgraph.compiler.ir.types import Composite
 from devgraph.compiler.locations import line_marker, too_deep
 from devgraph.compiler.write.code import Code
@@ -81,6 +81,8 @@ class CxxWriter(Spelling):
             restrict = param.type.restrict and function.name not in self.calls.waiting
             params.append(f"{self.type(param.type)} {'__restrict__ ' * restrict}{self.name(param)}")
         kind, result = "DG_KERNEL" if function.kernel else "DG_HELPER", self.type(function.result)
+        if function.name.startswith(NEVER_INLINED):
+            kind = f"__attribute__((noinline)) {kind}"
         self.sub_group_width = str(function.sub_group_size or SUB_GROUP_WIDTH)
         if function.name in self.templates:
             kind, self.sub_group_width = f"template <dg_uint dg_width> {kind}", "dg_width"
