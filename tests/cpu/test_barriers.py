@@ -249,6 +249,13 @@ kernel void turn(global int *out, local char *odd, local int *t) {
     WAIT;
     out[at] = t[count - 1 - me] * odd[0];
 }
+kernel void sieve(global int *out) {
+    out += get_global_id(0) + get_global_size(0)
+        * (get_global_id(1) + get_global_size(1) * get_global_id(2));
+    int mine = *out;
+    if (get_local_id(0) > 900 || get_local_id(1) == 3) return;
+    for (int k = 2; k < 5; k++) { WAIT; ++*out; if (mine % k == 0) return; }
+}
 kernel void deep(global int *out) {
     volatile int big[60000];
     for (int k = 0; k < 60000; k++) big[k] = get_local_id(0);
@@ -285,6 +292,16 @@ def test_groups_of_any_shape(cpu, program, block):
     cpu.launch(program["turn"], out, dg.Local(3), dg.Local(4096), grid=grid, block=block)
     expected = np.arange(out.size).reshape(shape)[:, ::-1, :, ::-1, :, ::-1]
     np.testing.assert_array_equal(out.numpy(), expected)
+
+
+@pytest.mark.parametrize("block", [(1, 1, 1), (3, 5, 2), (1024, 1, 1), (1, 16, 64)])
+def test_items_leave_groups_of_any_shape(cpu, program, block):
+    values = np.random.default_rng(0).integers(0, 12, (2, *block[::-1]), np.int32)
+    out = cpu.asarray(values)
+    cpu.launch(program["sieve"], out, grid=(1, 1, 2), block=block)
+    *_, y, x = np.indices(values.shape)
+    rounds = np.select([(x > 900) | (y == 3), values % 2 == 0, values % 3 == 0], [0, 1, 2], 3)
+    np.testing.assert_array_equal(out.numpy(), values + rounds)
 
 
 def test_large_private_arrays_do_not_meet(cpu, program):
