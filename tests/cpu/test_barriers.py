@@ -7,7 +7,7 @@ import pytest
 
 import devgraph as dg
 from devgraph.backend import Source
-from devgraph.compiler.rewrites import splitting
+from devgraph.compiler.rewrites import lockstep, splitting
 from devgraph_cpu.compile import opencl
 
 SPLIT = "#define WAIT barrier(CLK_LOCAL_MEM_FENCE)\n"
@@ -413,7 +413,8 @@ def random_body(rng):
 @pytest.mark.parametrize(
     "seed", [pytest.param(s, marks=[pytest.mark.slow] * (s != 4)) for s in range(16)]
 )
-def test_random_kernels_agree_with_fibers(cpu, seed):
+def test_random_kernels_agree_with_fibers(cpu, seed, monkeypatch):
+    monkeypatch.setattr(lockstep, "_MIN_WIDTH", BLOCK)
     rng = random.Random(seed)
     text = "".join(kernel(f"k{index}", random_body(rng)) for index in range(2))
     assert is_split(SPLIT + text)

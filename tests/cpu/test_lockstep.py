@@ -98,12 +98,30 @@ def strided_model(types, first, end, stride):
 
 
 def in_lockstep(text):
-    return "dg::each_group<false>(dg_launch" in opencl.generate(Source(text)).text
+    return "dg_ctx.width >=" in opencl.generate(Source(text)).text
+
+
+PLANE = """kernel void plane(global float *y, global const float *x, int width, int n) {
+    int column = get_global_id(0), row = get_global_id(1);
+    if (column >= width) return;
+    float sum = row;
+    for (int k = 0; k < n; k++) sum += x[column + row * k];
+    y[row * width + column] = sum;
+}"""
 
 
 @pytest.fixture(scope="module")
 def program(cpu):
-    return cpu.compile("".join(map(shared_loop, SHARED_LOOPS)))
+    return cpu.compile("".join(map(shared_loop, SHARED_LOOPS)) + PLANE)
+
+
+@pytest.mark.parametrize(("width", "block"), [(5, (1, 2)), (1500, (1, 1)), (1500, (7, 4))])
+def test_small_groups_are_run_together_or_as_written(cpu, program, width, block):
+    assert in_lockstep(PLANE)
+    y, grid = cpu.zeros((8, width)), (width // block[0] + 1, 8 // block[1])
+    cpu.launch(program["plane"], y, cpu.asarray(X), width, 3, grid=grid, block=block)
+    row, column = np.indices(y.shape)
+    np.testing.assert_array_equal(y.numpy(), row + sum(X[column + row * k] for k in range(3)))
 
 
 @pytest.mark.parametrize("name", SHARED_LOOPS)

@@ -11,6 +11,7 @@ from devgraph.compiler.analyses.usage import inputs_of
 from devgraph.compiler.ir.types import VOID
 from devgraph.compiler.rewrites.guards import INSIDE, Cut, lift_guards
 from devgraph.compiler.rewrites.indices import WideIndices, without_overflow, wrapping_parts
+from devgraph.compiler.rewrites.lockstep import WIDTH
 from devgraph.compiler.rewrites.splitting import Control, Region, SplitKernel, Step
 from devgraph.compiler.rewrites.storage import CarriedVariables
 from devgraph.compiler.write.cxx.writer import CxxWriter
@@ -36,6 +37,7 @@ class GroupWriter:
         self._arrays: dict[str, str] = {}
         self._rows = "dg_live" if split.leaves else "dg::AllRows()"
         cxx.names[INSIDE] = "dg_inside"
+        cxx.names[WIDTH] = "dg_ctx.width"
         cxx.names[_SCALAR] = '__asm__ volatile("")'
         cxx.names[_GONE] = "dg_live.note(dg_item, true)"
 
@@ -102,12 +104,12 @@ class GroupWriter:
         return "".join(
             (
                 f"{self._rows}.each(dg_ctx, ",
-                "[&](const dg::Item &dg_ctx, int dg_row, dg::Span dg_rest) DG_LAMBDA {\n",
+                "[&](const dg::Item &dg_ctx, long dg_row, dg::Span dg_rest) DG_LAMBDA {\n",
                 *(self._cxx.statement(ir.rewrite(each, without_overflow)) for each in declared),
                 f"const dg::Span dg_piece = dg_rest{piece}, dg_work = dg_piece{clips};\n",
                 f"dg::along_row<{int(bool(span))}, {int(unordered)}>",
                 f"(dg_ctx, dg_row, dg_work, dg_work{span}, ",
-                "[&](const dg::Item &dg_ctx, int dg_item, auto dg_inside) DG_LAMBDA {\n",
+                "[&](const dg::Item &dg_ctx, long dg_item, auto dg_inside) DG_LAMBDA {\n",
                 body,
                 "});\nreturn dg_piece.to;\n});\n",
             )

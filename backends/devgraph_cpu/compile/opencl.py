@@ -100,8 +100,8 @@ def _entry_point(cxx: CxxWriter, kernel: ir.FunctionDef, index: int) -> str:
         else:
             call = f"dg_group_{index}(dg_ctx{args})"
 
-    # What work-items keep from one region to the next has room for one group.
-    alone = local or len(regions) > 1 or cxx.calls.builtins[kernel.name] & _GROUP_BUILTINS
+    merged = not local and cxx.calls.builtins[kernel.name].isdisjoint(_GROUP_BUILTINS)
+    merging = str(merged).lower() + ", true" * (merged and len(regions) > 1)
     entry = "DG_LONG_ENTRY" if any(is_long(each, cxx.unit) for each in regions) else "DG_ENTRY"
     reads = "".join(
         f"    auto dg_arg{position} = dg_in.{kind}<{cxx.type(param.type.plain)}>();\n"
@@ -109,7 +109,7 @@ def _entry_point(cxx: CxxWriter, kernel: ir.FunctionDef, index: int) -> str:
     )
     return f"""{functions}{OWN_LINES}{entry}(dg_entry_{index}) {{
     dg::Arguments dg_in(dg_launch, {kinds.count("buffer")}, dg_services);
-{reads}    dg::each_group<{str(not alone).lower()}>(dg_launch, dg_first, dg_last, dg_services,
+{reads}    dg::each_group<{merging}>(dg_launch, dg_first, dg_last, dg_services,
         [&](const dg::Item &dg_ctx) DG_LAMBDA {{ {call}; }});
 }}
 """

@@ -77,19 +77,22 @@ private:
 
 // Calls `body(group)` for the groups [first, last). With `merged`, which is for kernels that cannot
 // tell groups apart, neighbours along x come as one, so that small blocks make long loops too.
-template <bool merged, class Body>
+// With `bounded`, they make no more than the largest group, for which there is room to keep values.
+template <bool merged, bool bounded = false, class Body>
 static DG_FORCE void each_group(const Launch *launch, u64 first, u64 last, Services *services,
                                  Body body) {
     const Axes grid{int(launch->grid[0]), int(launch->grid[1]), int(launch->grid[2])};
     const Axes block{int(launch->block[0]), int(launch->block[1]), int(launch->block[2])};
     assume(block.x > 0), assume(block.y > 0), assume(block.z > 0), assume(block.x <= MAX_ITEMS);
+    const int most = bounded ? MAX_ITEMS / (block.x * block.y * block.z) : 0;
     Axes at{int(first), 0, 0};
     if (first >= u64(grid.x)) {
         const u64 row = first / grid.x;
         at = {int(first % grid.x), int(row % grid.y), int(row / grid.y)};
     }
     for (u64 left = last - first; left;) {
-        const int count = !merged ? 1 : left < u64(grid.x - at.x) ? int(left) : grid.x - at.x;
+        int count = !merged ? 1 : left < u64(grid.x - at.x) ? int(left) : grid.x - at.x;
+        if (bounded && count > most) count = most;
         const Axes origin{at.x * block.x, at.y * block.y, at.z * block.z};
         assume(origin.x >= 0), assume(origin.y >= 0), assume(origin.z >= 0);
         body(Item{{}, origin, at, block, grid, count * block.x, services});
@@ -159,7 +162,7 @@ struct Span {
 // row, whose first item has the index `row`. With `unordered`, items cannot affect each other,
 // and g++ need not compare their pointers at run time before it uses vectors.
 template <bool guarded, bool unordered = false, class Body>
-static DG_FORCE void along_row(Item item, int row, Span work, Span span, Body body) {
+static DG_FORCE void along_row(Item item, long row, Span work, Span span, Body body) {
     assume(span.from >= 0), assume(span.to >= span.from);
     // Two passes, so that the body is compiled once for both ends of the row.
 #pragma GCC unroll 1
@@ -185,7 +188,8 @@ static DG_FORCE void along_row(Item item, int row, Span work, Span span, Body bo
 // far it came, and is called again for what is left of the span.
 struct AllRows {
     template <class Body> static DG_FORCE void each(Item item, Body body) {
-        for (int y = 0, z = 0, row = 0; z < item.block.z; row += item.block.x) {
+        long row = 0;
+        for (int y = 0, z = 0; z < item.block.z; row += item.width) {
             int x = 0;
             do item.local = {x, y, z}, x = body(item, row, Span{x, item.width});
             while (x < item.width);
@@ -198,9 +202,9 @@ struct AllRows {
 template <int capacity> class LiveRows {
 public:
     DG_FORCE LiveRows(const Item &group) {
-        __builtin_memset(gone, false, group.block.x * group.block.y * group.block.z);
-        for (int y = 0, z = 0, row = 0; z < group.block.z; row += group.block.x) {
-            runs[count++] = {short(y), short(z), short(row), 0, short(group.block.x)};
+        __builtin_memset(gone, false, group.width * group.block.y * group.block.z);
+        for (int y = 0, z = 0, row = 0; z < group.block.z; row += group.width) {
+            runs[count++] = {short(y), short(z), short(row), 0, short(group.width)};
             if (++y == group.block.y) y = 0, z++;
         }
     }
@@ -219,7 +223,7 @@ public:
 
     // Drops those who have left, and returns whether any work-item remains.
     DG_FORCE bool update(const Item &group) {
-        const Axes block = group.block;
+        const Axes block{group.width, group.block.y, group.block.z};
         if (__builtin_memchr(gone, true, block.x * block.y * block.z)) count = find_runs(block);
         return count;
     }
@@ -256,7 +260,7 @@ static __attribute__((noinline, flatten)) void apart(const Item group, const Bod
 // Runs `along_row` on each row of a group.
 template <bool guarded, class Body>
 static DG_FORCE void each_item(const Item &group, Span span, Body body) {
-    AllRows::each(group, [&](const Item &item, int row, Span all) DG_LAMBDA {
+    AllRows::each(group, [&](const Item &item, long row, Span all) DG_LAMBDA {
         return along_row<guarded>(item, row, all, span, body), all.to;
     });
 }
@@ -264,7 +268,7 @@ static DG_FORCE void each_item(const Item &group, Span span, Body body) {
 // Returns `vote(item)`, which is not negative, if it is the same for the whole group. Otherwise -1.
 template <class Vote> static DG_FORCE int agreed(const Item &group, Vote vote) {
     int any = 0, all = -1;
-    each_item<false>(group, {0, group.width}, [&](const Item &item, int, bool) DG_LAMBDA {
+    each_item<false>(group, {0, group.width}, [&](const Item &item, long, bool) DG_LAMBDA {
         const int bits = vote(item);
         any |= bits, all &= bits;
     });

@@ -24,12 +24,15 @@ from devgraph.compiler.analyses.usage import (
     inputs_of,
 )
 from devgraph.compiler.ir.builtins import ITEM_QUERIES
-from devgraph.compiler.ir.types import INT, LONG, UINT, ULONG, VOID
+from devgraph.compiler.ir.types import INT, LONG, UINT, VOID
 from devgraph.compiler.locations import Location
 from devgraph.compiler.rewrites.exits import escapes
 from devgraph.compiler.rewrites.variables import flat, renamed, with_new_variables
 
-_MIN_WIDTH = 8
+# The loop over work-items must define this: how many it runs along x, perhaps of several groups.
+WIDTH = ir.Variable("width", INT.qualified(space="local"))
+
+_MIN_WIDTH = 16
 # Compilers unroll a loop of up to this constant length, and then vectorise the loop around it.
 _UNROLLED = 16
 # Each adds to the time of compiling.
@@ -42,8 +45,7 @@ def in_lockstep(kernel: ir.FunctionDef, usage: Usage, calls: CallGraph) -> ir.Fu
     """Returns None if no loop would gain. The kernel has no `goto`, and changes no parameter."""
     if not any(isinstance(part, ir.Loop) for part in ir.statements_of(kernel.body)):
         return None
-    narrow = kernel.required_block and kernel.required_block[0] < _MIN_WIDTH
-    if narrow or ITEM_QUERIES.isdisjoint(calls.builtins[kernel.name]):
+    if ITEM_QUERIES.isdisjoint(calls.builtins[kernel.name]):
         return None
     # Each work-item would need its own copy of a private array, in memory.
     private = [variable for variable in usage.variables if not variable.shared]
@@ -81,7 +83,7 @@ class _Marker:
     def block(self, block: ir.Compound) -> ir.Compound:
         body = flat(block.body)
         for index, part in enumerate(body):
-            if isinstance(part, ir.If):
+            if isinstance(part, ir.If) and not self._picks_few(part.test):
                 otherwise = part.otherwise and self.block(part.otherwise)
                 body[index] = replace(part, then=self.block(part.then), otherwise=otherwise)
             elif isinstance(part, ir.Loop) and self._calls.waits(part):
@@ -90,6 +92,15 @@ class _Marker:
                 turned = self._turned(part, body[:index], body[index + 1 :])
                 body[index], self.count = turned or part, self.count + bool(turned)
         return ir.Compound(block.at, tuple(body))
+
+    def _picks_few(self, test: ir.Expression) -> bool:
+        """Whether a guard has a part such as `id == 0` or `id < 4`."""
+        for node in ir.walk(test):
+            if isinstance(node, ir.Binary) and self._row.along(node.left):
+                few = isinstance(node.right, ir.Constant) and node.right.lanes[0] < _MIN_WIDTH
+                if node.op == "==" or (few and node.op in ("<", "<=")):
+                    return True
+        return False
 
     def _turned(
         self, loop: ir.Loop, before: Sequence[ir.Statement], after: Sequence[ir.Statement]
@@ -114,12 +125,11 @@ class _Marker:
             isinstance(node, ir.Reference) and node.variable is counter for node in ir.walk(*after)
         ):
             return None
-        width = ir.Builtin(ULONG, "get_local_size", (ir.Constant(UINT, (0,)),), at)
         own = replace(counter)
         plain = with_new_variables([renamed(loop, {counter: own})])
         return ir.If(
             at,
-            _all([_compare(width, ">=", _MIN_WIDTH), *turned.conditions]),
+            _all([_compare(ir.value_of(WIDTH), ">=", _MIN_WIDTH), *turned.conditions]),
             ir.Compound(at, tuple(turned.statements)),
             ir.Compound(at, (ir.Declare(at, own, ir.value_of(counter)), *plain)),
         )
