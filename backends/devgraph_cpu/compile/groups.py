@@ -8,6 +8,7 @@ from dataclasses import replace
 from devgraph.compiler import ir
 from devgraph.compiler.analyses.ids import Row, only_stores_last
 from devgraph.compiler.analyses.usage import inputs_of
+from devgraph.compiler.ir.builtins import ITEM_QUERIES
 from devgraph.compiler.ir.types import VOID
 from devgraph.compiler.rewrites.guards import INSIDE, Cut, lift_guards
 from devgraph.compiler.rewrites.indices import WideIndices, without_overflow, wrapping_parts
@@ -35,7 +36,8 @@ class GroupWriter:
         self._apart = len(list(split.regions())) > _MAX_INLINE_REGIONS
         # The declaration of each thread-local variable, by its name.
         self._arrays: dict[str, str] = {}
-        self._rows = "dg_live" if split.leaves else "dg::AllRows()"
+        self._has_ids = not ITEM_QUERIES.isdisjoint(cxx.calls.builtins[split.function.name])
+        self._rows = "dg_live.rows(dg_ctx)" if split.leaves else "dg::Rows(dg_ctx)"
         cxx.names[INSIDE] = "dg_inside"
         cxx.names[WIDTH] = "dg_ctx.width"
         cxx.names[_SCALAR] = '__asm__ volatile("")'
@@ -88,7 +90,8 @@ class GroupWriter:
         row = Row(statements, split.usage, split.uniform)
         lifted = lift_guards(statements, row, storage.kept)
         wide = WideIndices(row, statements[0].at)
-        body = self._item(region, [wide.statement(s) for s in lifted.statements])
+        widened = map(wide.statement, lifted.statements) if self._has_ids else lifted.statements
+        body = self._item(region, [*widened])
 
         cuts = lifted.clips + lifted.span
         indices = [cut.rising for cut in cuts if cut.rising]
@@ -103,15 +106,14 @@ class GroupWriter:
         clips, span = ("".join(map(self._cut, some)) for some in (lifted.clips, lifted.span))
         return "".join(
             (
-                f"{self._rows}.each(dg_ctx, ",
-                "[&](const dg::Item &dg_ctx, long dg_row, dg::Span dg_rest) DG_LAMBDA {\n",
+                f"DG_EACH_PIECE({self._rows}) {{\n",
                 *(self._cxx.statement(ir.rewrite(each, without_overflow)) for each in declared),
-                f"const dg::Span dg_piece = dg_rest{piece}, dg_work = dg_piece{clips};\n",
+                f"const dg::Span dg_piece = dg_at.rest(){piece}, dg_work = dg_piece{clips};\n",
                 f"dg::along_row<{int(bool(span))}, {int(unordered)}>",
-                f"(dg_ctx, dg_row, dg_work, dg_work{span}, ",
+                f"(dg_ctx, dg_at.first, dg_work, dg_work{span}, ",
                 "[&](const dg::Item &dg_ctx, long dg_item, auto dg_inside) DG_LAMBDA {\n",
                 body,
-                "});\nreturn dg_piece.to;\n});\n",
+                "});\ndg_at.item.local.x = dg_piece.to;\n}\n",
             )
         )
 
@@ -138,10 +140,7 @@ class GroupWriter:
                 before.append(f"{cxx.type(variable.type)} {name} = {place};\n")
             if variable in written or declared_here:
                 after.append(f"{place} = {name};\n")
-        if any(isinstance(part, ir.Loop) for part in ir.statements_of(*statements)):
-            statements = [
-                ir.rewrite(statement, _with_slow_vectors_barred) for statement in statements
-            ]
+        statements = _with_slow_vectors_barred(statements)
         return "".join((*before, *map(self._statement, statements), *after))
 
     def _guess(self, value: ir.Expression) -> str:
@@ -179,20 +178,38 @@ def _with_return_noted(node: ir.Node) -> ir.Node:
     return ir.Compound(node.at, (*note, ir.Return(node.at)))
 
 
-def _with_slow_vectors_barred(node: ir.Node) -> ir.Node:
+def _with_slow_vectors_barred(statements: Sequence[ir.Statement]) -> list[ir.Statement]:
+    barred = list(statements)
+    for index, part in enumerate(statements):
+        if isinstance(part, ir.Compound):
+            barred[index] = _barred(part)
+        elif isinstance(part, ir.If):
+            otherwise = part.otherwise and _barred(part.otherwise)
+            barred[index] = replace(part, then=_barred(part.then), otherwise=otherwise)
+        elif isinstance(part, ir.Loop):
+            bar = [ir.Evaluate(part.at, ir.value_of(_SCALAR))] * _is_slower_as_vectors(part)
+            barred[index] = replace(
+                part, body=ir.Compound(part.at, (*bar, *_barred(part.body).body))
+            )
+    return barred
+
+
+def _barred(block: ir.Compound) -> ir.Compound:
+    return ir.Compound(block.at, tuple(_with_slow_vectors_barred(block.body)))
+
+
+def _is_slower_as_vectors(loop: ir.Loop) -> bool:
     """g++ vectorises two kinds of sum that it may not reorder, and they run slower for it.
 
     One is a sum of vectors, which it takes apart. The other is a sum of values at indices that are
     themselves loaded, unless there is some function to compute.
     """
-    if not isinstance(node, ir.Loop):
-        return node
-    nodes = list(ir.walk(node.body))
+    if any(isinstance(part, ir.Loop) for part in ir.statements_of(loop.body)):
+        return False
+    nodes = list(ir.walk(loop.body))
     sums = [n for n in nodes if isinstance(n, ir.Assign) and n.type.is_real and ir.owner(n.target)]
+    if not sums or any(each.type.is_vector for each in sums):
+        return bool(sums)
     indices = ir.walk(*(n.index for n in nodes if isinstance(n, ir.Element)))
-    gathers = any(isinstance(n, ir.Element) for n in indices)
     computes = any(isinstance(n, (ir.Builtin, ir.Call)) and n.type.is_real for n in nodes)
-    if not any(each.type.is_vector or (gathers and not computes) for each in sums):
-        return node
-    bar = ir.Evaluate(node.at, ir.value_of(_SCALAR))
-    return replace(node, body=ir.Compound(node.at, (bar, *node.body.body)))
+    return not computes and any(isinstance(n, ir.Element) for n in indices)

@@ -35,7 +35,7 @@ _GROUP_BUILTINS = BARRIERS | GROUP_COPIES | {"get_local_id", "get_group_id"}
 def generate(source: Source) -> Translation:
     tokens = expand(source)
     unit = parse(source, tokens)
-    if any(token.text == "get_group_id" for token in tokens):
+    if {"get_group_id", "get_local_id"} <= {token.text for token in tokens}:
         unit = with_global_ids(unit)
     code, entries = translate_unit(unit)
     text = "".join((*map(header, _HEADERS), code))

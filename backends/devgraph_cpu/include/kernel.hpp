@@ -183,23 +183,34 @@ static DG_FORCE void along_row(Item item, long row, Span work, Span span, Body b
     }
 }
 
-// The rows of a group: its work-items with one y and z. For each, `each` calls `body(item, the
-// index of the row's first item, span)` with the item at the span's start. The body returns how
-// far it came, and is called again for what is left of the span.
-struct AllRows {
-    template <class Body> static DG_FORCE void each(Item item, Body body) {
-        long row = 0;
-        for (int y = 0, z = 0; z < item.block.z; row += item.width) {
-            int x = 0;
-            do item.local = {x, y, z}, x = body(item, row, Span{x, item.width});
-            while (x < item.width);
-            if (++y == item.block.y) y = 0, z++;
-        }
+// A place among the rows of a group, a row being its work-items with one y and z.
+struct Rows {
+    Item item;
+    // The index in the group of the row's first item, and the local id at which the row ends.
+    long first = 0;
+    int end;
+
+    DG_FORCE Rows(const Item &group) : item(group), end(group.width) { item.local = {}; }
+    DG_FORCE Span rest() const { return {item.local.x, end}; }
+    DG_FORCE bool exists() const { return item.local.z < item.block.z; }
+    DG_FORCE void next() {
+        item.local.x = 0, first += item.width;
+        if (++item.local.y == item.block.y) item.local.y = 0, item.local.z++;
     }
 };
 
-// The same for the work-items that have not returned, which it keeps as runs of neighbours.
+// Repeats a block, with `dg_ctx` at the start of what is left of a row, until it has been through
+// all rows. The block moves `dg_at.item.local.x` on. A lambda would take longer to compile.
+#define DG_EACH_PIECE(rows)                               \
+    for (auto dg_at = rows; dg_at.exists(); dg_at.next()) \
+        for (const dg::Item &dg_ctx = dg_at.item; dg_ctx.local.x < dg_at.end;)
+
+// The work-items of a group that have not returned. Each run of neighbours counts as a row.
 template <int capacity> class LiveRows {
+    struct Run {
+        short y, z, row, from, to;
+    };
+
 public:
     DG_FORCE LiveRows(const Item &group) {
         __builtin_memset(gone, false, group.width * group.block.y * group.block.z);
@@ -209,14 +220,17 @@ public:
         }
     }
 
-    template <class Body> DG_FORCE void each(Item item, Body body) const {
-        for (int k = 0, end = count; k < end; k++) {
-            const Run run = runs[k];
-            int x = run.from;
-            do item.local = {x, run.y, run.z}, x = body(item, run.row, Span{x, run.to});
-            while (x < run.to);
+    struct Cursor : Rows {
+        const Run *run, *last;
+
+        DG_FORCE bool exists() {
+            if (run == last) return false;
+            item.local = {run->from, run->y, run->z}, first = run->row, end = run->to;
+            return true;
         }
-    }
+        DG_FORCE void next() { run++; }
+    };
+    DG_FORCE Cursor rows(const Item &group) const { return {group, runs, runs + count}; }
 
     // A store that every item makes can be vectorised, so each first says that it stays.
     DG_FORCE void note(int item, bool leaves) { gone[item] = leaves; }
@@ -229,9 +243,6 @@ public:
     }
 
 private:
-    struct Run {
-        short y, z, row, from, to;
-    };
     int count = 0;
     Run runs[capacity];
     char gone[capacity];
@@ -260,9 +271,8 @@ static __attribute__((noinline, flatten)) void apart(const Item group, const Bod
 // Runs `along_row` on each row of a group.
 template <bool guarded, class Body>
 static DG_FORCE void each_item(const Item &group, Span span, Body body) {
-    AllRows::each(group, [&](const Item &item, long row, Span all) DG_LAMBDA {
-        return along_row<guarded>(item, row, all, span, body), all.to;
-    });
+    for (Rows at(group); at.exists(); at.next())
+        along_row<guarded>(at.item, at.first, at.rest(), span, body);
 }
 
 // Returns `vote(item)`, which is not negative, if it is the same for the whole group. Otherwise -1.
