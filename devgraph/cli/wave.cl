@@ -1,6 +1,5 @@
 // One leapfrog step on a grid with fixed edges. `before` becomes the next field.
 __kernel void advance(__global float *before, __global const float *now, float c2, int n) {
-    // The guard compares the id itself, with nothing added, so that `cpu` can vectorise the loop.
     int x = get_global_id(0), y = get_global_id(1);
     if (x < n - 2) {
         int i = (y + 1) * n + x + 1;

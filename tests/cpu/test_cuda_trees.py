@@ -21,7 +21,8 @@ def generated(body, before=""):
         ("y[i] = [&] { return i / n; }();", False),
         ("assert(i / n);", False),
         ('printf("%d", i / n);', False),
-        ("y[i] = __shfl_xor_sync(~0u, i / n, 1);", False),
+        ("y[i] = __shfl_xor_sync(~0u, i / n, 1);", True),
+        ("y[i] = i % 2 ? __shfl_xor_sync(~0u, i / n, 1) : __shfl_xor_sync(~0u, n, 1);", False),
     ],
 )
 def test_which_kernels_run_from_their_trees(body, from_trees):

@@ -10,9 +10,8 @@ from devgraph.compiler.ir.builtins import COLLECTIVES
 from devgraph_cpu.compile.opencl import translate_unit
 from devgraph_cpu.compile.program import EntryPoint
 
-# CUDA's `assert` must fire, and that of the IR does nothing. The two `printf` differ in their
-# formats. A warp function needs fibers either way, and CUDA's own tell the user of a wrong mask.
-_NEED_THE_TEXT = COLLECTIVES | {"assert", "printf"}
+# CUDA's `assert` must fire, and that of the IR does nothing. The two `printf` differ in formats.
+_NEED_THE_TEXT = frozenset(("assert", "printf"))
 
 
 class Translated(NamedTuple):
@@ -32,14 +31,18 @@ def translate(name: str, unit: ir.Unit | None, index: int, spare_index: int) -> 
     if unit is None:
         return None
     nodes = ir.walk(*unit.functions.values())
-    if any(isinstance(node, ir.Builtin) and node.name in _NEED_THE_TEXT for node in nodes):
+    called = {node.name for node in nodes if isinstance(node, ir.Builtin)}
+    if called & _NEED_THE_TEXT:
         return None
     spellings = (param.spelling for param in unit.kernels[0].params)
     variables = ", ".join(spelling for spelling in spellings if spelling.startswith("::"))
     try:
-        code, (entry,) = translate_unit(unit, spare_index if variables else index)
+        code, (entry,), fibers = translate_unit(unit, spare_index if variables else index)
     except CompileError:
         # The trees nest too deeply for Python's stack, which the C++ compiler does not need.
+        return None
+    if fibers and called & COLLECTIVES:
+        # On fibers, CUDA's own warp functions may meet across lines, and they report a wrong mask.
         return None
     if not variables:
         return Translated(

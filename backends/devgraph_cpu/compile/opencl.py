@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from devgraph.backend import Source
 from devgraph.compiler import ir
 from devgraph.compiler.analyses.interfaces import local_bytes, parameters
@@ -11,6 +13,7 @@ from devgraph.compiler.read.parser import expand, parse, self_contained
 from devgraph.compiler.rewrites.global_ids import with_global_ids
 from devgraph.compiler.rewrites.inlining import with_barriers_inlined
 from devgraph.compiler.rewrites.splitting import split_at_barriers
+from devgraph.compiler.rewrites.staging import with_collectives_staged
 from devgraph.compiler.rewrites.votes import with_vote
 from devgraph.compiler.write.cxx.spelling import cxx_name
 from devgraph.compiler.write.cxx.target import Target
@@ -28,8 +31,17 @@ _HOOKS = """
 #define DG_HELPER static inline
 #define DG_LOCAL static thread_local
 """
+_MAX_ITEMS = 1024  # As in kernel.hpp.
 # The built-ins by which a kernel can tell where one group ends and the next begins.
 _GROUP_BUILTINS = BARRIERS | GROUP_COPIES | {"get_local_id", "get_group_id"}
+
+
+class UnitCode(NamedTuple):
+    """A unit's C++ and its entry points. `fibers` is whether any group may have to run on those."""
+
+    text: str
+    entries: tuple[EntryPoint, ...]
+    fibers: bool
 
 
 def generate(source: Source) -> Translation:
@@ -37,13 +49,13 @@ def generate(source: Source) -> Translation:
     unit = parse(source, tokens)
     if {"get_group_id", "get_local_id"} <= {token.text for token in tokens}:
         unit = with_global_ids(unit)
-    code, entries = translate_unit(unit)
+    code, entries, _ = translate_unit(unit)
     text = "".join((*map(header, _HEADERS), code))
     return Translation(text, self_contained(tokens), entries, (), unit.contract)
 
 
-def translate_unit(unit: ir.Unit, first_index: int = 0) -> tuple[str, tuple[EntryPoint, ...]]:
-    """Returns a unit's C++, whose entry points are numbered from `first_index`, and describes them.
+def translate_unit(unit: ir.Unit, first_index: int = 0) -> UnitCode:
+    """Returns a unit's C++, whose entry points are numbered from `first_index`.
 
     The text must follow abi.hpp, kernel.hpp and math.hpp. It has a namespace of its own, so other
     units and other code may be in the same file.
@@ -57,7 +69,8 @@ def translate_unit(unit: ir.Unit, first_index: int = 0) -> tuple[str, tuple[Entr
         except RecursionError:
             raise too_deep(kernel.at) from None
     start = f"{_HOOKS}namespace dg_unit_{first_index} {{\n"
-    return "".join((start, cxx.program(), *entry_points, "}\n")), tuple(entries)
+    text = "".join((start, cxx.program(), *(text for text, _ in entry_points), "}\n"))
+    return UnitCode(text, tuple(entries), any(fibers for _, fibers in entry_points))
 
 
 def _describe(cxx: CxxWriter, kernel: ir.FunctionDef) -> EntryPoint:
@@ -73,22 +86,24 @@ def _describe(cxx: CxxWriter, kernel: ir.FunctionDef) -> EntryPoint:
     )
 
 
-def _entry_point(cxx: CxxWriter, kernel: ir.FunctionDef, index: int) -> str:
-    """A group runs as plain loops if its kernel can be split at the barriers, else on fibers."""
+def _entry_point(cxx: CxxWriter, kernel: ir.FunctionDef, index: int) -> tuple[str, bool]:
+    """Returns its text, and whether it uses fibers, as it must where a kernel cannot be split."""
     kinds: list[str] = [param.kind for param in parameters(kernel)]
     local = local_bytes(kernel) or "local" in kinds
     if kernel.takes_shared:
         kinds[-1] = "shared"
     args = "".join(f", dg_arg{position}" for position in range(len(kinds)))
-    inlined = with_barriers_inlined(kernel, cxx.unit, cxx.calls)
-    split = split_at_barriers(inlined, cxx.calls)
-    if voted := None if split else with_vote(inlined, cxx.calls):
-        split = split_at_barriers(voted.kernel, cxx.calls)
+    staged, unit, calls = with_collectives_staged(kernel, cxx.unit, cxx.calls, _MAX_ITEMS)
+    inlined = with_barriers_inlined(staged, unit, calls)
+    split = split_at_barriers(inlined, calls)
+    if voted := None if split else with_vote(inlined, calls):
+        split = split_at_barriers(voted.kernel, calls)
 
     item = f"[=](const dg::Item &dg_item) {{ {cxx_name(kernel.name)}(dg_item{args}); }}"
     functions, call = "", f"dg::each_fiber(dg_launch, dg_ctx, {item})"
     regions: list[list[ir.Statement]] = []
-    if split and ((writer := GroupWriter(cxx, split)).fits() or not cxx.calls.waits(inlined.body)):
+    fibers = True
+    if split and ((writer := GroupWriter(cxx, split)).fits() or not calls.waits(inlined.body)):
         regions = [region.statements for region in split.regions()]
         functions = writer.function(f"dg_group_{index}")
         if voted:
@@ -98,7 +113,7 @@ def _entry_point(cxx: CxxWriter, kernel: ir.FunctionDef, index: int) -> str:
             test = f"const int dg_votes = dg::agreed(dg_ctx, {vote}); dg_votes >= 0"
             call = f"if ({test}) dg_group_{index}(dg_ctx{args}, dg_votes); else {call}"
         else:
-            call = f"dg_group_{index}(dg_ctx{args})"
+            call, fibers = f"dg_group_{index}(dg_ctx{args})", False
 
     merged = not local and cxx.calls.builtins[kernel.name].isdisjoint(_GROUP_BUILTINS)
     merging = str(merged).lower() + ", true" * (merged and len(regions) > 1)
@@ -107,9 +122,10 @@ def _entry_point(cxx: CxxWriter, kernel: ir.FunctionDef, index: int) -> str:
         f"    auto dg_arg{position} = dg_in.{kind}<{cxx.type(param.type.plain)}>();\n"
         for position, (kind, param) in enumerate(zip(kinds, kernel.params, strict=True))
     )
-    return f"""{functions}{OWN_LINES}{entry}(dg_entry_{index}) {{
+    text = f"""{functions}{OWN_LINES}{entry}(dg_entry_{index}) {{
     dg::Arguments dg_in(dg_launch, {kinds.count("buffer")}, dg_services);
 {reads}    dg::each_group<{merging}>(dg_launch, dg_first, dg_last, dg_services,
         [&](const dg::Item &dg_ctx) DG_LAMBDA {{ {call}; }});
 }}
 """
+    return text, fibers
