@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol, Self, TypeVar
 
 from devgraph.backend import ArgumentError, Error, RaceError, StateError
 from devgraph.builder import drawing
 from devgraph.builder.profiling import Profile
+from devgraph.builder.stats import GraphStats, stats_of
 from devgraph.engine.ir.blocks import read_records
 from devgraph.engine.ir.ops.base import Record
 from devgraph.engine.ir.recording import Bound, Recording, check_device
@@ -31,27 +31,6 @@ if TYPE_CHECKING:
     from devgraph.engine.replay.checking import Checker
 
 _T = TypeVar("_T")
-
-
-@dataclass(frozen=True)
-class GraphStats:
-    """A graph's counters at one moment.
-
-    Attributes:
-        mode: "native" for one backend graph, "batched" for several steps, "loop" for none.
-        reason: Why the mode is not "native".
-        instantiations: How often the backend has built it, for all who share it through a cache.
-        launches: Replays of this graph.
-        node_updates: Nodes that its patches have changed in place.
-        scratch_bytes: The memory allocated for scratch, outputs included.
-    """
-
-    mode: str
-    reason: str | None
-    instantiations: int
-    launches: int
-    node_updates: int
-    scratch_bytes: int
 
 
 class _Create(Protocol):
@@ -165,11 +144,10 @@ class Graph:
         from devgraph.engine.replay.checking import Checker  # It loads the compiler.
 
         self._queue.check()
-        with self._queue.lock:
-            block = bindings_of(self).instance.recording.block
-            checker = self._checkers.get(nan) or Checker(self._queue, nan)
-            self._checkers[nan], kernels = checker, checker.new_kernels(block)
-        checker.compile(kernels)
+        block = bindings_of(self).instance.recording.block
+        checker = self._checkers.get(nan) or Checker(self._queue, nan)
+        self._checkers[nan] = checker
+        checker.prepare(block[:])
         return checker
 
     def _replay_warily(
@@ -202,6 +180,8 @@ class Graph:
 
     def set_buf(self, node: int, position: int, buffer: object) -> None:
         """Stages one of a node's bufs. On a copy, 0 is dest and 1 is src."""
+        if self._checkers:
+            self._checkers.clear()  # They would keep the old buffer alive.
         if type(buffer) is Buffer or not is_tensor(
             buffer.buffer if type(buffer) is ReadOnly else buffer
         ):
@@ -255,19 +235,7 @@ class Graph:
     @property
     def stats(self) -> GraphStats:
         with self._queue.lock:
-            if self._final is not None:
-                return self._final
-            bindings = bindings_of(self)
-            instance = bindings.instance
-            outputs = sum(b.nbytes for key, b in bindings.values.items() if isinstance(key, int))
-            return GraphStats(
-                instance.mode,
-                instance.reason,
-                instance.instantiations,
-                self._launches,
-                bindings.node_updates,
-                instance.scratch.nbytes + outputs,
-            )
+            return self._final or stats_of(bindings_of(self), self._launches)
 
     def to_dot(self) -> str:
         """Returns a Graphviz drawing of the nodes, with their names, sizes and edges."""

@@ -15,7 +15,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from devgraph import backend
-from devgraph.backend import ArgumentError, CompileError, Dims, KernelError, Source
+from devgraph.backend import ArgumentError, Dims, KernelError, Source
 from devgraph.compiler import ir
 from devgraph.compiler.read.parser import read_unit
 from devgraph.compiler.rewrites.checking import Unfollowable, ledger, with_checks
@@ -27,7 +27,7 @@ from devgraph.runtime.launch import check_local_total
 from devgraph.runtime.memory import allocate
 from devgraph.runtime.messages import warn
 from devgraph.runtime.queue import Queue
-from devgraph.runtime.rewriting import kernel_ir
+from devgraph.runtime.rewriting import REFUSALS, kernel_ir
 
 _Tag = TypeVar("_Tag")
 _LONG = 8
@@ -68,7 +68,7 @@ class _Variant:
             return Checked(read.compile(made.unit), *made[1:], kernel.takes_shared)
         except Unfollowable:
             return None
-        except (CompileError, RecursionError) as error:
+        except (*REFUSALS, RecursionError) as error:
             warn(f"kernel {function.name} runs unchecked, as its checks do not compile: {error}")
             return None
 
@@ -100,11 +100,12 @@ class Launch(NamedTuple):
 
     def node(self, node: backend.Kernel) -> backend.Kernel:
         """Returns what runs in place of a node, which has the sizes that the row was made for."""
-        _, grid, block, bufs, vals, _, options = node
+        _, grid, block, bufs, vals, deps, options = node
         if options.shared_bytes and self.checked.takes_shared:
             options = options._replace(shared_bytes=0)
         handle = self.checked.function.info.handle
-        return backend.Kernel(handle, grid, block, bufs + self.bufs, vals + self.vals, (), options)
+        bufs, vals = bufs + self.bufs, vals + self.vals
+        return backend.Kernel(handle, grid, block, bufs, vals, deps, options)
 
 
 class Ledger(Generic[_Tag]):

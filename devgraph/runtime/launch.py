@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from functools import lru_cache, wraps
 from typing import Any, NamedTuple
 
 from devgraph.backend import ArgumentError, DeviceInfo, Dims, LaunchOptions, UnsupportedError
@@ -48,18 +48,25 @@ def flattened(args: tuple[object, ...]) -> tuple[object, ...]:
     )
 
 
+def remembered(check: Callable[..., tuple[Dims, Dims]]) -> Callable[..., tuple[Dims, Dims]]:
+    """Caches a check's results. An argument that cannot be hashed goes to the check itself."""
+    cached = lru_cache(maxsize=1024, typed=True)(check)
+
+    @wraps(check)
+    def checked(*args: object) -> tuple[Dims, Dims]:
+        try:
+            return cached(*args)
+        except ArgumentError:
+            raise
+        except TypeError:
+            return check(*args)
+
+    return checked
+
+
+@remembered
 def launch_dims(limits: DimLimits, *sizes: object) -> tuple[Dims, Dims]:
     """Returns the `(grid, block)` that a backend gets, from the user's six entries."""
-    try:
-        return _checked_dims(limits, *sizes)
-    except ArgumentError:
-        raise
-    except TypeError:
-        return _checked_dims.__wrapped__(limits, *sizes)
-
-
-@lru_cache(maxsize=1024, typed=True)
-def _checked_dims(limits: DimLimits, *sizes: object) -> tuple[Dims, Dims]:
     x, y, z = _dims(sizes[:3], "grid")
     grid = x * limits.widening, y, z
     if any(size is not None for size in sizes[3:]):

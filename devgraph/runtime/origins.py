@@ -26,12 +26,14 @@ class ProgramSource:
         self.tokens: list[Token] | None = None
         self._inputs = self._fingerprint()
 
-    def is_unchanged(self) -> bool:
-        """Whether the files that it includes are known to be what they were."""
+    def can_be_read(self) -> bool:
+        """Whether reading it now is known to give what the compiler saw."""
         return self._inputs is not None and self._inputs == self._fingerprint()
 
     def _fingerprint(self) -> int | None:
-        if not any("include" in text for text in (self.source.text, *self.source.options)):
-            return 0
-        key = cache_key("", self.source)
-        return None if key is None else hash(key)
+        source = self.source
+        text: str | None = " ".join((source.text, *source.options, *source.defines.values()))
+        if text and "include" in text:
+            text = cache_key("", source)
+        # Only a compiler itself can answer `__has_builtin` and its kin.
+        return None if text is None or "__has_" in text else hash(text)

@@ -10,10 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from devgraph.backend import CompileError, Param, Source
+from devgraph.backend import CompileError, LimitError, Param, Source, UnsupportedError
 from devgraph.compiler import ir
 from devgraph.compiler.analyses.calls import CallGraph
 from devgraph.compiler.analyses.interfaces import parameters
+from devgraph.compiler.ir.types import Type
 from devgraph.compiler.read.asking import OuterMacros
 from devgraph.compiler.read.device_code import reached_tokens
 from devgraph.compiler.read.macros import built_in_header, predefined
@@ -31,6 +32,9 @@ from devgraph.runtime.origins import ProgramSource
 _DRIVERS_OWN = ("cl_", "CL_", "FP_", "__")
 _READ = ("opencl", "cuda")
 _BITS = 64
+
+REFUSALS = (CompileError, LimitError, UnsupportedError)
+"""What a reader or a backend may raise for a rewrite of a kernel that it took as it was."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,13 +68,26 @@ def _read(function: FunctionCore) -> KernelIr | None:
     origin, device = function.origin, function.device
     if not (origin and origin.source.language in _READ and "opencl" in device.languages):
         return None
-    with suppress(CompileError):
+    with suppress(*REFUSALS):
         if unit := _unit(device, origin, function.name):
             (kernel,) = unit.kernels
             given = parameters(kernel)[: len(kernel.params) - kernel.takes_shared]
             if list(map(_passing, given)) == list(map(_passing, function.info.params)):
+                _drop_const_members(unit)
                 return KernelIr(device, origin.source, unit, kernel)
     return None
+
+
+def _drop_const_members(unit: ir.Unit) -> None:
+    """Rewrites keep values in temporaries, and C cannot assign a struct with a const member."""
+
+    def writable(of: Type) -> Type:
+        if of.kind == "array":
+            return replace(of, inner=writable(of.target))
+        return replace(of, const=False)
+
+    for record in unit.records:
+        record.fields = {k: replace(f, type=writable(f.type)) for k, f in record.fields.items()}
 
 
 def _passing(param: Param) -> tuple[str, int]:
@@ -81,7 +98,7 @@ def _unit(device: PublicDevice, origin: ProgramSource, name: str) -> ir.Unit | N
     source = origin.source
     if origin.tokens is None:
         tokens = (_expand_cuda if source.language == "cuda" else _expand_opencl)(device, source)
-        origin.tokens = tokens if origin.is_unchanged() else []
+        origin.tokens = tokens if origin.can_be_read() else []
     if not origin.tokens:
         return None
     if source.language == "cuda":

@@ -10,7 +10,7 @@ import struct
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from devgraph.backend import ArgumentError, CompileError, Dims, LaunchOptions
+from devgraph.backend import ArgumentError, Dims, LaunchOptions
 from devgraph.runtime import launch
 from devgraph.runtime.function import FunctionCore
 from devgraph.runtime.launch import DimLimits
@@ -70,7 +70,7 @@ def _sizing(function: FunctionCore) -> Sizing:
     from devgraph.compiler.analyses.calls import CallGraph
     from devgraph.compiler.rewrites import masking
     from devgraph.compiler.rewrites.global_ids import with_global_ids
-    from devgraph.runtime.rewriting import kernel_ir
+    from devgraph.runtime.rewriting import REFUSALS, kernel_ir
 
     if (read := kernel_ir(function)) is None:
         return Sizing(None, _UNREAD)
@@ -82,7 +82,7 @@ def _sizing(function: FunctionCore) -> Sizing:
         return Sizing(None, "has an assert, which its guarded form would lose")
     try:
         masked = read.compile(masking.masked(unit, kernel))
-    except CompileError as error:
+    except REFUSALS as error:
         return Sizing(None, f"does not compile with a guard added ({error})")
     return Sizing(masked, "", not masking.uses_group(unit, kernel), kernel.takes_shared)
 
@@ -101,21 +101,12 @@ def _chosen_block(limits: DimLimits, *size: int) -> Dims:
     return block[0], block[1], block[2]
 
 
+@launch.remembered
 def sized_dims(limits: DimLimits, why_whole: str, *sizes: object) -> tuple[Dims, Dims]:
     """Returns the `(grid, block)` that a backend gets, from the entries of `size` and `block`.
 
     With `why_whole`, which is `Sizing.why_not`, the block must divide the size.
     """
-    try:
-        return _checked_dims(limits, why_whole, *sizes)
-    except ArgumentError:
-        raise
-    except TypeError:
-        return _checked_dims.__wrapped__(limits, why_whole, *sizes)
-
-
-@lru_cache(maxsize=1024, typed=True)
-def _checked_dims(limits: DimLimits, why_whole: str, *sizes: object) -> tuple[Dims, Dims]:
     size = tuple(as_count(entry, "size") for entry in sizes[:3])
     if sizes[3] is None and not limits.required_block:
         why = why_whole or "uses its work-group"

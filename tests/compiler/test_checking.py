@@ -17,6 +17,7 @@ HEAD = """
 typedef struct { int id; float w[3]; float tail; } Item;
 typedef struct { __global float *data; int step; } Cursor;
 typedef struct { float a, b; } Pair;
+typedef struct { const float a, rest[1]; } Fixed;
 __constant float table[4] = {1, 2, 3, 4};
 float get(__global const float *p, int k) { return p[k]; } /* get */
 __global float *shift(__global float *p, int k) { return p + k; }
@@ -72,6 +73,7 @@ POINTERS = {
     "if (i < 3 + bad) ((__global Item *)y)[i] = make(i);": r"writes index 16 .*20 bytes",
     "if (i < 3) ((__global Item *)y)[i].w[i + bad] = 7;": r"writes index 3 of y.*\.w in",
     "if (i < 4 + bad) ((__global Cursor *)y)[i].step = i;": f"writes index 18 of {Y}",
+    "Fixed f = ((__global const Fixed *)x)[i / 2 + bad]; y[i] = f.a + f.rest[0];": PAST_X,
     "float4 v = 1; v[i % 4 + bad] = 3; y[i] = v.x;": "writes index 4 of",
     "if (i < 4) ((__global float4 *)(y + 4 * bad))[i].wy += (float2)(1, 2);": "reads index 19",
     "if (i < 4 + bad) ((__global float4 *)y)[i] = ((__global float4 *)x)[i % 4].wzyx;": PAST_Y,

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -72,6 +73,22 @@ def test_a_fault_in_a_body_names_both_nodes_and_ends_its_loop(cpu, b, ints, move
     b.add_while(flag, lambda b: b.add_if(1, lambda b: move(b, flag, flag, 1, 1, name="in")))
     with pytest.raises(dg.KernelError, match=r"^node 1 \(while.*node 0 \(if.*node 0 'in' \(kern"):
         b.build().check()
+
+
+@pytest.mark.parametrize(("count", "words"), [(1, r"\d\): "), (2, r", or a kernel after it: ")])
+def test_a_drivers_error_names_the_launches_that_it_may_come_from(
+    cpu, b, ints, move, monkeypatch, count, words
+):
+    def fail(*args):
+        raise dg.DeviceError("lost")
+
+    b.add_memset(ints(), 0)
+    for _ in range(count):
+        move(b, ints(), ints())
+    graph = b.build()
+    monkeypatch.setattr(type(cpu._core.queue.driver), "launch", fail)
+    with pytest.raises(dg.DeviceError, match=f"^node 1 .*{words}lost"):
+        graph.check()
 
 
 def test_scratch_that_takes_over_memory_starts_unwritten(b, ints, move):
@@ -173,6 +190,16 @@ def test_a_check_follows_staged_edits_and_new_shapes(b, ints, move):
         graph.check()
 
 
+def test_a_check_does_not_keep_a_buffer_that_an_edit_replaces(b, ints, move):
+    move(b, old := ints(), ints())
+    graph, alive = b.build(), weakref.ref(old)
+    graph.check()
+    graph.set_buf(0, 0, ints())
+    graph.launch()
+    del old
+    assert alive() is None
+
+
 def test_a_launch_by_size_is_checked_as_it_runs(kernels, b, ints):
     dest = ints(5)
     b.add_kernel(kernels["move"], dest, ints(), 0, size=5, block=4)
@@ -235,6 +262,21 @@ def test_an_interrupted_check_leaves_the_next_one_right(cpu, ints, move):
             graph.check()
 
 
+def test_an_interrupted_patch_of_a_long_chain_leaves_the_next_check_right(cpu, b, ints, move):
+    dest, sources = ints(), [cpu.asarray(np.full(N, k, np.int32)) for k in range(2)]
+    src = b.param("src", sources[0])
+    for _ in range(8):
+        move(b, dest, src)
+    graph = b.build()
+    graph.check()
+    for turn, interrupt in enumerate(interrupts(repeats=1, within=("chains.py",)), 1):
+        graph.replay(src=sources[turn % 2])
+        interrupt(graph.check)
+        cpu.memset(dest, 0)
+        assert graph.check() == []
+        assert dest.numpy().tolist() == [1 + turn % 2] * N
+
+
 def test_a_bad_call_is_refused(b):
     b.add_host(lambda: graph.check())
     graph = b.build()
@@ -273,6 +315,15 @@ with pytest.raises(dg.KernelError, match="reads index 0 .* empty or None"):
 assert memory.numpy()[4:].tolist() == [0] * 4
 x = lazy.asarray(np.ones((3, 5), np.float32), device=dev)
 assert lazy.sum(x / lazy.sum(x, axis=1, keepdims=True)).numpy() == pytest.approx(3)
+
+@lazy.custom(outputs=lambda x, shift: (x.shape, x.dtype))
+def moved(b, x, shift, out):
+    b.add_kernel(move, out.buffer, x.buffer, shift, size=x.size)
+
+step, x = lazy.compile(lambda x, shift: moved(x, shift) + 1), lazy.asarray(memory)
+assert step(x, 0).numpy()[-1] == 2
+with pytest.raises(dg.KernelError, match="writes index 8 of"):
+    step(x, 1).numpy()
 """
 
 

@@ -2,9 +2,15 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
 
 import devgraph as dg
+from devgraph.runtime import modules
+from devgraph.testing.conformance.law import checks
+from devgraph.testing.conformance.law.strategies import CONTROL, GROUPS, PLAIN, cases, seeded
+from devgraph.testing.conformance.support import Calls, compile_kernels
 
+KINDS = PLAIN * 2 + GROUPS + CONTROL
 OPENCL = """
 kernel void plain(global int *x) { x[get_global_id(0)] += 1; }
 kernel void spelled(global int *x) {
@@ -145,6 +151,29 @@ def test_a_header_that_has_changed_since_the_compile_is_not_used(cpu, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_source_that_asks_for_the_compilers_features_is_left_alone(cpu, tmp_path):
+    (tmp_path / "asks.h").write_text(asks := "#ifdef __has_builtin\n#endif\n")
+    for head in (asks, '#include "asks.h"\n'):
+        kernel = cpu.compile(head + "kernel void k(global int *x) {}", include_dirs=[tmp_path])["k"]
+        with pytest.raises(dg.ArgumentError, match="cannot read"):
+            run(kernel, size=3, block=2)
+
+
+@pytest.mark.parametrize("refusal", [dg.CompileError, dg.LimitError, dg.UnsupportedError])
+def test_a_kernel_runs_as_it_is_if_the_backend_refuses_its_rewrites(cpu, monkeypatch, refusal):
+    def refuse(*args):
+        raise refusal("too much")
+
+    kernel, x = cpu.compile(OPENCL)["plain"], cpu.zeros(10, np.int32)
+    monkeypatch.setattr(modules, "compile_module", refuse)
+    with pytest.raises(dg.ArgumentError, match=r"too much.* must divide"):
+        run(kernel, size=3, block=2)
+    with pytest.warns(RuntimeWarning, match="runs unchecked.*too much"):
+        assert dg.build(cpu, [dg.Kernel(kernel, None, 2, [x], size=4)]).check() == [0]
+    assert x.numpy().tolist() == padded(1, 1, 1, 1)
+
+
+@pytest.mark.slow
 def test_a_rewrite_takes_the_branches_that_the_device_took(devgraph_device):
     kernel = devgraph_device.compile("""
         kernel void k(global int *x) {
@@ -187,3 +216,22 @@ def test_a_rewrite_of_cuda_sees_the_macros_of_the_headers(devgraph_device):
         }"""
     kernel = devgraph_device.compile(source, language="cuda")["k"]
     assert run(kernel, size=3) == run(kernel, grid=3, block=1) != padded()
+
+
+class BySize(Calls):
+    """Launches folds by size, with spare work-items in the last group."""
+
+    def fold(self, launch, dest, src, salt, grid, **options):
+        def by_size(kernel, *args, grid, block, **settings):
+            return launch(kernel, *args, size=grid, block=3, **settings)
+
+        return super().fold(by_size, dest, src, salt, grid=grid, **options)
+
+
+@pytest.mark.slow
+@seeded(16)
+@given(cases(KINDS, KINDS, PLAIN, edges=("context", "inferred", "listed"), length=(3, 6)))
+def test_launches_by_size_keep_the_law(devgraph_device, case):
+    calls = BySize(compile_kernels(devgraph_device))
+    checks.check_builder(devgraph_device, calls, case)
+    checks.check_cached(devgraph_device, calls, case, threads=2)

@@ -7,10 +7,9 @@ has a fault. The ledger is read before anything else runs. This module loads the
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from functools import partial
-from operator import is_, itemgetter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from operator import is_
 from typing import Any, cast
 
 import numpy as np
@@ -23,17 +22,13 @@ from devgraph.engine.ir.ops.base import AnyOp, Block
 from devgraph.engine.ir.ops.kernel import KernelOp
 from devgraph.engine.ir.views import Operand, Root, View
 from devgraph.engine.passes.marks import Marks, extent, scratch_root
-from devgraph.engine.replay.fallbacks import close_all, instantiate
+from devgraph.engine.replay.chains import Chain
 from devgraph.engine.replay.instance import Instance
 from devgraph.engine.replay.stepping import Stepper
 from devgraph.runtime.arguments import within
 from devgraph.runtime.checking import Extent, Launch, Ledger, checked_twin
-from devgraph.runtime.function import FunctionCore
 from devgraph.runtime.layout import HostArray
-from devgraph.runtime.memory import Lease
 from devgraph.runtime.queue import Queue
-
-_MIN_BATCH = 8
 
 _Range = tuple[int, int]
 """The address of some marks, and how many there are."""
@@ -45,34 +40,33 @@ class _Step:
 
     Attributes:
         fresh: The marks of the scratch that it is the first to use.
-        launch: For a kernel that runs checked.
+        chain: For a kernel that runs checked, its launch and perhaps those of the next ops.
+        skips: Whether that does nothing after an earlier fault.
         written: For any other op, the marks of all that it may write.
         source: For a copy, the address of the marks that take the place of those.
-        node: What runs, with the present values.
-        batch: For a step that stands for several launches, the graph that makes them all.
-        refresh: For a launch with work, makes that again from the cells and fixed values.
+        node: For any other op with work, what runs with the present values.
     """
 
     op: AnyOp
     fresh: list[_Range]
     bodies: list[list[_Step]]
-    launch: Launch | None = None
+    chain: Chain | None = None
+    skips: bool = False
     written: list[_Range] = field(default_factory=list)
     source: int | None = None
     node: Any = None
-    batch: backend.Exec | None = None
-    refresh: Callable[[Values], backend.Kernel] | None = None
 
 
 class _Plan:
     """The steps and the ledger of a block. They last until an op, a size or some scratch changes.
 
     Attributes:
+        steps: Those of the top level.
         unchecked: The top-level ops that are, or hold, a kernel that runs unchecked.
     """
 
     def __init__(self, queue: Queue, block: Block, values: Values, nan: bool) -> None:
-        self._block, self._nan, ops = block[:], nan, walk(block)
+        self._queue, self._block, self._nan, ops = queue, block[:], nan, walk(block)
         kernels = [op for op in ops if isinstance(op, KernelOp)]
         self._spans = [*{b.span.index for op in ops for b in op.bufs if type(b) is View}]
         sizes = [size for op in kernels for size in (op.dims, *op.packed) if type(size) is Cell]
@@ -83,12 +77,9 @@ class _Plan:
         self.marks = Marks(block, values)
         self.ledger = Ledger[AnyOp](queue, [op.launched for op in kernels], self.marks.count)
         self._all: list[_Step] = []
-        self._fixed: Values = []
-        self._single = self._steps(block, values, 0)
-        self._batched: tuple[list[_Step], list[Lease]] | None = None
-        self._queue = queue
+        self.steps = self._steps(block, values, 0)
         self.ledger.upload()
-        plain = set(kernels).difference(step.op for step in self._all if step.launch)
+        plain = {step.op for step in self._all if isinstance(step.op, KernelOp) and not step.chain}
         self.unchecked = [k for k, op in enumerate(block) if not plain.isdisjoint(walk([op]))]
 
     def _key_of(self, values: Values) -> list[object]:
@@ -101,19 +92,26 @@ class _Plan:
         return block == self._block and self._key_of(values) == self._key
 
     def _steps(self, block: Block, values: Values, depth: int) -> list[_Step]:
-        steps, first_uses = [], self.marks.first_uses(block, depth)
+        steps: list[_Step] = []
+        first_uses = self.marks.first_uses(block, depth)
         for op in block:
             fresh = [each for root in first_uses.get(op, ()) for each in self._marks(root, values)]
-            steps.append(
-                step := _Step(op, fresh, [self._steps(b, values, depth + 1) for b in op.blocks])
-            )
-            if isinstance(op, KernelOp):
-                self._add_launch(step, op, values)
-            for _, operand, written, limit in () if step.launch else op.touches():
+            step = _Step(op, fresh, [self._steps(body, values, depth + 1) for body in op.blocks])
+            if isinstance(op, KernelOp) and (launch := self._launch(op, values)):
+                step.skips = launch.checked.skips
+                chain = steps[-1].chain if steps and step.skips and not fresh else None
+                if chain is None:
+                    step.chain = chain = Chain(self._queue)
+                    steps.append(step)
+                if not op.has_no_work(values):
+                    chain.launches.append((op, launch))
+                continue
+            for _, operand, written, limit in op.touches():
                 if written:
                     step.written += self._marks(operand, values, limit)
                 elif op.node_type is backend.Copy and (found := self._marks(operand, values)):
                     ((step.source, _),) = found
+            steps.append(step)
         self._all += steps
         return steps
 
@@ -122,7 +120,7 @@ class _Plan:
         count = nbytes if limit is None else limit
         return [(self.ledger.marks + place, count)] if count and place is not None else []
 
-    def _add_launch(self, step: _Step, op: KernelOp, values: Values) -> None:
+    def _launch(self, op: KernelOp, values: Values) -> Launch | None:
         extents = [
             Extent(0, True)
             if operand is None
@@ -132,66 +130,20 @@ class _Plan:
             for k, operand in enumerate(op.bufs)
         ]
         node = op.lower(values, ())
-        launch = self.ledger.add(op, op.function._core, op.launched, self._nan, node, extents)
-        step.launch = launch
-        if launch and 0 not in node.grid:
-            # Lowering each op again would cost nearly as much as running a small kernel.
-            handle, grid, block, _, _, _, options = launch.node(node)
-            bufs = self._fetcher([*op.addresses, *launch.bufs])
-            vals = self._fetcher([*op.packed, *launch.vals])
-            step.refresh = lambda known: backend.Kernel(
-                handle, grid, block, bufs(known), vals(known), (), options
-            )
+        return self.ledger.add(op, op.function._core, op.launched, self._nan, node, extents)
 
-    def _fetcher(self, items: list[Any]) -> Callable[[Values], tuple[Any, ...]]:
-        """Fixed values are counted from the end, since an edit can add cells."""
-        places = []
-        for item in items:
-            if type(item) is not Cell:
-                self._fixed.append(item)
-            places.append(item.index if type(item) is Cell else -len(self._fixed))
-        return itemgetter(*places) if places[1:] else lambda known: (known[places[0]],)
-
-    def steps(self, values: Values) -> list[_Step]:
-        """Returns the top-level steps, with their nodes up to date. One with no work has none."""
+    def update(self, values: Values) -> None:
+        """Brings the steps up to date with values that the plan `suits`."""
         old = self._lowered_for
         if old is not None and len(values) == len(old) and all(map(is_, values, old)):
-            self._batched = self._batched or self._in_batches()
-            return self._batched[0]
-        self._lowered_for = self._batched = None
-        known = values + self._fixed[::-1]
+            return
+        self._lowered_for = None
         for step in self._all:
-            if step.refresh:
-                step.node = step.refresh(known)
-            elif not step.launch:
+            if step.chain:
+                step.chain.update(values)
+            else:
                 step.node = None if step.op.has_no_work(values) else step.op.lower(values, ())
         self._lowered_for = values[:]
-        return self._single
-
-    def _in_batches(self) -> tuple[list[_Step], list[Lease]]:
-        """Makes a graph of each long run of launches, which pays if the values stay the same."""
-        runs: list[list[_Step]] = []
-        for step in self._single:
-            follows = step.refresh and step.launch and step.launch.checked.skips and not step.fresh
-            if follows and runs and runs[-1][0].refresh:
-                runs[-1].append(step)
-            else:
-                runs.append([step])
-        steps, leases, driver = [], [], self._queue.driver
-        for run in runs:
-            if len(run) >= _MIN_BATCH:
-                nodes = [step.node._replace(deps=(k - 1,) * (k > 0)) for k, step in enumerate(run)]
-                batch, parts, _, _ = instantiate(driver, driver.graphs, nodes)
-                kernels = [step.launch.checked.function.lease for step in run if step.launch]
-                leases.append(Lease(self._queue, partial(_close, parts, kernels)))
-                run = [replace(run[0], batch=batch)]
-            steps += run
-        return steps, leases
-
-
-def _close(parts: list[backend.Exec], kernels: object) -> None:
-    """`kernels` is an argument only so that they stay loaded until the graphs have closed."""
-    close_all(parts)
 
 
 class Checker(Stepper):
@@ -203,6 +155,7 @@ class Checker(Stepper):
         self._plan: _Plan | None = None
         self._seen: Block = []
         self._blamed: AnyOp | None = None
+        self._launched = 0  # Since the start of the blamed op.
         self._unread = False
 
     @property
@@ -210,16 +163,13 @@ class Checker(Stepper):
         """The indices of the nodes that the last replay could not check."""
         return self._plan.unchecked[:] if self._plan else []
 
-    def new_kernels(self, block: Block) -> list[FunctionCore]:
-        """Returns the kernels to `compile`, or none if the block is the same as last time."""
-        seen, self._seen = self._seen, block[:]
-        ops = walk(block) if block != seen else []
-        return [*dict.fromkeys(op.launched for op in ops if isinstance(op, KernelOp))]
-
-    def compile(self, kernels: list[FunctionCore]) -> None:
-        """Does ahead what a replay would otherwise do under the device's lock."""
-        for kernel in kernels:
-            checked_twin(kernel, self._nan)
+    def prepare(self, block: Block) -> None:
+        """Compiles ahead what a replay would otherwise compile under the device's lock."""
+        if block != self._seen:
+            for op in walk(block):
+                if isinstance(op, KernelOp):
+                    checked_twin(op.launched, self._nan)
+            self._seen = block
 
     def steps(self, instance: Instance) -> Iterator[AnyOp]:
         block, values, plan = instance.recording.block, instance.values, self._plan
@@ -228,31 +178,34 @@ class Checker(Stepper):
             self._plan = plan = None  # Its marks are as large as the scratch.
             self._plan = plan = _Plan(self._queue, block, values, self._nan)
         began = time.perf_counter()
-        steps = plan.steps(values)
+        plan.update(values)
         plan.ledger.clear()
         self._blamed, self._unread = None, False
         try:
-            yield from self._check(plan, steps, values)
+            yield from self._check(plan, plan.steps, values)
         except Error as error:
             if self._blamed:
-                within(label(block, walk(block).index(self._blamed)), error)
+                # A driver's error may come from any launch that had not been waited for.
+                later = ", or a kernel after it" * (self._launched > 1)
+                within(label(block, walk(block).index(self._blamed)) + later, error)
             raise
         self.seconds = time.perf_counter() - began
 
     def _check(self, plan: _Plan, steps: list[_Step], values: Values) -> Iterator[AnyOp]:
         driver = self._queue.driver
         for step in steps:
-            launch, op = step.launch, step.op
-            if self._unread and not (launch and launch.checked.skips):
+            op = step.op
+            if self._unread and not step.skips:
                 self._read_ledger(plan)
-            self._blamed = op
+            if not self._unread:
+                self._blamed, self._launched = op, 0
+            self._launched += len(step.chain.launches) if step.chain else 0
             for address, count in step.fresh:
                 driver.fill(address, b"\1", count)
-            if step.node is None:
-                continue
-            if launch:
+            if step.chain and step.chain.exec:
                 self._unread = True
-                step.batch.launch(False) if step.batch else driver.launch(step.node)
+                step.chain.exec.launch(False)
+            if step.node is None:
                 continue
             for address, count in step.written:
                 if step.source is None:
@@ -265,7 +218,7 @@ class Checker(Stepper):
                 watched = cast(backend.Device, _FlagWatch(driver, plan, op, values))
                 for body in op.passes(watched, step.node):
                     yield from self._check(plan, step.bodies[body], values)
-                    self._blamed = op
+                    self._blamed, self._launched = op, 0
             elif op.node_type is not backend.Empty:
                 op.run(driver, step.node)
                 driver.fence().wait()
@@ -275,7 +228,7 @@ class Checker(Stepper):
     def _read_ledger(self, plan: _Plan) -> None:
         self._unread = False
         if found := plan.ledger.fault():
-            self._blamed, error = found
+            (self._blamed, error), self._launched = found, 0
             raise error
 
 

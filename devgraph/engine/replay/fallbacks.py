@@ -93,7 +93,8 @@ def steps_of(target: Exec) -> Steps:
     return launch
 
 
-def close_all(parts: list[Exec]) -> None:
+def close_all(parts: list[Exec], needed: object = None) -> None:
+    """`needed` is an argument only so that it stays alive until the graphs have closed."""
     while parts:
         parts.pop().close()
 

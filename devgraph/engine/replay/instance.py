@@ -254,8 +254,8 @@ class Instance:
         own = op.refit(table)
         rebound = op.bufs != old.bufs
         moved = _moved(old, op) if rebound else []
-        # A node that now runs another program has other sites, so it cannot change in place.
-        same = op.needs_open() is old.needs_open()
+        # A kernel that gains or loses a mask runs another program, so it cannot change in place.
+        same = len(op.packed) == len(old.packed)
         sites = op.changed_sites(old, moved, own) if same else list(op.sites())
         new_cells = []
         for _, _, value in sites:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from devgraph.backend import Exec, Setter, Site, UpdateRefused
+from devgraph.backend import Setter, Site, UpdateRefused
 from devgraph.engine.ir.blocks import walk
 from devgraph.engine.ir.cells import Values
 from devgraph.engine.ir.ops.base import AnyOp, Edit, Memo, is_zero
@@ -45,7 +45,7 @@ class Loaded:
         nodes, self._site_map = lower(recording.block, schedule, values, self._takes_zero)
         needed = {op.needs_open() for op in walk(recording.block)}
         self._exec, parts, self.mode, reasons = instantiate(queue.driver, graphs, nodes)
-        self._lease = Lease(queue, partial(_close, parts, needed))
+        self._lease = Lease(queue, partial(close_all, parts, needed))
         self.reason = "; ".join(dict.fromkeys(reasons)) or None
         del nodes  # Making the setters is when memory peaks.
         self.launch, self.commit = self._exec.launch, self._exec.commit
@@ -91,8 +91,3 @@ class Loaded:
         for field, position, value in sites:
             stage(self._exec, place, field, position, value)
         self._exec.set_params(place)
-
-
-def _close(parts: list[Exec], needed: object) -> None:
-    """`needed` is an argument only so that it stays alive until the graphs have closed."""
-    close_all(parts)

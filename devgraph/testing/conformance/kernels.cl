@@ -15,7 +15,7 @@ __kernel void affine(__global float *dest, __global const float *src, float a, r
 __kernel void fold(__global uint *dest, __global const uint *src,
                    int dest_size, int src_size, uint salt, int rounds) {
     if (get_global_id(0) != 0) return;
-    uint digest = salt + (uint)get_num_groups(0);
+    uint digest = salt + (uint)get_global_size(0);
     for (int i = 0; i < src_size; i++) digest = digest * 31 + src[i];
     for (int i = 0; i < rounds; i++) digest = (digest ^ (digest >> 7)) * 5 + 1;
     for (int i = 0; i < dest_size; i++) dest[i] = dest[i] * 3 + digest + i;

@@ -54,6 +54,11 @@ def test_a_long_chain_stops_at_its_fault_each_time(dev, calls, b, readable):
         dev.memset(rows, 0)
         assert graph.check() == []
         assert rows.numpy()[:, 0].tolist() == [*range(9), 1, 2, 3]
+    for start in (10, 20):
+        graph.replay(last=dev.asarray(np.full(BLOCK, start, np.float32)))
+        dev.memset(rows, 0)
+        assert graph.check() == []
+        assert rows.numpy()[9:, 0].tolist() == [start + 1, start + 2, start + 3]
     graph.replay(last=dev.zeros(BLOCK)[:-1])
     for _ in range(3):
         dev.memset(rows, 0)

@@ -155,14 +155,15 @@ class KernelOp(Op[Kernel, backend.Kernel]):
 
     def choose(self, grid: object, size: object) -> Entries:
         if size is None and grid is not None:
-            self.sizing = None
+            if self.sizing:
+                self.sizing = None
+                del self.packed[len(self.vals) :]
             return launch.three(grid, "grid")
         sizing.check_one_of(grid, size)
         self.sizing = sizing.sizing_of(self.function._core)
         return launch.three(size, "size")
 
     def set_dims(self, table: Table, sizes: Entries) -> None:
-        del self.packed[len(self.vals) :]
         if self.sizing:
             return self._set_size(table, self.sizing, sizes[:3], sizes[3:])
         limits = self.function._core.dim_limits(self.options)
@@ -180,8 +181,8 @@ class KernelOp(Op[Kernel, backend.Kernel]):
         self.dims = table.derive(sizing.sized_dims, limits, how.why_not, *size, *chosen)
         self.sizes = size + block
         if how.masked:
-            self.packed += how.shared_vals(self.options)
-            self.packed += [table.derive(sizing.packed_size, n) for n in size]
+            packed = [table.derive(sizing.packed_size, n) for n in size]
+            self.packed[len(self.vals) :] = *how.shared_vals(self.options), *packed
 
     def finish(self, table: Table) -> None:
         core = self.function._core
