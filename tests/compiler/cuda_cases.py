@@ -48,7 +48,8 @@ READ = {
     "order": """
         __device__ int next(int &n) { return ++n; } ---
         int a[4] = {}, n = 0; a[n++] = n; PUT(a[0]); a[next(n)] += 7; PUT(a[2]);
-        float2 v = make_float2(next(n), next(n)); PUT(v.x); PUT(next(n) << next(n));""",
+        float2 v = make_float2(next(n), next(n)); PUT(v.x); PUT(next(n) << next(n));
+        n <<= next(n); PUT(n);""",
     "references": """
         template <class T> __device__ void swap(T &a, T &b) { T c = a; a = b; b = c; }
         __device__ const int &larger(const int &a, const int &b) { return a > b ? a : b; }
@@ -87,11 +88,14 @@ READ = {
         PUT(sizeof(Box<Box<char, 3>>)); BOTH(power<0>(f)); BOTH(power<3>(f)); BOTH(at(&f));
         BOTH(at(in)); PUT(third<float>);""",
     "namespaces": """
+        namespace closed { __device__ float fabsf(float) { return 0; } }
+        namespace opened { constexpr int K = 7; } using namespace opened;
         constexpr int N = 1; __device__ int get() { return N; }
         namespace a { constexpr int N = 2; __device__ int get() { return N; }
             namespace b { __device__ int inner() { return get() * 10 + ::namespaces::get(); } } }
         namespace { typedef unsigned uint; typedef unsigned int uint; } namespace c = a; ---
-        PUT(get()); PUT(a::get()); PUT(a::b::inner()); PUT(c::N); PUT(uint(-N));""",
+        PUT(get()); PUT(a::get()); PUT(a::b::inner()); PUT(c::N); PUT(uint(-N));
+        PUT(K); PUT(::fabsf(f));""",
     "structs": """
         enum Colour { RED, GREEN = 5, BLUE }; enum class Small : unsigned char { A = 200 };
         struct __align__(16) Point { float x; char tag; union { int bits; float real; };
@@ -108,6 +112,12 @@ READ = {
         PUT(table[i & 1].x); Node n = {nullptr, 2}; PUT(n.value + !n.next); PUT(sizeof p);
         float3 v = make_float3(f, 1, 2); v = -(v + v); (v *= 3) *= 2; PUT(v.x); PUT(float2().y);
         switch (i) { case RED: PUT(1); break; case GREEN: PUT(2); default: PUT(3); }""",
+    "hiding": """
+        enum { ONE = 1u, NOT_NEGATIVE = ~ONE > 0, NEXT }; const char x = 1;
+        struct S { double x; int N; char pad[sizeof(x) * 2];
+            template <int N> __device__ int get() { return N; }
+            static __device__ int bytes() { return sizeof x; } }; ---
+        S s = {1, i}; PUT(NEXT); PUT(sizeof s); PUT(s.get<4>()); PUT(S::bytes());""",
     "layouts": """
         #define LAYOUT(T) PUT(sizeof(T) * 100 + alignof(T))
         ---
@@ -205,6 +215,11 @@ __global__ void k(double *out, const int *in) {
 
 # The C++ writer can express these, and OpenCL C cannot.
 READ_FOR_THE_HOST = {
+    "constants": """
+        BOTH(M_SQRT2); BOTH(CUDART_PI_F); BOTH(-CUDART_INF_F); BOTH(INT64_MIN); BOTH(UCHAR_MAX);""",
+    "voters_that_left": """
+        if (t == 0) return;
+        for (int k = 0; k < 2; k++) { int votes = __syncthreads_count(i > 0); PUT(votes); }""",
     "variables": """
         __constant__ float weights[2][2] = {{1, 2}, {3, 4}}, bias = 5; __device__ int own[32];
         __device__ float weigh(int i) { return weights[i & 1][1] + bias; } ---
@@ -258,5 +273,21 @@ DECLINED = {
     "not_inlined": "__device__ __attribute__((noinline)) int g() { return 1; } --- PUT(g());",
     "own_or_unheld": "__device__ int ilogb(int) { return 0; } --- PUT(ilogb(f));",
     "some_lanes": "PUT(__shfl_xor_sync(3, i, 1));",
+    "opened_elsewhere": """namespace fast { __device__ float exp(float x) { return 1 + x; } }
+        __device__ void g() { using namespace fast; } --- PUT(exp(f));""",
+    "unnamed_namespace": """__device__ int g(double) { return 1; } namespace {
+        __device__ int g(int) { return 2; } __device__ int h() { return g(1.0); } }
+        --- PUT(h());""",
+    "alias_of_hidden": """namespace a { const int N = 1; } namespace c = a; namespace y {
+        namespace a { const int N = 2; } const int M = c::N; } --- PUT(y::M);""",
+    "specialised_outside": """namespace q { template <class T> struct S { enum { n = 1 }; }; }
+        template <> struct q::S<int> { enum { n = 2 }; }; --- PUT(q::S<int>::n);""",
+    "const_value": """struct S { __device__ int g() { return 1; }
+        __device__ int g() const { return 2; } }; __device__ const S make() { return {}; }
+        --- PUT(make().g());""",
+    "chosen_copy": """struct S { int x; __device__ void g() { x++; } };
+        --- S a{}, b{}; (i ? S(a) : S(b)).g(); PUT(a.x);""",
+    "chosen_array": "int a[4], b[4]; PUT(sizeof(i ? a : b));",
+    "shifted_with_effects": "int a[2] = {1, 2}, n = 0; a[n++] <<= t; PUT(a[0]);",
     "assembly": 'asm("");',
 }

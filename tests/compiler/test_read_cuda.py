@@ -74,6 +74,19 @@ def test_what_is_read_runs_on_cpu_as_its_text_does(cpu):
     compare_with_the_compiler(cpu, {**cases, **READ_FOR_THE_HOST}, ["-O0"])
 
 
+@pytest.mark.slow
+def test_a_shift_by_the_width_or_more_shifts_all_bits_out(cpu):
+    case = """const int n = 29 + t; unsigned u = 5; u <<= n; PUT(u); PUT(0xffffffffu >> n);
+        PUT(-0x7fffffff >> n); PUT(1ull << 2 * n); PUT(1u << 32); PUT(8u >> (t - 8));"""
+    rows = [
+        [(5 << n) % 2**32, 0xFFFFFFFF >> n, -0x7FFFFFFF >> n, (1 << 2 * n) % 2**64, 0, 0]
+        for n in range(29, 37)
+    ]
+    got = results(cpu, {"shifts": case})
+    assert got["shifts"][:8, :6].tolist() == rows
+    compare_as_opencl(cpu, {"shifts": case}, got)
+
+
 def test_what_is_read_is_valid_opencl():
     for unit in units_of(READ):
         assert len(read_unit(Source(write_opencl(unit))).kernels) == 1

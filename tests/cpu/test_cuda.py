@@ -233,7 +233,7 @@ def test_a_signature_that_cuda_forbids_is_refused(cpu, kernel, words):
         ('asm("mov.u32 %0, %laneid;" : "=r"(*p));', "inline assembly"),
         ("other<<<1, 1>>>();", "launching the kernel 'other'"),
         ("other();", "calling"),
-        ("*p = __fadd_rd(1, 2);", "__fadd_rd"),
+        ("*p = __vadd4(1, 2);", "__vadd4"),
         ("*p = (1;", "expected"),
     ],
 )

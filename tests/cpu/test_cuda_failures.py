@@ -86,13 +86,21 @@ def test_a_mask_that_cannot_be_met_is_an_error_and_no_hang(cpu, program, low, hi
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("include", ["", "#include <assert.h>\n"])
 @pytest.mark.parametrize(
     ("first", "settings"),
-    [("#define NDEBUG\n", {}), ("", {"defines": {"NDEBUG": 1}}), ("", {"options": ["-DNDEBUG"]})],
+    [
+        ("#define NDEBUG\n#include <assert.h>\n", {}),
+        ("#include <assert.h>\n", {"defines": {"NDEBUG": 1}}),
+        ("", {"defines": {"NDEBUG": 1}}),
+        ("", {"options": ["-DNDEBUG"]}),
+    ],
 )
-def test_ndebug_turns_asserts_off(cpu, first, include, settings):
-    source = f"{first}{include}__global__ void k(int *x) {{ assert(++*x == 9); *x += 2; }}"
-    x = cpu.zeros(1, np.int32)
-    cpu.launch(cpu.compile(source, language="cuda", **settings)["k"], x, grid=1, block=1)
-    assert x.numpy()[0] == 2
+def test_ndebug_turns_asserts_off_in_launches_by_size_and_checks(cpu, first, settings):
+    source = f"""{first}__global__ void k(int *x) {{
+        x += blockIdx.x * blockDim.x + threadIdx.x; assert(++*x == 9); *x += 2; }}"""
+    kernel, x = cpu.compile(source, language="cuda", **settings)["k"], cpu.zeros(4, np.int32)
+    cpu.launch(kernel, x, grid=1, block=1)
+    builder = dg.GraphBuilder(cpu)
+    builder.add_kernel(kernel, x, size=3, block=2)
+    assert not builder.build().check()
+    assert x.numpy().tolist() == [4, 2, 2, 0]

@@ -35,15 +35,11 @@ def build(compiler: Compiler, source: Source, instance: str | None = None) -> Im
 def _build_cuda(
     compiler: Compiler, source: Source, options: tuple[str, ...], instance: str | None
 ) -> Image:
-    from devgraph_cpu.compile import cuda, cuda_asserts, cuda_library, cuda_warnings
+    from devgraph_cpu.compile import cuda, cuda_warnings
 
-    text = source.text + cuda_library.with_types_of(instance or "")
-    program = cuda.generate(replace(source, text=text), instance)
+    program = cuda.generate(source, instance)
     may_fuse = program.may_fuse and not _NEVER_FUSED.search(program.expanded)
     flags = kernel_flags(compiler, options, may_fuse)
-    if cuda_asserts.asserts_are_off(source, cuda_library.PREDEFINED):
-        flags.append("-DNDEBUG")
-        options += ("-DNDEBUG",)
     try:
         image = _image(compiler, source, options, program, flags)
     except CompileError as error:

@@ -79,7 +79,8 @@ def generate(source: Source, specialization: str | None = None) -> Translation:
         exports.append(outline.edited[kernel.span.start]._replace(text=line))
         entries.append(replace(entry, param_names=outline.parameter_names(kernel)))
 
-    text = [prelude(outline), *translated, untokenize([*outline.edited, *exports])]
+    text = [prelude(outline, specialization or ""), *translated]
+    text.append(untokenize([*outline.edited, *exports]))
     if variables and specialization is None:
         rows = ", ".join(f"dg::describe({name})" for name, _ in variables)
         text.append(f"DG_TABLE dg::Variable dg_variables[] = {{{rows}}};\n")

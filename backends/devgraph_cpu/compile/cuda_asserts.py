@@ -3,12 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from dataclasses import replace
 
-from devgraph.backend import Source
-from devgraph.compiler.read.headers import Headers
-from devgraph.compiler.read.preprocessor import preprocess
 from devgraph.compiler.read.scanner.structure import Scanner
 from devgraph_cpu.compile.cuda_outline import CudaOutline
 
@@ -28,7 +23,7 @@ def spell_out_asserts(outline: CudaOutline) -> bool:
             for p in inside
         )
         what = re.sub(r'["\\]', r"\\\g<0>", f"assert({condition}) failed").replace("@", r"\100")
-        outline.edit(at, "(DG_ASSERTS && !")
+        outline.edit(at, "(!")
         # The call may end on a later line.
         outline.edit(
             inside.stop, f'@ ? DG_FAIL_AT(__FILE__, {scanner.tokens[at].line}, "{what}") : void())'
@@ -48,12 +43,3 @@ def _is_call(scanner: Scanner, at: int) -> bool:
     return (
         scanner.texts[at + 1] == "(" and not is_type and before not in (".", "->", "::", "*", "&")
     )
-
-
-def asserts_are_off(source: Source, predefined: Mapping[str, str]) -> bool:
-    """Whether NDEBUG is defined for a program with no <assert.h>, which would see to it."""
-    if not any("NDEBUG" in part for part in (source.text, *source.defines, *source.options)):
-        return False
-    headers, asking = Headers(), replace(source, text=f"{source.text}\n;\nNDEBUG")
-    last = preprocess(asking, predefined, headers.stand_in)[-1]
-    return last.text != "NDEBUG" and {"assert.h", "cassert"}.isdisjoint(headers.known)

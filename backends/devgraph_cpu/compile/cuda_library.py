@@ -62,7 +62,7 @@ _HALF = r"(nv_)?half2?|make_half2|__\w*hal(f|ves2half)\w*"
 _BFLOAT16 = r"nv_bfloat162?|make_bfloat162|__\w*bfloat16\w*"
 _INTRINSICS = r"""
     __ld(c[agsv]|lu)|__st(w[bt]|c[gs])|atomic[A-Z]\w+_(block|system)
-    |__([fd](add|sub|mul|div|rcp|sqrt)|fmaf?|frsqrt|(u?int|u?ll|double)2(float|double))_rn
+    |__([fd](add|sub|mul|div|rcp|sqrt)|fmaf?|frsqrt|(u?int|u?ll|double)2(float|double))_r[nzdu]
     |__(float|double)2u?(int|ll)_r[nzdu]|__double2(hi|lo)int|__hiloint2double
     |__(brev(ll)?|byte_perm|funnelshift_[lr]|mulhi|u?mul64hi|u?sad|nanosleep|builtin_assume)
     |(u|u?ll)(min|max)|ll?abs|fdividef|__(exp10|log2|log10|tanh?|sincos)f
@@ -98,12 +98,16 @@ _PARTS = (
 )
 
 
-def prelude(outline: CudaOutline) -> str:
-    """Returns the C++ that goes before a program, and edits the program where that needs it."""
+def prelude(outline: CudaOutline, instance: str) -> str:
+    """Returns the C++ that goes before a program, and edits the program where that needs it.
+
+    An `instance` such as "k<half>" may name built-ins that the program itself never does.
+    """
     scanner = outline.scanner
     outermost = entities(scanner)
     own = own_names(scanner, outermost)
-    used = used_names(scanner, outermost) - own
+    given = re.findall(r"\w+", instance.partition("<")[2])
+    used = used_names(scanner, outermost).union(given) - own
     accept_late_alignas(outline)
     if spell_out_asserts(outline):
         used.add("assert")
@@ -128,12 +132,6 @@ def _optional_parts(used: Collection[str], own: Collection[str]) -> Iterator[str
 
 def _matching(pattern: str, names: Collection[str]) -> list[str]:
     return list(filter(re.compile(pattern, re.VERBOSE).fullmatch, names))
-
-
-def with_types_of(instance: str) -> str:
-    """Returns text that makes a program use the built-in types in an instance such as "k<half>"."""
-    types = _matching(f"{_HALF}|{_BFLOAT16}", re.findall(r"\w+", instance.partition("<")[2]))
-    return "".join(f"\nstatic_assert(sizeof({name}) > 0);" for name in types)
 
 
 def waits(words: Collection[str]) -> bool:

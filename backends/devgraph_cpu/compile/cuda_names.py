@@ -1,72 +1,22 @@
-"""The names that a CUDA C++ program uses and declares, and the C headers' types and constants."""
+"""The names that a CUDA C++ program uses and declares, and what must be declared for it."""
 
 from __future__ import annotations
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
+from devgraph.compiler.read.cuda.standard import CONSTANTS, TYPEDEFS
 from devgraph.compiler.read.scanner.declarators import parameters
 from devgraph.compiler.read.scanner.dialects import TYPE_WORDS
 from devgraph.compiler.read.scanner.entities import Entity
 from devgraph.compiler.read.scanner.structure import Scanner
 
-_TYPEDEFS = {
-    "size_t": "__SIZE_TYPE__",
-    "ptrdiff_t": "__PTRDIFF_TYPE__",
-    **dict.fromkeys(("ssize_t", "clock_t"), "long"),
-    **{f"u{name}": f"unsigned {name}" for name in ("short", "int", "long")},
-    **{
-        f"{family}{bits}_t": f"__{family}{bits}_TYPE__".upper()
-        for family in ("int", "uint")
-        for bits in (8, 16, 32, 64, "ptr")
-    },
-}
-_ROOT_2, _LN_2, _LN_10 = math.sqrt(2), math.log(2), math.log(10)
-# Each has its name in <math.h>, and in CUDA's <math_constants.h>.
-_REALS = (
-    ("M_E", "", math.e), ("M_LOG2E", "L2E", math.log2(math.e)), ("M_LN2", "LN2", _LN_2),
-    ("M_LOG10E", "LGE", math.log10(math.e)), ("M_LN10", "LNT", _LN_10), ("", "PI", math.pi),
-    ("M_PI_2", "PIO2", math.pi / 2), ("M_PI_4", "PIO4", math.pi / 4), ("M_1_PI", "", 1 / math.pi),
-    ("M_2_PI", "2_OVER_PI", 2 / math.pi), ("M_2_SQRTPI", "", 2 / math.sqrt(math.pi)),
-    ("M_SQRT2", "SQRT_TWO", _ROOT_2), ("M_SQRT1_2", "SQRT_HALF", _ROOT_2 / 2),
-    ("HUGE_VAL", "INF", "double(INFINITY)"), ("", "NAN", "double(NAN)"), ("", "ZERO", 0.0),
-    ("", "ONE", 1.0), ("", "THIRD", 1 / 3),
-)  # fmt: skip
-_INTEGERS = {
-    "CHAR": "char", "SCHAR": "signed char", "UCHAR": "unsigned char", "SHRT": "short",
-    "USHRT": "unsigned short", "LONG": "long", "ULONG": "unsigned long", "LLONG": "long long",
-    "ULLONG": "unsigned long long", "SIZE": "__SIZE_TYPE__", "PTRDIFF": "__PTRDIFF_TYPE__",
-    **{name[:-2].upper(): builtin for name, builtin in _TYPEDEFS.items() if "INT" in builtin},
-}  # fmt: skip
-# Variables and not macros, so that any declaration of the program's own hides them.
-_CONSTANTS = {
-    "warpSize": "32",
-    "CHAR_BIT": "8",
-    "RAND_MAX": "INT_MAX",
-    "HUGE_VALF": "INFINITY",
-    "CUDART_MAX_NORMAL_F": "FLT_MAX",
-    **{name: str(value) for name, _, value in _REALS if name},
-    **{f"CUDART_{name}": str(value) for _, name, value in _REALS if name},
-    **{f"CUDART_{name}_F": f"float({value})" for _, name, value in _REALS if name},
-    **{
-        name: f"__{name}__"
-        for kind in ("FLT", "DBL")
-        for name in (f"{kind}_{part}" for part in ("DIG", "MANT_DIG", "MIN_EXP", "MAX_EXP"))
-    },
-    **{
-        f"{name}_{end}": f"+({T})({sign}(~0ull >> (64 - 8 * sizeof({T}) + (({T})-1 < 0))))"
-        for name, T in _INTEGERS.items()
-        for end, sign in (("MAX", ""), ("MIN", "~"))
-    },
-    **{
-        f"CUDART_{name}_{kind}": f"{spelling}(float({value}))"
-        for kind, spelling in (("FP16", "__half"), ("BF16", "__nv_bfloat16"))
-        for name, value in (("INF", "INFINITY"), ("NAN", "NAN"), ("ZERO", 0), ("ONE", 1))
-    },
-}
-_OFFSETOF = "#define offsetof(T, member) __builtin_offsetof(T, member)\n"
+_MACROS = {
+    f"CUDART_{name}_{kind}": f" {spelling}(float({value}))"
+    for kind, spelling in (("FP16", "__half"), ("BF16", "__nv_bfloat16"))
+    for name, value in (("INF", "INFINITY"), ("NAN", "NAN"), ("ZERO", 0), ("ONE", 1))
+} | {"offsetof": "(T, member) __builtin_offsetof(T, member)"}
 _NUMBER_WORDS = TYPE_WORDS | {"bool", "auto", "size_t", "uint"}
 _ONLY_IN_STD = re.compile(
     r"numeric_limits|swap|clamp|is_(same|integral|floating_point)(_v)?|(enable_if|conditional)(_t)?"
@@ -156,12 +106,9 @@ def _extends(scanner: Scanner, entity: Entity) -> bool:
 
 def declarations_of(used: Collection[str], own: Collection[str]) -> Iterator[str]:
     """Yields the constants that a program uses, and the types that it has not defined."""
-    # A template's instance may name a type that the program itself never does.
-    yield from (f"typedef {T} {name};\n" for name, T in _TYPEDEFS.items() if name not in own)
-    for name in sorted(_CONSTANTS.keys() & used):
-        if name.endswith(("FP16", "BF16")):
-            yield f"#define {name} {_CONSTANTS[name]}\n"
-        else:
-            yield f"static constexpr auto {name} = {_CONSTANTS[name]};\n"
-    if "offsetof" in used:
-        yield _OFFSETOF
+    yield from (f"typedef {T} {name};\n" for name, T in TYPEDEFS.items() if name not in own)
+    for name, value in (*CONSTANTS.items(), ("warpSize", 32)):
+        if name in used:
+            # Unlike a macro, a variable is hidden by a local one. cuda.hpp has a few as macros.
+            yield f"#ifndef {name}\nstatic constexpr auto {name} = {value};\n#endif\n"
+    yield from (f"#define {name}{text}\n" for name, text in _MACROS.items() if name in used)

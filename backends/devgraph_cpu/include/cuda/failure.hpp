@@ -17,11 +17,6 @@ static thread_local Services *failing_services;
 #define DG_FAIL_AT(file, line, what)                                                     \
     dg::fail_at(file, line, what, dg::global_x, dg::global_y, dg::global_z, dg::block_x, \
                 dg::block_y, dg::block_z)
-#ifdef NDEBUG
-#define DG_ASSERTS false
-#else
-#define DG_ASSERTS true
-#endif
 
 DG_BUILTIN void __trap(const char *file = __builtin_FILE(), int line = __builtin_LINE()) {
     DG_FAIL_AT(file, line, "__trap was called");

@@ -21,28 +21,58 @@ DG_SCOPES(atomicAdd) DG_SCOPES(atomicSub) DG_SCOPES(atomicExch) DG_SCOPES(atomic
 DG_SCOPES(atomicMax) DG_SCOPES(atomicInc) DG_SCOPES(atomicDec) DG_SCOPES(atomicCAS)
 DG_SCOPES(atomicAnd) DG_SCOPES(atomicOr) DG_SCOPES(atomicXor)
 
-#define DG_ROUNDED(start, T)                                                              \
-    DG_BUILTIN T start##add_rn(T x, T y) { return x + y; }                                \
-    DG_BUILTIN T start##sub_rn(T x, T y) { return x - y; }                                \
-    DG_BUILTIN T start##mul_rn(T x, T y) { return x * y; }                                \
-    DG_BUILTIN T start##div_rn(T x, T y) { return x / y; }                                \
-    DG_BUILTIN T start##rcp_rn(T x) { return 1 / x; }                                     \
-    DG_BUILTIN T start##sqrt_rn(T x) { return sqrt(x); }
-DG_ROUNDED(__f, float) DG_ROUNDED(__d, double)
-DG_BUILTIN float __fmaf_rn(float x, float y, float z) { return fmaf(x, y, z); }
-DG_BUILTIN double __fma_rn(double x, double y, double z) { return fma(x, y, z); }
+namespace dg {
+
+extern "C" int dg_set_rounding(int) __asm__("fesetround");
+
+// Computes with the processor's rounding changed. What is volatile stays between the two changes.
+template <Rounding rounding, class Compute, class... Args>
+static inline auto rounded(Compute compute, Args... args) {
+    if constexpr (rounding == rn) return compute(args...);
+    else {
+#ifdef __x86_64__
+        dg_set_rounding(rounding == rd ? 0x400 : rounding == ru ? 0x800 : 0xc00);
+#else
+        dg_set_rounding(rounding == ru ? 0x400000 : rounding == rd ? 0x800000 : 0xc00000);
+#endif
+        const auto hidden = [](auto x) { volatile auto copy = x; return copy; };
+        const volatile auto result = compute(hidden(args)...);
+        dg_set_rounding(0);
+        return result;
+    }
+}
+
+}  // namespace dg
+
+#define DG_X(T) (T x)
+#define DG_XY(T) (T x, T y)
+#define DG_XYZ(T) (T x, T y, T z)
+#define DG_BARE(...) __VA_ARGS__
+#define DG_APPLY(macro, ...) macro __VA_ARGS__
+#define DG_ROUNDED(name, Result, params, T, value, how)                                   \
+    DG_BUILTIN Result name##_##how params(T) {                                            \
+        return dg::rounded<dg::how>([] params(T) -> Result { return value; },             \
+                                    DG_APPLY(DG_BARE, params()));                         \
+    }
+#define DG_ARITHMETIC(start, fused, T, how)                                               \
+    DG_ROUNDED(start##add, T, DG_XY, T, x + y, how)                                       \
+    DG_ROUNDED(start##sub, T, DG_XY, T, x - y, how)                                       \
+    DG_ROUNDED(start##mul, T, DG_XY, T, x * y, how)                                       \
+    DG_ROUNDED(start##div, T, DG_XY, T, x / y, how)                                       \
+    DG_ROUNDED(start##rcp, T, DG_X, T, 1 / x, how)                                        \
+    DG_ROUNDED(start##sqrt, T, DG_X, T, sqrt(x), how)                                     \
+    DG_ROUNDED(fused, T, DG_XYZ, T, fma(x, y, z), how)
+DG_ROUNDINGS(DG_ARITHMETIC, __f, __fmaf, float) DG_ROUNDINGS(DG_ARITHMETIC, __d, __fma, double)
 DG_BUILTIN float __frsqrt_rn(float x) { return 1 / sqrt(double(x)); }
 
-#define DG_TO_INTEGER(word, T, how)                                                       \
+#define DG_CONVERSIONS(word, T, how)                                                      \
     DG_BUILTIN T __float2##word##_##how(float x) { return dg::to_integer<T, dg::how>(x); } \
-    DG_BUILTIN T __double2##word##_##how(double x) { return dg::to_integer<T, dg::how>(x); }
-#define DG_CONVERSIONS(word, T)                                                           \
-    DG_ROUNDINGS(DG_TO_INTEGER, word, T)                                                  \
-    DG_BUILTIN float __##word##2float_rn(T x) { return x; }                               \
-    DG_BUILTIN double __##word##2double_rn(T x) { return x; }
-DG_CONVERSIONS(int, int) DG_CONVERSIONS(uint, unsigned)
-DG_CONVERSIONS(ll, long long) DG_CONVERSIONS(ull, unsigned long long)
-DG_BUILTIN float __double2float_rn(double x) { return x; }
+    DG_BUILTIN T __double2##word##_##how(double x) { return dg::to_integer<T, dg::how>(x); } \
+    DG_ROUNDED(__##word##2float, float, DG_X, T, x, how)                        \
+    DG_ROUNDED(__##word##2double, double, DG_X, T, x, how)
+DG_ROUNDINGS(DG_CONVERSIONS, int, int) DG_ROUNDINGS(DG_CONVERSIONS, uint, unsigned)
+DG_ROUNDINGS(DG_CONVERSIONS, ll, long long) DG_ROUNDINGS(DG_CONVERSIONS, ull, unsigned long long)
+DG_ROUNDINGS(DG_ROUNDED, __double2float, float, DG_X, double, x)
 DG_BUILTIN int __double2hiint(double x) { return __double_as_longlong(x) >> 32; }
 DG_BUILTIN int __double2loint(double x) { return __double_as_longlong(x); }
 DG_BUILTIN double __hiloint2double(int high, int low) {
@@ -97,9 +127,6 @@ static inline double sine_of_half_turns(double x) {
     DG_MATH_OF(float, name##f, Result, params(float), __VA_ARGS__)                        \
     DG_MATH_OF(float, name, Result, params(float), __VA_ARGS__)                           \
     DG_MATH_OF(double, name, Result, params(double), __VA_ARGS__)
-#define DG_X(T) (T x)
-#define DG_XY(T) (T x, T y)
-#define DG_XYZ(T) (T x, T y, T z)
 #define DG_X_POWER(T) (T x, int power)
 #define DG_X_INT_OUT(T) (T x, int *out)
 #define DG_X_OUT(T) (T x, T *out)

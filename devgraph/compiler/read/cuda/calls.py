@@ -14,6 +14,8 @@ from devgraph.compiler.read.cuda.program import Head, Overloads, Parameter
 from devgraph.compiler.read.overloads import Arguments
 from devgraph.compiler.read.values import after, convert, load
 
+_COMPUTED = (ir.Call, ir.Comma)
+
 
 class Reader(Functions):
     def call(
@@ -28,7 +30,7 @@ class Reader(Functions):
         own = [] if found.owner else library.entries(found.name, self.here(-1))
         builtin = None if found.owner else intrinsics.FUNCTIONS.get(found.name)
         chosen = self._choose(found, args, this)
-        rivalled = own or builtin or (not found.owner and library.UNHELD.fullmatch(found.name))
+        rivalled = not found.owner and intrinsics.is_built_in(found.name)
         if chosen and chosen[0].entry.scope is not None and rivalled:
             # Compilers differ in how they declare their built-ins, so the user's must surely win.
             head = chosen[0]
@@ -105,6 +107,9 @@ class Reader(Functions):
         # An overload that cannot be read might win, unless a plain function fits exactly.
         if unread and all(any(costs) or each.entry.is_template for each, costs in fits.items()):
             raise Refusal(f"an overload of '{found.name}' cannot be read")
+        # The IR's values are never const, and a choice between two objects is a value.
+        if isinstance(this, ir.Conditional) or (len(fits) > 1 and isinstance(this, _COMPUTED)):
+            raise Refusal(f"it is unclear what object '{found.name}' is called on")
         head = overloads.best(self.program, fits, args)
         # A template finds later functions too, through its arguments' types.
         found_late = self.entry.is_template and len(fits) == 1 and not plain

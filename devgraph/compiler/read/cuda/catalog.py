@@ -84,7 +84,8 @@ class Catalog:
 
     Attributes:
         packs: Whether a `#pragma pack` may change the layout of structs.
-        outlined: The names that are defined outside their class or namespace, as in `void a::f()`.
+        outlined: The names that are defined outside their class or namespace, as in `void a::f()`,
+            and those that are both inside and outside an unnamed namespace.
     """
 
     def __init__(self, tokens: Sequence[Token]) -> None:
@@ -94,26 +95,42 @@ class Catalog:
         self.outlined: set[str] = set()
         self._entries: dict[str, list[Entry]] = defaultdict(list)
         self._namespaces = {name: name for name in (COOPERATIVE_GROUPS, "std")}
-        directed = set()
-        for at in scanner.find("namespace"):
-            if texts[at + 2] == "=":
-                self._alias(texts[at + 1], texts[at + 3] if texts[at + 4] == ";" else "")
-            elif texts[at - 1] in ("using", "inline"):
-                directed.add(texts[at + 1])
-            while texts[at - 1] != "using" and texts[at + 2] in ("{", "::"):
-                self._alias(texts[at + 1], texts[at + 1])
-                at += 2
-        # Whether a namespace's names may be visible outside it.
-        self._leaks = any(
-            self._namespaces.get(name) != COOPERATIVE_GROUPS for name in directed - {"std"}
-        )
+        self._opened = self._note_namespaces(scanner)
+        unnamed = [
+            scanner.inside(at + 1) for at in scanner.find("namespace") if texts[at + 1] == "{"
+        ]
+        is_unnamed: dict[str, bool] = {}
         for found in outermost_declarations(scanner):
             entry = entry_of(scanner, found, scanner.scope(found.span.start), found.span.start)
             if found.name is not None and texts[found.name - 1] == "::":
                 self.outlined.add(entry.name)
+            elif found.name is None and {"template", "::"} <= found.words:
+                self.outlined |= found.words
             elif entry.tokens:
+                inside = any(entry.position in each for each in unnamed)
                 for name in {entry.name} if entry.name else set(_declared(scanner, found)):
                     self._entries[name].append(entry)
+                    if is_unnamed.setdefault(name, inside) != inside:
+                        self.outlined.add(name)
+
+    def _note_namespaces(self, scanner: Scanner) -> set[str]:
+        """Notes the namespaces and their aliases, and returns those that a directive opens."""
+        texts, opened = scanner.texts, []
+        homes: dict[str, set[str]] = defaultdict(set)
+        for at in scanner.find("namespace"):
+            if texts[at + 2] == "=":
+                self._alias(texts[at + 1], texts[at + 3] if texts[at + 4] == ";" else "")
+            elif texts[at - 1] in ("using", "inline"):
+                opened.append(texts[at + 1])
+            while texts[at - 1] != "using" and texts[at + 2] in ("{", "::"):
+                self._alias(texts[at + 1], texts[at + 1])
+                homes[texts[at + 1]].add(scanner.scope(at))
+                at += 2
+        for name, target in self._namespaces.items():
+            if name != target and len(homes[target]) > 1:
+                self._namespaces[name] = ""
+        # "" stands for a namespace that is not known, and so for any.
+        return {self._namespaces.get(name, "") for name in opened}
 
     def _alias(self, name: str, target: str) -> None:
         """A name that stands for two namespaces, or for one that is not known, gets ""."""
@@ -129,6 +146,11 @@ class Catalog:
     def declares(self, name: str) -> bool:
         return name in self._entries
 
+    def leaks(self, name: str) -> bool:
+        """Whether `using namespace` may make a name visible outside its namespace."""
+        scopes = {entry.scope for entry in self._entries.get(name, ())}
+        return any(scope and self._opened.intersection(scope.split("::")) for scope in scopes)
+
     def find(self, qualifier: str, name: str, user: Entry) -> tuple[list[Entry], bool]:
         """Returns the entries for a name in `user`, and whether other namespaces have more.
 
@@ -140,7 +162,7 @@ class Catalog:
         if not entries:
             return [], False
         spread = len({entry.scope for entry in entries}) > 1
-        if spread and self._leaks:
+        if spread and self.leaks(name):
             raise Refusal(f"'{name}' is in several namespaces")
         path = [] if qualifier.startswith("::") else (user.scope or "").split("::")[:-1]
         for depth in range(len(path), -1, -1):
@@ -148,7 +170,7 @@ class Catalog:
             found = [entry for entry in entries if entry.scope == scope]
             if found and (not spread or found[0].position <= user.position):
                 return found, spread and not qualifier
-        if self._leaks and qualifier.strip(":") not in (COOPERATIVE_GROUPS, "std"):
+        if self.leaks(name) and qualifier.strip(":") not in (COOPERATIVE_GROUPS, "std"):
             return entries, False
         return [], not qualifier
 

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 from devgraph.compiler import ir
-from devgraph.compiler.ir.constants import COMPARISONS, LOGICAL, PRECEDENCE
+from devgraph.compiler.ir.constants import COMPARISONS, LOGICAL, PRECEDENCE, SHIFTS
 from devgraph.compiler.ir.types import HALF, INT, ULONG, Refusal, Type, number, pointer
 from devgraph.compiler.read import operators
 from devgraph.compiler.read.components import element, member, subscript
@@ -16,7 +16,7 @@ from devgraph.compiler.read.cuda.overloads import may_be_object
 from devgraph.compiler.read.cuda.program import Overloads
 from devgraph.compiler.read.cuda.types import Types
 from devgraph.compiler.read.literals import read_literal
-from devgraph.compiler.read.values import after, constant, convert, load
+from devgraph.compiler.read.values import after, constant, convert, known_number, load
 
 _ASSIGNMENTS = ("=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>=")
 _CASTS = ("static_cast", "reinterpret_cast", "const_cast")
@@ -79,6 +79,10 @@ class Expressions(Types):
             if not target.type.is_real:
                 raise Refusal("a __half is converted to an integer")
             value = convert(value, target.type)
+        if op[:-1] in SHIFTS and known_number(load(value)) not in range(32):
+            if writes:
+                raise Refusal("the target of a shift would have its effects twice")
+            op, value = "=", self._shift(op[:-1], target, value, effects)
         steps: list[ir.Expression] = []
         if writes:
             # C++17 evaluates the right side first.
@@ -104,7 +108,7 @@ class Expressions(Types):
         effects, left = self.effects, self._unary()
         while (level := PRECEDENCE.get(self.peek(), 0)) >= lowest:
             at, op = self.here(), self.take().text
-            right = self._binary(level + 1)
+            after_left, right = self.effects, self._binary(level + 1)
             if called := self.operator(op, effects, left, right):
                 left = called
                 continue
@@ -113,9 +117,20 @@ class Expressions(Types):
             steps: list[ir.Expression] = []
             if op not in LOGICAL:
                 left, right = self._in_order([left, right], effects, steps)
-            left = operators.binary(op, left, right, at)
+            if op in SHIFTS:
+                left = self._shift(op, left, right, after_left)
+            else:
+                left = operators.binary(op, left, right, at)
             left = after(steps, convert(left, BOOL) if op in (*COMPARISONS, *LOGICAL) else left)
         return left
+
+    def _shift(
+        self, op: str, value: ir.Expression, count: ir.Expression, effects: int
+    ) -> ir.Expression:
+        """The count is needed twice, so one with effects is first stored."""
+        steps: list[ir.Expression] = []
+        count, _ = self._in_order([count, count], effects, steps)
+        return after(steps, intrinsics.shift(op, value, count, self.here(-1)))
 
     def _unary(self) -> ir.Expression:
         op, effects = self.peek(), self.effects
@@ -126,10 +141,7 @@ class Expressions(Types):
         if self.accept("alignof"):
             return constant(ULONG, self._type_in_parentheses().align)
         if self.accept("sizeof"):
-            of = self.attempt(self._type_in_parentheses) or self._unary().type
-            if of == THREAD_BLOCK:
-                raise Refusal("the size of a thread_block")
-            return constant(ULONG, of.size)
+            return constant(ULONG, self._measured().size)
         if op not in ("+", "-", "~", "!", "++", "--", "*", "&"):
             return self._postfix(self._primary())
         self.take()
@@ -147,6 +159,15 @@ class Expressions(Types):
             raise Refusal("the address of a value")
         value = operators.unary(op, operand)
         return convert(value, BOOL) if op == "!" else value
+
+    def _measured(self) -> Type:
+        if not (of := self.attempt(self._type_in_parentheses)):
+            value = self._unary()
+            if (of := value.type).inner and isinstance(value, (ir.Conditional, ir.Comma)):
+                raise Refusal("the size of what may be an array")
+        if of == THREAD_BLOCK:
+            raise Refusal("the size of a thread_block")
+        return of
 
     def _type_in_parentheses(self) -> Type:
         self.expect("(")

@@ -146,7 +146,7 @@ class Functions(Statements):
             self.program.heads[entry] = reader.head(found, ())
         head = self.program.heads[entry]
         # The arguments that it leaves out follow from its parameters, as in a call.
-        stand_ins = [element(ir.Constant(pointer(p.type), (0,)), self.here()) for p in head.params]
+        stand_ins = [self.stand_in(param.type) for param in head.params]
         primary = next(e for e in found.entries if e.position == general.entry.position)
         same = self._head_for(primary, replace(found, given=given), stand_ins)
         return head if same and key_of(same.arguments) == key_of(general.arguments) else None
@@ -170,7 +170,10 @@ class Functions(Statements):
         names: Names = {}
         if head.this and head.this.record:
             whole = element(ir.value_of(variables[0]), at)
-            names = {name: member(whole, name) for name in _field_names(head.this)}
+            # The function's own template parameters hide fields.
+            outer = self.program.declared[head.this.record] or {}
+            seen = (n for n in _field_names(head.this) if head.names.get(n) is outer.get(n))
+            names = {name: member(whole, name) for name in seen}
         for param, variable in zip(params, variables, strict=True):
             place: ir.Expression = ir.Reference(variable.type, variable)
             if param.by_reference:

@@ -24,8 +24,9 @@ from devgraph.compiler.ir.types import (
 from devgraph.compiler.locations import Location
 from devgraph.compiler.read import builtins
 from devgraph.compiler.read.components import element
+from devgraph.compiler.read.cuda import library
 from devgraph.compiler.read.cuda.library import BOOL, THREAD_BLOCK
-from devgraph.compiler.read.operators import assign, binary
+from devgraph.compiler.read.operators import assign, binary, conditional
 from devgraph.compiler.read.overloads import Arguments
 from devgraph.compiler.read.values import after, constant, convert, known_number, load
 
@@ -41,6 +42,26 @@ _ALL_LANES = 2**32 - 1
 def query(variable: str, axis: int, at: Location) -> ir.Expression:
     """Returns such as `threadIdx.x`."""
     return convert(ir.Builtin(ULONG, QUERIES[variable], (constant(UINT, axis),), at), UINT)
+
+
+def is_built_in(name: str) -> bool:
+    return name in FUNCTIONS or library.has(name)
+
+
+def shift(op: str, value: ir.Expression, count: ir.Expression, at: Location) -> ir.Expression:
+    """On a GPU a count of the width or more shifts all bits out, whereas the IR's count wraps.
+
+    The result may evaluate `count` twice.
+    """
+    shifted = binary(op, value, count, at)
+    of, count = shifted.type, convert(count, UINT)
+    last = constant(UINT, of.bits - 1)
+    fits = binary("<=", count, last, at)
+    if known_number(fits):
+        return shifted
+    if op == ">>" and not of.is_unsigned:
+        return binary(op, value, conditional(fits, count, last), at)
+    return binary("&", shifted, conditional(fits, constant(of, -1), constant(of, 0)), at)
 
 
 def _opencl(name: str, at: Location, *args: ir.Expression) -> ir.Expression:

@@ -4,26 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-import sys
 
 from devgraph.compiler import ir
 from devgraph.compiler.ir.builtins import LIBM
-from devgraph.compiler.ir.types import (
-    DOUBLE,
-    FLOAT,
-    HALF,
-    INT,
-    LONG,
-    UINT,
-    ULONG,
-    VOID,
-    Refusal,
-    Type,
-    number,
-    pointer,
-)
+from devgraph.compiler.ir.types import FLOAT, HALF, INT, VOID, Refusal, Type, number, pointer
 from devgraph.compiler.locations import Location
 from devgraph.compiler.read.cuda.catalog import COOPERATIVE_GROUPS, Entry, entry_of
+from devgraph.compiler.read.cuda.standard import CONSTANTS, TYPEDEFS
+from devgraph.compiler.read.declarators import arithmetic_type
 from devgraph.compiler.read.scanner.declarations import outermost_declarations
 from devgraph.compiler.read.scanner.dialects import CUDA_CXX
 from devgraph.compiler.read.scanner.structure import Scanner
@@ -36,26 +24,16 @@ NULL = ir.Constant(pointer(VOID), (0,))
 THREAD_BLOCK = number("uchar", 2)
 WARP_SIZE = constant(INT, 32)
 # Built-in functions that the reader lacks. A call of the user's function of that name may mean one.
-UNHELD = re.compile(
+_UNHELD = re.compile(
     r"__\w+|atomic\w+|mem(cpy|set)|malloc|free|(exp10|rcbrt|(sin|cos|sincos)pi|normcdf(inv)?|rhypot"
     r"|r?norm([34]d)?|ilogb|scalbl?n|frexp|modf|remquo|ll?(rint|round)|nan|erfc?inv|erfcx|[jy][01n]"
     r"|cyl_bessel_i[01])f?"
 )
 
 _MEANINGS: dict[str, Type | ir.Expression] = {
-    "size_t": ULONG, "ptrdiff_t": LONG, "uintptr_t": ULONG, "intptr_t": LONG,
-    **{
-        f"{sign}int{number(name).bits}_t": number(sign + name)
-        for sign in ("", "u") for name in ("char", "short", "int", "long")
-    },
-    "uint": UINT, "ushort": number("ushort"), "ulong": ULONG, "thread_block": THREAD_BLOCK,
-    "__half": HALF, "half": HALF, "warpSize": WARP_SIZE, "NULL": NULL,
+    **{name: arithmetic_type(text.split()) for name, text in TYPEDEFS.items()},
+    "thread_block": THREAD_BLOCK, "__half": HALF, "half": HALF, "warpSize": WARP_SIZE, "NULL": NULL,
     "INFINITY": constant(FLOAT, math.inf), "NAN": constant(FLOAT, math.nan),
-    "M_PI": constant(DOUBLE, math.pi), "FLT_MAX": constant(FLOAT, 2.0**128 - 2.0**104),
-    "FLT_MIN": constant(FLOAT, 2.0**-126), "FLT_EPSILON": constant(FLOAT, 2.0**-23),
-    "DBL_MAX": constant(DOUBLE, sys.float_info.max), "DBL_MIN": constant(DOUBLE, 2.0**-1022),
-    "DBL_EPSILON": constant(DOUBLE, 2.0**-52), "INT_MAX": constant(INT, 2**31 - 1),
-    "INT_MIN": constant(INT, -(2**31)), "UINT_MAX": constant(UINT, 2**32 - 1),
 }  # fmt: skip
 
 _VECTOR = re.compile(r"(make_)?(u?(?:char|short|int|long|longlong)|float|double)([1-4])")
@@ -63,11 +41,12 @@ _COUNTER = "unsigned {}(unsigned *at, unsigned top) {{ unsigned old = 0, seen; "
     "while ((seen = atomicCAS(at, old, {})) != old) old = seen; return old; }}"
 )
 _DEFINITIONS = {
+    **{name: f"constexpr auto {name} = {value};" for name, value in CONSTANTS.items()},
     "atomicInc": _COUNTER.format("atomicInc", "old >= top ? 0 : old + 1"),
     "atomicDec": _COUNTER.format("atomicDec", "old == 0 || old > top ? top : old - 1"),
+    # Every thread clears the count, since any one of them may have returned.
     "__syncthreads_count": """int __syncthreads_count(int vote) {
-        __shared__ int count;
-        if ((threadIdx.x | threadIdx.y | threadIdx.z) == 0) count = 0;
+        __shared__ int count; count = 0;
         __syncthreads(); if (vote) atomicAdd(&count, 1);
         __syncthreads(); int all = count;
         __syncthreads(); return all; }""",
@@ -116,6 +95,12 @@ _COOPERATIVE = {
     "less": _OPERATION.format("less", "b < a ? b : a"),
     "greater": _OPERATION.format("greater", "a < b ? b : a"),
 }
+
+
+def has(name: str) -> bool:
+    """Whether this file knows a name to be a built-in's."""
+    listed = name in _MEANINGS or name in _DEFINITIONS
+    return listed or bool(_VECTOR.fullmatch(name) or _UNHELD.fullmatch(name))
 
 
 def meaning(qualifier: str, name: str) -> Type | ir.Expression | None:

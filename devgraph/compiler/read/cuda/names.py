@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 from devgraph.compiler import ir
 from devgraph.compiler.ir.constants import PRECEDENCE
 from devgraph.compiler.ir.types import Refusal, Type
-from devgraph.compiler.read.cuda import library
+from devgraph.compiler.read.cuda import intrinsics, library
 from devgraph.compiler.read.cuda.catalog import Entry
 from devgraph.compiler.read.cuda.overloads import is_blurred
 from devgraph.compiler.read.cuda.program import (
@@ -118,6 +118,8 @@ class Lookup(Statements):
     def outer_names(self, qualifier: str, name: str) -> Names:
         """Returns `name` and the others that its declaration has, after parsing any arguments."""
         entries, spread = self.program.catalog.find(qualifier, name, self.entry)
+        if self.program.catalog.leaks(name) and intrinsics.is_built_in(name):
+            raise Refusal(f"it is unclear where a namespace's '{name}' hides the built-in")
         if not entries:
             if known := library.meaning(qualifier, name):
                 return {name: known}

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from devgraph.compiler.ir.types import INT, VOID, Composite, Refusal, Type, number
+from devgraph.compiler import ir
+from devgraph.compiler.ir.constants import fit
+from devgraph.compiler.ir.types import INT, VOID, Composite, Refusal, Type, number, pointer
+from devgraph.compiler.read.components import element
 from devgraph.compiler.read.cuda.catalog import entry_of
 from devgraph.compiler.read.cuda.names import Lookup
 from devgraph.compiler.read.cuda.program import Names, Overloads
@@ -14,10 +17,11 @@ from devgraph.compiler.read.declarators import (
     arithmetic_type,
     with_qualifiers,
 )
+from devgraph.compiler.read.operators import binary
 from devgraph.compiler.read.scanner.declarations import declaration_from
 from devgraph.compiler.read.scanner.dialects import CUDA_CXX
 from devgraph.compiler.read.scanner.structure import Scanner
-from devgraph.compiler.read.values import constant
+from devgraph.compiler.read.values import constant, known_number, load
 
 # Stands in `Declared.storage` for a reference. `type` is then what it refers to.
 REFERENCE = "&"
@@ -122,19 +126,24 @@ class Types(Lookup):
     def _enumerators(self, tag: str, scoped: bool) -> Type:
         """An enum is the integer type that it promotes to, or that it is given."""
         self.program.has_enum = True
-        of = self.type_name() if self.accept(":") else INT
+        fixed = self.type_name() if self.accept(":") else None
+        of = fixed or INT
         self.expect("{")
-        value = -1
+        value: ir.Expression = constant(INT, -1)
+        values: dict[str, ir.Expression] = {}
         with self.scope():
             while not self.accept("}"):
                 name = self.name()
-                value = self.integer("an enumerator") if self.accept("=") else value + 1
-                if not of.is_integer or constant(of, value).lanes != (value,):
+                following = binary("+", value, constant(INT, 1), self.here())
+                value = load(self._conditional()) if self.accept("=") else following
+                known = known_number(value)
+                if not (of.is_integer and isinstance(known, int) and fit(known, of) == known):
                     raise Refusal(f"'{name}' does not fit in '{of}'")
-                self.declare(name, constant(of, value))
+                values[name] = constant(of, known)
+                # Until the closing brace, an enumerator has the type of its value.
+                self.declare(name, values[name] if fixed else value)
                 if self.peek() != "}":
                     self.expect(",")
-            values = self.names.maps[0]
         self.names.update({f"{tag}::{name}": each for name, each in values.items()})
         self.names.update({tag: of} if scoped else {tag: of, **values})
         if self.peek() in _ATTRIBUTES:
@@ -150,7 +159,9 @@ class Types(Lookup):
         with self.scope():
             fields = self._members_of(record)
             own: Names = dict(self.names.maps[0])
-        self.program.members[record] = own
+        self.program.members[record] = {
+            n: m for n, m in own.items() if not isinstance(m, ir.Element)
+        }
         if any(isinstance(each, Overloads) for each in own.values()):
             # Its functions are read later, and see all that is in scope here.
             self.program.declared[record] = {**self.names, **own}
@@ -160,7 +171,7 @@ class Types(Lookup):
         return of
 
     def _members_of(self, record: Composite) -> list[Declared]:
-        """Declares all but the fields, which it returns."""
+        """Declares the members, and returns the fields."""
         fields: list[Declared] = []
         scanner = Scanner([], CUDA_CXX)
         while not self.accept("}"):
@@ -194,9 +205,15 @@ class Types(Lookup):
             fields.append(self.declarator(base))
             if fields[-1].storage:
                 raise Refusal(f"'{fields[-1].name}' cannot be a field")
+            # Without an object, only `sizeof` can use it.
+            self.names[fields[-1].name] = self.stand_in(fields[-1].type)
             if self.peek() != ";":
                 self.expect(",")
         return fields
+
+    def stand_in(self, of: Type) -> ir.Expression:
+        """Returns an object that is good only for its type."""
+        return element(ir.Constant(pointer(of), (0,)), self.here())
 
     def declarator(self, base: Declared, named: bool = True) -> Declared:
         base = replace(base, storage=set(base.storage))
