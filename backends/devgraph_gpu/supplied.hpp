@@ -1,5 +1,7 @@
 // What nvcc's headers give device code and a run-time compiler lacks. supplies.py takes each part
 // only for a program that uses one of the names in its first line and does not define it.
+// That line starts with the part's family. "std" and "traits" go into `std`. The others are for HIP:
+// "additions" extend its own names, and "hip" and "warps" take their place.
 
 //: std: min max clamp swap
 template <class T> __device__ constexpr const T &min(const T &a, const T &b) { return b < a ? b : a; }
@@ -34,6 +36,34 @@ template <class T> struct numeric_limits {
 DG_LIMITS(float, 24, 0x1p-126f, 0x1.fffffep127f, 0x1p-23f)
 DG_LIMITS(double, 53, 0x1p-1022, 0x1.fffffffffffffp1023, 0x1p-52)
 template <class T> struct numeric_limits<const T> : numeric_limits<T> {};
+
+//: traits: integral_constant bool_constant true_type false_type is_same is_same_v is_integral is_integral_v is_floating_point is_floating_point_v enable_if enable_if_t conditional conditional_t
+template <class T, T v> struct integral_constant {
+    typedef T value_type;
+    typedef integral_constant type;
+    static constexpr T value = v;
+    __device__ constexpr operator T() const { return v; }
+    __device__ constexpr T operator()() const { return v; }
+};
+template <bool v> using bool_constant = integral_constant<bool, v>;
+typedef bool_constant<true> true_type;
+typedef bool_constant<false> false_type;
+template <class, class> struct is_same : false_type {};
+template <class T> struct is_same<T, T> : true_type {};
+template <class T, class U> constexpr bool is_same_v = is_same<T, U>::value;
+template <class T, class... U> constexpr bool one_of = (is_same_v<const volatile T, const volatile U> || ...);
+template <class T> constexpr bool is_floating_point_v = one_of<T, float, double>;
+template <class T> constexpr bool is_integral_v =
+    one_of<T, bool, char, signed char, unsigned char, short, unsigned short, int, unsigned, long,
+           unsigned long, long long, unsigned long long, wchar_t, char16_t, char32_t>;
+template <class T> struct is_floating_point : bool_constant<is_floating_point_v<T>> {};
+template <class T> struct is_integral : bool_constant<is_integral_v<T>> {};
+template <bool, class = void> struct enable_if {};
+template <class T> struct enable_if<true, T> { typedef T type; };
+template <bool holds, class T = void> using enable_if_t = typename enable_if<holds, T>::type;
+template <bool, class T, class> struct conditional { typedef T type; };
+template <class T, class U> struct conditional<false, T, U> { typedef U type; };
+template <bool first, class T, class U> using conditional_t = typename conditional<first, T, U>::type;
 
 //: hip: __ldcs __ldcg __ldca __ldlu __stcs __stcg __stwb __stwt __trap
 #define DG_LOAD(NAME) template <class T> __device__ T NAME(const T *from) { return *from; }
@@ -127,7 +157,14 @@ __device__ inline void __syncwarp(unsigned = ~0u) {
     (void)__ballot(1);
 }
 
-//: groups: cooperative_groups reduce
+//: additions: min max
+// In CUDA these are unsigned, where HIP's are double. As templates, they yield to any that HIP gains.
+#define DG_MIXED(T, U)                                                                   \
+    template <class = void> __device__ unsigned min(T a, U b) { return b + 0u < a + 0u ? b : a; } \
+    template <class = void> __device__ unsigned max(T a, U b) { return a + 0u < b + 0u ? b : a; }
+DG_MIXED(int, unsigned) DG_MIXED(unsigned, int)
+
+//: additions: reduce
 // hiprtc has the groups themselves. Its tiles are at most a wavefront wide.
 namespace cooperative_groups {
 template <class T> struct plus { __device__ T operator()(T a, T b) const { return a + b; } };
@@ -135,7 +172,15 @@ template <class T> struct less { __device__ T operator()(T a, T b) const { retur
 template <class T> struct greater { __device__ T operator()(T a, T b) const { return a < b ? b : a; } };
 template <unsigned N, class P, class T, class F>
 __device__ T reduce(const thread_block_tile<N, P> &tile, T value, F combine) {
-    for (unsigned lane = N / 2; lane; lane /= 2) value = combine(value, tile.shfl_xor(value, lane));
+    for (unsigned lane = N / 2; lane; lane /= 2) {
+        // A tile shuffles only numbers, and T may be a struct.
+        int words[(sizeof(T) + 3) / 4] = {};
+        T other = value;
+        __builtin_memcpy(words, &value, sizeof(T));
+        for (int &word : words) word = tile.shfl_xor(word, lane);
+        __builtin_memcpy(&other, words, sizeof(T));
+        value = combine(value, other);
+    }
     return value;
 }
 }

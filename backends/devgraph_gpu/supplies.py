@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -94,16 +94,20 @@ def supplied(used: Collection[str], declared: Collection[str], families: Collect
     # them apart from the compiler's own, which come and go with its version.
     for name, meaning in _TYPES.items():
         text += [f"typedef {meaning} dg_{name};\n"] * (name not in declared)
+        if "cuda" in used and name in used and name not in declared:
+            text.append(f"namespace cuda {{ namespace std {{ using ::dg_{name}; }} }}\n")
         text.append(f"#define {name} dg_{name}\n")
     for macro, value in _MACROS.items():
         if (name := macro.partition("(")[0]) in used:
             text.append(f"#ifndef {name}\n#define {macro} {value}\n#endif\n")
     for family, names, code in _parts():
-        if family in families and (wanted := [name for name in names if name in used]):
-            text.append(f"namespace dg_{family} {{\n{code}}}\n")
-            text += (f"#define {name} dg_{family}::{name}\n" for name in wanted)
-        elif family == "groups" and "hip" in families and all(name in used for name in names):
-            text.append(code)
+        wanted = [name for name in names if name in used]
+        # Only a program that has the groups can mean their `reduce`.
+        if family in families and wanted and (wanted != ["reduce"] or "cooperative_groups" in used):
+            macros = "".join(f"#define {name} dg_{family}::{name}\n" for name in wanted)
+            text.append(
+                code if family == "additions" else f"namespace dg_{family} {{\n{code}}}\n{macros}"
+            )
     return "".join(text)
 
 
@@ -115,8 +119,7 @@ def needs_supplies(used: Collection[str]) -> bool:
 
 def uses_warps(used: Collection[str]) -> bool:
     """Whether a program calls one of CUDA's functions for warps of 32."""
-    names = next(names for family, names, _ in _parts() if family == "warps")
-    return any(name in used for name in names if name != "warpSize")
+    return not (_names("warps") - {"warpSize"}).isdisjoint(used)
 
 
 def with_std(
@@ -145,20 +148,22 @@ def with_std(
     if result == tokens:
         return "", result
     used -= set(declared) if has_own else set()
-    traits = [] if is_hip else sorted(filter(_TRAIT.fullmatch, used))
+    # NVIDIA's own traits take seconds to compile, and cannot be mixed with ours.
+    traits = sorted(filter(_TRAIT.fullmatch, used))
+    traits = [] if is_hip or _names("traits").issuperset(traits) else traits
+    families = ("std",) if traits else ("std", "traits")
+    ours = used & _names(*families)
     text = ["namespace std {}\nnamespace dg_library {\n"]
-    text += (code for family, names, code in _parts() if family == "std" and used & set(names))
+    text += (code for family, names, code in _parts() if family in families and ours & set(names))
     text.append("}\nnamespace dg_std {\nusing namespace std;\n")
     text += (f"using cuda::std::{name};\n" for name in traits)
-    text += _using(used)
+    text += (f"using dg_library::{name};\n" for name in sorted(ours))
+    text += (f"using ::{name};\n" for name in sorted(filter(_GLOBAL_TOO.fullmatch, used)))
     return "".join(text) + "}\n", result
 
 
-def _using(used: set[str]) -> Iterator[str]:
-    ours = {name for family, names, _ in _parts() if family == "std" for name in names}
-    for name in sorted(used):
-        if name in ours or _GLOBAL_TOO.fullmatch(name):
-            yield f"using {'dg_library' * (name in ours)}::{name};\n"
+def _names(*families: str) -> set[str]:
+    return {name for family, names, _ in _parts() if family in families for name in names}
 
 
 @cache

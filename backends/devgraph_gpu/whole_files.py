@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from devgraph.backend import Source
@@ -20,6 +20,7 @@ _DEFAULT_DEVICE = ("-default-device", "--device-as-default-execution-space")
 # What a file that includes CUDA's headers finds defined, if the compiler does not define it.
 _VERSIONS = ("CUDART_VERSION", "CUDA_VERSION")
 _HIP_VERSION = 12000
+_FOR_HIP = ("hip", "additions")
 # Only a condition on one of these is worth the seconds that NVIDIA's C++ headers take to compile.
 _FROM_LARGE_HEADERS = re.compile(r"_CG_|CCCL|CUB_|LIBCU|THRUST|CURAND|NV_")
 
@@ -33,16 +34,15 @@ def device_texts(compiler: GpuCompiler, source: Source, options: Sequence[str]) 
     tokens = selection.tokens(source.kernels, source.name)
     declared, used = declared_and_used(tokens)
     includes = supplies.vendor_includes(headers, used, compiler.is_hip)
-    is_whole = selection.is_all(tokens) and not (headers.known or headers.missing)
-    is_whole &= not (includes or supplies.needs_supplies(used))
-    if is_whole and source.kernels is None:
+    needs_more = headers.known or headers.missing or includes or supplies.needs_supplies(used)
+    if source.kernels is None and selection.is_all(tokens) and not needs_more:
         return []
     library, tokens = supplies.with_std(tokens, declared, compiler.is_hip)
     includes += ["#include <cuda/std/type_traits>\n"] * ("cuda::std::" in library)
-    choices: list[tuple[str, ...]] = [("hip",) * compiler.is_hip]
+    choices: list[tuple[str, ...]] = [_FOR_HIP * compiler.is_hip]
     # HIP has these functions from ROCm 7, for whole wavefronts. A program for those keeps them.
     if compiler.is_hip and supplies.uses_warps(used):
-        choices.append(("hip", "warps"))
+        choices.append((*_FOR_HIP, "warps"))
     head = '#line 1 "<devgraph>"\n' + "".join(includes) + _versions(used)
     return [
         head + supplies.supplied(used, declared, families) + library + untokenize(tokens)
@@ -58,14 +58,8 @@ def _read(
     source = replace(source, include_dirs=(*source.include_dirs, *folders))
     strict = not any(option in _DEFAULT_DEVICE for option in options)
     headers = Headers()
-
-    def read(outer: Callable[[str], int]) -> Selection:
-        nonlocal headers
-        headers = Headers()
-        return read_cuda(source, {}, outer, headers, strict)
-
     macros = OuterMacros(lambda questions: _ask(compiler, headers, questions, options))
-    return macros.expand(read), headers
+    return macros.expand(lambda outer: read_cuda(source, {}, outer, headers, strict)), headers
 
 
 def _ask(
@@ -88,7 +82,7 @@ def _ask(
     return [int(value.replace("n", "-")) for value in re.findall(r"Lx(n?\d+)E", symbol)]
 
 
-def _versions(used: Sequence[str] | set[str]) -> str:
+def _versions(used: Collection[str]) -> str:
     if not any(name in used for name in _VERSIONS):
         return ""
     values = zip(_VERSIONS, (_HIP_VERSION, _VERSIONS[0]), strict=True)

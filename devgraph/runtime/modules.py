@@ -25,13 +25,17 @@ def compile_module(family: str, driver: backend.Device, source: Source) -> Modul
     module = _cached(family, driver, source)
     if source.kernels is not None:
         try:
-            if (wanted := _wanted(module, source)) != module.kernels:
-                with suppress(AttributeError):  # A plugin may have made it a property.
-                    module.kernels = wanted
+            _show_only(module, _wanted(module, source))
         except BaseException:
             module.close()
             raise
     return module
+
+
+def _show_only(module: Module, kernels: dict[str, KernelInfo]) -> None:
+    if kernels != module.kernels:
+        with suppress(AttributeError):  # A plugin may have made it a property.
+            module.kernels = kernels
 
 
 def _wanted(module: Module, source: Source) -> dict[str, KernelInfo]:
@@ -98,7 +102,10 @@ def load_module(family: str, driver: backend.Device, data: object, signatures: o
         raise ArgumentError("a devgraph binary carries its signatures; leave out signatures=")
     if stored.backend != family:
         raise CompileError(f"the binary is for the {stored.backend} backend, not for {family}")
-    return driver.load(stored.image, stored.signatures)
+    module = driver.load(stored.image, stored.signatures)
+    # The image may also hold kernels that `kernels=` left out of the program.
+    _show_only(module, {name: k for name, k in module.kernels.items() if name in stored.signatures})
+    return module
 
 
 def parsed(signatures: object) -> Signatures | None:

@@ -60,7 +60,7 @@ WHOLE = {
     "operators go with their types": """
         struct A { int x; }; «struct B { int x; };»
         __device__ A operator+(A a, A b) { return a; }
-        «__device__ B operator+(B a, B b) { return a; } bool operator<(A a, A b) { return true; }»
+        «__device__ B operator+(B a, B b) { asm("trap;"); } bool operator<(A a, A b) { return 1; }»
         typedef float2 Complex; __device__ Complex operator*(Complex a, float b) { return a; }
         __global__ void k(A a) {}""",
     "namespaces and linkage": """
@@ -78,6 +78,7 @@ WHOLE = {
         typedef float real; struct Add { __device__ int operator()(int a) { return __clz(a); } };
         struct Sizes { static const int TILE = INT_MAX; «static std::string name;» };
         __device__ int named(int a) { return a; } «__device__ int other(int a) { return a; }»
+        namespace std { «template <> struct hash<Add> {};» }
         «struct Options { cublasHandle_t handle; }; struct Clock { timespec now; };»
         template <class T> __global__ void k() {}
         template __global__ void k<real>(); template void k<Add>();
@@ -87,6 +88,34 @@ WHOLE = {
         «struct B { std::string s; }; static_assert(sizeof(B) > 4, "");»
         «static_assert(sizeof(off_t) == 8, "");»
         __global__ void k(A a) {}""",
+    "an assertion about a constant that is kept": """
+        const int N = 3; const int M = 4; static_assert(N <= M, "");
+        «int count(); const int n = count(); static_assert(sizeof(n) > N, "");»
+        __global__ void k() { N; }""",
+    "what the language uses without naming it": """
+        struct Wide { __device__ Wide(float2) {} }; __device__ int operator*(Wide, Wide) {}
+        struct Row { int a[2]; }; __device__ int *begin(Row &); __device__ int *end(Row &);
+        template <class T> struct Box { __device__ Box(T) {} }; Box(int) -> Box<double>;
+        enum Side { LEFT }; namespace n { __device__ int operator+(Side, Side); }
+        namespace n { __device__ int f(int) {} __device__ int g() {} }
+        using n::operator+; using n::f, n::g;
+        __global__ void k(float2 v, Row r) { for (int x : r) Box box(v * v + f(LEFT + LEFT)); }""",
+    "a parameter with the name of a type": """
+        struct lhs {}; __device__ int operator+(float2 lhs, float2) { asm("trap;"); }
+        __global__ void k() {}""",
+    "data that looks like a function": """
+        struct B { «int f();» }; typedef int T; const int N = 2; static const unsigned int M(N);
+        struct A { int (x); T (y); int (B::*method)(); int f(), z[M]; friend B; };
+        __global__ void k(A a) {}""",
+    "a nested class's method": """
+        struct O { struct I { __device__ int f(); }; }; __device__ int O::I::f() { return 7; }
+        __global__ void k(O::I i) { i.f(); }""",
+    "members and locals with the names of host code": """
+        «int size(); int n; int max(int, int);»
+        struct P { int size, thrust; constexpr int f(int cout) const { return thrust * cout; } };
+        template <int n> struct L { static constexpr int max() { return n; } };
+        constexpr P p{1, 2}; constexpr int a = p.size, b = p.thrust, c = L<1>::max();
+        __global__ void k() { p.f(a + b + c); }""",
     "a constant that only a pragma names": """
         const int STEPS = 4;
         __global__ void k() { _Pragma("unroll STEPS") for (;;) {} }""",
@@ -106,6 +135,16 @@ def test_a_class_keeps_its_layout_when_its_virtual_functions_are_the_hosts():
     text = "struct A { virtual void show(FILE *) {} int x; }; __global__ void k(A a) {}"
     words = texts(kept(text + MAIN))
     assert "virtual" in words and "FILE" not in words
+
+
+@pytest.mark.parametrize(
+    ("member", "is_deleted"),
+    [("A() { x = 7; }", True), ("A() : x(7) {}", True), ("A &operator=(const A &a);", True),
+     ("A() {}", False), ("A(int) { x = 7; }", False), ("~A() { x = 7; }", False)],
+)  # fmt: skip
+def test_the_compiler_may_not_stand_in_for_the_hosts_constructor_or_assignment(member, is_deleted):
+    words = texts(kept(f"struct A {{ int x; {member} }}; __global__ void k(A a) {{}}" + MAIN))
+    assert ("delete" in words, "7" in words) == (is_deleted, False)
 
 
 def test_a_file_of_device_code_keeps_its_helpers_unless_a_backend_may_lack_what_they_use():
@@ -140,6 +179,15 @@ def test_an_unknown_kernel_is_an_error_that_lists_the_others(name):
         kept(text + "template <int> __global__ void t() {}", kernels=(name,))
 
 
+def test_a_kernel_with_c_linkage_may_be_named_as_a_gpu_names_it():
+    assert "k" in texts(kept('namespace a { extern "C" __global__ void k() {} }', kernels=("k",)))
+
+
+def test_a_variable_is_kept_although_one_block_hides_it():
+    text = "constant int n = 7; kernel void k(global int *x) { { int n = 1; } *x = n; }"
+    assert reached_tokens(Source(text, kernels=("k",)), tokenize(text)) == tokenize(text)
+
+
 def test_opencl_c_keeps_what_the_wanted_kernels_reach():
     text, expected = without_host("""
         struct outer { enum { SIDE = 4 } e; struct inner { int x; } i; };
@@ -162,6 +210,27 @@ def test_the_headers_of_the_language_and_of_libraries_are_passed_over():
     assert [(token.text, token.line) for token in tokens[2:]] == [("x", 11), (";", 11)]
 
 
+@pytest.mark.parametrize(
+    ("header", "condition", "holds"),
+    [
+        ("cmath", "defined(M_PI)", True),
+        ("cmath", "defined(FLT_MAX)", False),
+        ("float.h", "defined FLT_MAX && FLT_MANT_DIG == 24 && DBL_MIN_EXP == -1021", True),
+        ("cstdint", "defined UINT64_MAX && INT64_MIN < -INT64_MAX && UINT64_C(1) << 40", True),
+        ("climits", "INT_MIN == -2147483647 - 1 && UINT_MAX == 4294967295 && CHAR_BIT == 8", True),
+        ("stdlib.h", "RAND_MAX > 32767", True),
+        ("endian.h", "__BYTE_ORDER == __BIG_ENDIAN", False),
+    ],
+)
+def test_conditions_see_the_macros_of_the_c_headers(header, condition, holds):
+    assert bool(kept(f"#include <{header}>\n#if {condition}\n__device__ int x;\n#endif")) == holds
+
+
+def test_a_macro_that_a_condition_found_defined_has_its_value():
+    text = "#include <math.h>\n#ifndef M_PI\n#define M_PI 3.14f\n#endif\n__device__ auto x = M_PI;"
+    assert texts(kept(text))[-2] == "3.141592653589793"
+
+
 def test_the_users_own_header_hides_a_librarys_but_a_toolkits_folder_does_not(tmp_path):
     (tmp_path / "cuda_fp16.h").write_text("__device__ int mine;")
     text, folders = "#include <cuda_fp16.h>", (str(tmp_path),)
@@ -171,7 +240,12 @@ def test_the_users_own_header_hides_a_librarys_but_a_toolkits_folder_does_not(tm
 
 
 @pytest.mark.parametrize(
-    "text", ['\n#include "config.h"', "\n#include <config.h>\n#ifdef USE_DOUBLE\n#endif"]
+    "text",
+    [
+        '\n#include "config.h"',
+        "\n#include <config.h>\n#ifdef USE_DOUBLE\n#endif",
+        "\n#include <config.h>\n#ifdef HAVE_MATH_H\n#endif",
+    ],
 )
 def test_a_missing_header_that_may_matter_is_an_error(text):
     with pytest.raises(CompileError, match=r"<source>:2: .*cannot find the header 'config\.h'"):

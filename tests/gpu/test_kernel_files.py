@@ -140,6 +140,13 @@ def test_a_refused_file_names_the_kernels_that_work(devgraph_device):
         )
 
 
+@pytest.mark.slow
+def test_a_stored_program_lacks_a_kernel_that_a_wanted_one_calls(devgraph_device):
+    text = "kernel void a(global int *x) { *x = 5; } kernel void b(global int *x) { a(x); }"
+    binary = devgraph_device.compile(text, kernels=["b"]).binary
+    assert list(devgraph_device.load(binary)) == ["b"]
+
+
 def test_an_image_refuses_only_the_kernel_that_has_it(devgraph_device):
     helper = "int width(read_only image2d_t picture) { return get_image_width(picture); }\n"
     plain = "kernel void plain(global int *x) { *x = 7; }\n"
@@ -164,7 +171,9 @@ def test_device_code_gets_what_the_c_headers_give_unless_it_has_its_own(devgraph
         "std::max<double>(1, 2.5)": 2.5, "std::sqrt(16.0f)": 4, "std::abs(-2.5)": 2.5,
         "std::numeric_limits<int>::min()": -(2**31), "std::numeric_limits<uint8_t>::max()": 255,
         "std::numeric_limits<float>::lowest()": np.finfo(np.float32).min,
-        "std::numeric_limits<double>::infinity()": np.inf,
+        "std::numeric_limits<double>::infinity()": np.inf, "RAND_MAX": 2**31 - 1,
+        "std::is_same_v<int, int> + std::bool_constant<true>() + std::is_integral<int>::value": 3,
+        "sizeof(std::conditional_t<std::is_floating_point_v<char>, int, short>)": 2,
     }  # fmt: skip
     text = f"""#include <algorithm>
         #include <cassert>
@@ -222,3 +231,27 @@ def test_cudas_warps_and_bfloat16_work_on_hip(hip):
         }"""
     expected = [496] * 32 + [1520 + 24] * 32 + [260 + 256, 3]
     assert results(hip, text, 66, np.float32, block=64) == expected
+
+
+@pytest.mark.slow
+def test_hip_mixes_signs_as_cuda_does_and_reduces_a_struct(hip):
+    text = """#include <cooperative_groups.h>
+        #include <cooperative_groups/reduce.h>
+        namespace cg = cooperative_groups;
+        struct Pair { int sum; unsigned least; };
+        __device__ Pair both(Pair a, Pair b) { return {a.sum + b.sum, min(a.least, b.least)}; }
+        __global__ void k(int *out) {
+            auto tile = cg::tiled_partition<4>(cg::this_thread_block());
+            Pair all = cg::reduce(tile, Pair{int(threadIdx.x), threadIdx.x + 5}, both);
+            out[min(-1, threadIdx.x)] = 10 * all.sum + all.least;
+        }"""
+    assert results(hip, text, 4, np.int32, block=4) == [65] * 4
+
+
+@pytest.mark.slow
+def test_nvidias_library_keeps_its_sized_integers_and_other_traits(cuda):
+    text = """#include <cuda/std/cstdint>
+        #include <type_traits>
+        static_assert(sizeof(cuda::std::int64_t) + sizeof(std::make_unsigned_t<int>) == 12, "");
+        __global__ void k(cuda::std::int64_t *out, std::make_unsigned_t<int> n) {}"""
+    assert [p.name for p in cuda.compile(text, language="cuda")["k"].params] == ["out", "n"]

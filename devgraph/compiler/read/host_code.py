@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 
+from devgraph.compiler.read.reach import free_names
 from devgraph.compiler.read.scanner.entities import Entity
 from devgraph.compiler.read.scanner.structure import Scanner
 
-ON_DEVICE = frozenset(["__device__", "__global__", "__constant__", "__shared__", "__managed__"])
 _NO_BODY = ("default", "delete")
 _RUNTIME_CALL = re.compile(r"cuda[A-Z]\w+")
-_HOST_ONLY = frozenset(["FILE", "stderr", "stdout", "cout", "cerr", "ostream", "istream", "thrust"])
+_HOST_ONLY = frozenset(["FILE", "stderr", "stdout", "cout", "cerr", "ostream", "istream"])
 _HOST_STD = re.compile(
     r"\w*(string|stream|map|set|_ptr|_error|mutex|_distribution)|vector|list|deque|queue|function"
     r"|thread|chrono|exception|random_device|mt19937\w*"
@@ -38,15 +37,15 @@ def host_entities(scanner: Scanner, outermost: list[Entity], strict: bool) -> se
     everything = [each for outer in outermost for each in (outer, *outer.members)]
     declared = {name for each in outermost for name in each.names}
     functions = [each for each in everything if each.kind == "function"]
-    marked = [each for each in functions if each.words & ON_DEVICE]
+    marked = [each for each in functions if each.is_marked]
     device_names = {_full_name(each) for each in marked}
     # A definition need not repeat the mark of its declaration.
     only_declared = device_names - {_full_name(each) for each in marked if each.declaration.body}
-    only_declared -= {_full_name(e) for e in functions if e.owner and not e.words & ON_DEVICE}
+    only_declared -= {_full_name(e) for e in functions if e.owner and not e.is_marked}
 
     def is_host(entity: Entity) -> bool:
         words, start = entity.words, entity.declaration.span.start
-        if words & ON_DEVICE or entity.kind in ("frame", "using", "other"):
+        if entity.is_marked or entity.kind in ("frame", "using", "other"):
             return False
         if entity.kind == "function" and "constexpr" not in words:
             # An explicit instantiation or specialization is what its template is.
@@ -61,15 +60,18 @@ def host_entities(scanner: Scanner, outermost: list[Entity], strict: bool) -> se
             return True
         elif entity.kind == "type" and words.isdisjoint(("using", "typedef")):
             return False
-        return any(_library_names(scanner, entity, declared))
+        return _uses_a_library(scanner, entity, declared)
 
     host = set(filter(is_host, everything))
     # A constant that host code computes is the host's too.
     host_names = {name for each in host if each.owner is None for name in each.names}
     host_names -= {name for each in outermost if each not in host for name in each.names}
     for each in outermost:
-        is_plain = each.kind == "variable" and each.words.isdisjoint(ON_DEVICE)
-        if is_plain and any(scanner.texts[at] in host_names for at in each.declaration.span):
+        if (
+            each.kind == "variable"
+            and not each.is_marked
+            and free_names(scanner, each) & host_names
+        ):
             host.add(each)
             host_names.update(each.names)
     return host
@@ -79,13 +81,13 @@ def _full_name(function: Entity) -> tuple[str, str]:
     return function.owner or function.qualifier.rpartition("::")[2], function.names[0]
 
 
-def _library_names(scanner: Scanner, entity: Entity, declared: set[str]) -> Iterator[str]:
-    """Yields an entity's uses of the host's libraries."""
-    texts = scanner.texts
+def _uses_a_library(scanner: Scanner, entity: Entity, declared: set[str]) -> bool:
+    """Whether an entity needs one of the host's libraries."""
+    texts, names = scanner.texts, set()
     for at in entity.own_places():
-        text = texts[at]
-        if texts[at - 1] == "::" and texts[at - 2] == "std":
-            if _HOST_STD.fullmatch(text):
-                yield text
-        elif text in _HOST_ONLY and text not in declared and texts[at + 1] not in ("=", "["):
-            yield text
+        scope = texts[at - 2] if texts[at - 1] == "::" else ""
+        if scope == "thrust" or (scope == "std" and _HOST_STD.fullmatch(texts[at])):
+            return True
+        names.add(texts[at])
+    doubtful = (names & _HOST_ONLY) - declared
+    return bool(doubtful and doubtful & free_names(scanner, entity))

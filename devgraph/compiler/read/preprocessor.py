@@ -34,7 +34,7 @@ def preprocess(
     """
     settings = _settings(source, predefined or {})
     if not any(mark in source.text for mark in _NEED_EXPANDING):
-        tokens = _substitute(tokenize(source.text, source.name), settings.macros)
+        tokens = substitute(tokenize(source.text, source.name), settings.macros)
         if tokens is not None:
             return tokens
     from devgraph.compiler.read.expansion import Expander
@@ -78,7 +78,7 @@ def _words(option: str) -> list[str]:
         raise CompileError(f"cannot read the option {option!r}: {error}") from None
 
 
-def _substitute(tokens: list[Token], macros: Mapping[str, str]) -> list[Token] | None:
+def substitute(tokens: list[Token], macros: Mapping[str, str]) -> list[Token] | None:
     """Replaces plain macros, or returns None if one takes arguments or uses another."""
     names = {name.partition("(")[0] for name in macros}
     result = []

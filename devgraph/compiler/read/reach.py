@@ -22,7 +22,7 @@ _BEFORE_A_VALUE = frozenset([
 _POINTEES = TYPE_WORDS | {"void", "bool", "auto", "const", "volatile"}
 _AFTER_A_VARIABLE = frozenset("=,;)[:>{")
 # The language calls these with no mention of their names.
-_IMPLICIT = frozenset(["operator", "begin", "end", "get"])
+IMPLICIT = frozenset(["operator", "begin", "end", "get"])
 
 Reached = set[str | Entity]
 """Entities, and the forms of names that `mentions` gives."""
@@ -51,7 +51,7 @@ def mentions(scanner: Scanner, entity: Entity) -> set[str]:
     """Returns an entity's names, each in the forms that say how it is used.
 
     Any use of `x` gives ".x", since it may mean a member. One that follows no `.` or `->` also
-    gives "x", and unless it plainly means something local, "&x".
+    gives "x", and unless it plainly means something local or a template's member, "&x".
     """
     texts, local = scanner.texts, local_names(scanner, entity)
     found = set()
@@ -63,9 +63,15 @@ def mentions(scanner: Scanner, entity: Entity) -> set[str]:
             found.add("." + text)
             if texts[at - 1] not in (".", "->"):
                 found.add(text)
-                if text not in local or texts[at + 1] == "(":
+                is_member = texts[at - 1] == "::" and texts[at - 2] in (">", ">>")
+                if not is_member and (text not in local or texts[at + 1] == "("):
                     found.add("&" + text)
     return found
+
+
+def free_names(scanner: Scanner, entity: Entity) -> set[str]:
+    """Returns the names in an entity that may mean something outside it and its class."""
+    return {name[1:] for name in mentions(scanner, entity) if name[0] == "&"}
 
 
 def declared_and_used(tokens: Sequence[Token]) -> tuple[set[str], set[str]]:
@@ -73,8 +79,8 @@ def declared_and_used(tokens: Sequence[Token]) -> tuple[set[str], set[str]]:
     scanner = Scanner(tokens, CUDA_CXX)
     outermost = entities(scanner)
     declared = {name for each in outermost for name in each.names}
-    found = (mentions(scanner, each) for outer in outermost for each in (outer, *outer.members))
-    return declared, {name[1:] for names in found for name in names if name[0] == "&"} - declared
+    found = (free_names(scanner, each) for outer in outermost for each in (outer, *outer.members))
+    return declared, set().union(*found) - declared
 
 
 class Reach:
@@ -123,25 +129,28 @@ class Reach:
         owner = entity.qualifier.rpartition("::")[2] if entity is outer else entity.owner
         if entity is not outer or owner in self._types:
             yield {str(owner)} if entity is outer else {outer}
-            if is_function and name != owner and name not in _IMPLICIT | self._virtuals:
+            if is_function and name != owner and name not in IMPLICIT | self._virtuals:
                 yield {"." + name}
         elif is_function and name == "operator":
-            params = entity.declaration.params or range(0)
+            params = {self._scanner.texts[at] for at in entity.declaration.params or ()}
+            types = params.intersection(self._types) - local_names(self._scanner, entity)
             # Every kernel mentions `void`, so an operator on built-in types is always kept.
-            yield set(self._types.intersection(self._scanner.texts[at] for at in params)) or {
-                "void"
-            }
+            yield {name, *(types or ["void"])}
         elif is_function:
             yield {"&" + name, *entity.names[1:]}
         else:
+            # A kernel's own variable often has the name of one of the host's.
             is_plain = entity.kind == "variable" and not entity.is_const
-            yield {"&" * is_plain + each for each in entity.names}
+            may_be_host = is_plain and self._scanner.dialect.is_cxx and not entity.is_marked
+            is_operator = "operator" in entity.names and "std" not in entity.words
+            yield {"void"} if is_operator else {"&" * may_be_host + each for each in entity.names}
 
     @cached_property
     def _types(self) -> frozenset[str]:
         """The names of the classes and enums that are defined. A typedef may hide in any type."""
         types = (each for each in self._outermost if each.kind == "type" and "{" in each.words)
-        return frozenset(name for each in types for name in each.names)
+        nested = (member.owner for each in self._outermost for member in each.members)
+        return frozenset([*(name for each in types for name in each.names), *filter(None, nested)])
 
     @cached_property
     def _virtuals(self) -> frozenset[str]:

@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from devgraph.backend import ArgumentError
-from devgraph.compiler.read.host_code import ON_DEVICE, drives_kernels, host_entities
-from devgraph.compiler.read.reach import Reach, Reached, local_names
+from devgraph.compiler.read.host_code import drives_kernels, host_entities
+from devgraph.compiler.read.reach import IMPLICIT, Reach, Reached, free_names, local_names
 from devgraph.compiler.read.scanner.dialects import OPENCL_OBJECTS, TYPE_WORDS, Dialect
 from devgraph.compiler.read.scanner.entities import Entity, entities
 from devgraph.compiler.read.scanner.structure import Scanner
@@ -112,9 +112,13 @@ class Selection:
         return scope + function.qualifier + "::" * bool(function.qualifier) + function.names[0]
 
     def _roots(self, wanted: Sequence[str] | None, file: str) -> Iterator[str | Entity]:
+        # A GPU's binary has an `extern "C"` kernel without its namespaces.
+        linked = (name for name, own in self.kernels.items() if "extern" in own[0].words)
+        unscoped = {name.rpartition("::")[2]: name for name in linked}
         for name in self.kernels if wanted is None else wanted:
             template, bracket, arguments = name.partition("<")
             template = "".join(template.split())
+            template = template if template in self.kernels else unscoped.get(template, template)
             if template not in (self.templates if bracket else self.kernels):
                 listed = ", ".join(self.kernels) or "none"
                 raise ArgumentError(f"{file} has no kernel {name!r}; its kernels: {listed}")
@@ -130,26 +134,36 @@ class Selection:
     def _extras(self, everything: bool, templates: bool, kept: Reached) -> Iterator[Entity]:
         """Yields what is compiled although no kernel reaches it, provided that it is harmless.
 
-        Those are the device variables. With `templates`, so is what may become their argument. With
-        `everything`, so is the other device code, whose mistakes are then still reported.
+        Those are the device variables, assertions about what is kept, and the functions that a
+        kernel could call without naming them or their types, such as operators. With `templates`,
+        so is what may become their argument. With `everything`, so is the other device code, whose
+        mistakes are then still reported.
         """
         is_cxx, texts = self._scanner.dialect.is_cxx, self._scanner.texts
         # A file that launches its own kernels shows which functions it gives them.
         places = (at for each in self._host for at in each.declaration.span)
         named = {texts[at] for at in places} if templates and self._for_nvcc else self._declared
+        shared = (each for each in self._entities if each.is_const and each not in self._host)
+        constants = {name for each in shared for name in each.names}
         for entity in self._entities:
             words = entity.words
             if entity in self._host or entity.kind in ("frame", "using"):
                 continue
             if entity.kind == "other":
-                is_about_kept = self._reach.mentions(entity) & self._declared <= kept
-                is_extra = self._closed or ("static_assert" in words and is_about_kept)
+                subjects = self._reach.mentions(entity) & self._declared
+                is_about_kept = subjects <= kept or (
+                    subjects & kept and subjects - kept <= constants
+                )
+                is_extra = self._closed or ("static_assert" in words and bool(is_about_kept))
             elif not is_cxx:
                 is_extra = everything
             elif entity.kind == "function":
-                is_helper = not words.isdisjoint((*ON_DEVICE, "constexpr"))
-                is_extra = is_helper and (everything or (templates and entity.names[0] in named))
-            elif words & ON_DEVICE:
+                name, is_helper = entity.names[0], entity.is_marked or "constexpr" in words
+                is_implicit = name in IMPLICIT and not entity.qualifier
+                is_extra = is_helper and (
+                    everything or is_implicit or (templates and name in named)
+                )
+            elif entity.is_marked:
                 is_extra = everything or "extern" not in words or "=" in words
             else:
                 is_extra = (everything or templates) and (entity.kind == "type" or entity.is_const)
@@ -157,9 +171,9 @@ class Selection:
                 yield entity
             for member in entity.members if entity in kept else ():
                 if member.kind == "function":
-                    is_extra = everything and bool(member.words & ON_DEVICE)
+                    is_extra = everything and member.is_marked
                 else:
-                    is_extra = templates and "friend" not in member.words
+                    is_extra = templates
                 if is_extra and member not in self._host:
                     yield member
 
@@ -167,8 +181,9 @@ class Selection:
         """Whether an entity should compile on any backend, unless it has a plain mistake."""
         if entity.words & self._marks and entity.declaration.body is not None:
             return False  # Nobody asked for this kernel.
-        names = {each[1:] for each in self._reach.mentions(entity) if each[0] == "&"}
-        names -= self._declared
+        if self._scanner.scope(entity.declaration.span.start) == "std::" and not self._closed:
+            return False  # Such as a `hash` for one of the program's types.
+        names = free_names(self._scanner, entity) - self._declared
         if any(map(doubtful.fullmatch, names)):
             return False
         if self._closed or entity.kind == "function":
@@ -203,10 +218,27 @@ class Selection:
                 yield from self._marked(entity, start)
 
     def _placeholder(self, member: Entity, outer: Entity, kept: Reached) -> str:
-        """Returns what must stand for a member that is left out, for a class to keep its layout."""
-        name = member.owner
+        """Returns what must stand for a member that is left out, for its class to stay the same."""
+        name, declaration = member.owner, member.declaration
         if "virtual" in member.words:
-            return f"__device__ virtual void dg_{member.declaration.span.start}() {{}}"
+            return f"__device__ virtual void dg_{declaration.span.start}() {{}}"
+        unusable = f"__device__ {name}({name} ***) {{}}"
+        # The compiler's own constructor or assignment would silently skip what the host's does.
+        if member in self._host and member.kind == "function" and "template" not in member.words:
+            texts, params = self._scanner.texts, declaration.params or range(0)
+            is_empty = declaration.body is not None and not declaration.body
+            does_work = ":" in member.words or not is_empty
+            if member.names[0] == name and "~" not in member.words and not params and does_work:
+                return f"explicit {name}() = delete; {unusable}"
+            if texts[params.start - 3 : params.stop][:6] == [
+                "operator",
+                "=",
+                "(",
+                "const",
+                name,
+                "&",
+            ]:
+                return f"void operator=(const {name} &) = delete;"
         # A derived class may use the padding at the end of its base only if that has a constructor.
         own = [each for each in outer.members if each.names[:1] == (name,) and each.owner == name]
         own = [each for each in own if each.kind == "function"]
@@ -214,7 +246,7 @@ class Selection:
             return ""
         heads = (each.words for each in self._entities if each in kept and each is not outer)
         if any({":", name} <= words for words in heads):
-            return f"{name}() = default; __device__ {name}({name} ***) {{}}"
+            return f"{name}() = default; {unusable}"
         return ""
 
     def _marked(self, entity: Entity, start: int) -> Iterator[Token]:
@@ -224,7 +256,7 @@ class Selection:
         """
         tokens, words = self._scanner.tokens[start : entity.declaration.span.stop], entity.words
         old, new = "", ""
-        if self._strict and words.isdisjoint(ON_DEVICE):
+        if self._strict and not entity.is_marked:
             if entity.kind == "function" and "constexpr" in words:
                 old, new = "constexpr", "__device__ constexpr"
             elif entity.is_const and "=" in words and words.isdisjoint(("*", "constexpr")):

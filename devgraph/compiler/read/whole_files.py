@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from devgraph.backend import CompileError, Source
-from devgraph.compiler.read.headers import C_LIMITS, Headers
+from devgraph.compiler.read.headers import Headers
 from devgraph.compiler.read.macros import predefined as opencl_macros
-from devgraph.compiler.read.preprocessor import compiler_options, preprocess
+from devgraph.compiler.read.preprocessor import compiler_options, preprocess, substitute
 from devgraph.compiler.read.scanner.dialects import CUDA_CXX, OPENCL_C
 from devgraph.compiler.read.selection import Selection
 
@@ -22,19 +22,17 @@ def read_cuda(
     headers: Headers,
     strict: bool = False,
 ) -> Selection:
-    """Preprocesses CUDA C++ as `preprocess` does, and notes in `headers` what it passed over."""
+    """Preprocesses CUDA C++ as `preprocess` does, and leaves in `headers` what it passed over."""
 
     def answer(question: str) -> int:
-        value = outer(question) if outer else 0
-        if not value and headers.known:
-            value = C_LIMITS.get(question, 0)
-        if not value:
-            headers.check_undefined(question.removeprefix("defined "))
-        return value
+        return (outer(question) if outer else 0) or headers.answer(question)
 
+    headers.reset()
     if "NDEBUG" in source.defines or "-DNDEBUG" in source.options:
         predefined = {**predefined, "assert(...)": "((void)0)"}
     tokens = preprocess(source, predefined, headers.stand_in, answer)
+    if headers.promised:
+        tokens = substitute(tokens, headers.promised) or tokens
     return Selection(tokens, CUDA_CXX, strict, headers.closed)
 
 

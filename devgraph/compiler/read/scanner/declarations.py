@@ -91,6 +91,9 @@ def _function_name(scanner: Scanner, previous: int, opener: int) -> int | None:
     first = opener + 1
     if scanner.texts[first] in ("*", "&", "-") or scanner.kind(first) in ("number", "char"):
         return None  # A variable, as in `int (*p)[4]` or `int n(4)`.
+    closer = scanner.closer[opener]
+    if scanner.texts[closer - 3 : closer - 1] == ["::", "*"] and scanner.texts[closer + 1] == "(":
+        return None  # A pointer to a method, as in `int (A::*p)()`.
     if scanner.texts[previous] == "(" and len(scanner.inside(previous)) == 1:
         return previous + 1
     return previous if scanner.kind(previous) == "name" else None

@@ -12,10 +12,11 @@ from devgraph.compiler.read.scanner.declarations import (
     outermost_declarations,
 )
 from devgraph.compiler.read.scanner.declarators import declarators
-from devgraph.compiler.read.scanner.dialects import CONST
+from devgraph.compiler.read.scanner.dialects import CONST, TYPE_WORDS
 from devgraph.compiler.read.scanner.structure import Scanner
 
 Kind = Literal["frame", "function", "variable", "type", "using", "other"]
+_ON_DEVICE = ("__device__", "__global__", "__constant__", "__shared__", "__managed__")
 _ACCESS = ("public", "private", "protected")
 _AFTER_PARAMETERS = frozenset([
     ";", "{", "=", ":", "->", "&", "&&", "const", "volatile", "noexcept", "throw", "override",
@@ -50,6 +51,11 @@ class Entity:
     def words(self) -> frozenset[str]:
         return self.declaration.words
 
+    @property
+    def is_marked(self) -> bool:
+        """Whether CUDA C++ gives it to the device."""
+        return not self.words.isdisjoint(_ON_DEVICE)
+
     def own_places(self) -> Iterator[int]:
         """Yields the places of its tokens that belong to none of its members."""
         start = self.declaration.span.start
@@ -73,28 +79,41 @@ def _entity(scanner: Scanner, declaration: Declaration) -> Entity:
     if scanner.dialect.is_cxx and not words.isdisjoint(("using", "namespace")):
         if {"using", "namespace"} <= words:
             return Entity(declaration, "using")
-        places = [at for at in scanner.outer(head) if texts[at + 1] == "="] or [head.stop - 1]
-        return Entity(declaration, "type", (texts[places[0]],))
+        aliases = [at for at in scanner.outer(head) if texts[at + 1] == "=" and "=" in words]
+        places = aliases[:1] or [[*scanner.outer(part)][-1] for part in scanner.split(head) if part]
+        return Entity(declaration, "type", tuple(texts[at] for at in places))
     if name is not None and params is not None and "typedef" not in words:
-        follower = texts[scanner.skip_attributes(params.stop + 1)]
-        if body is None and follower not in _AFTER_PARAMETERS:
-            return Entity(declaration, "other")
-        if body is None and texts[name - 2] in CONST and scanner.kind(name - 1) == "name":
-            return Entity(declaration, "variable", (texts[name],), is_const=True)  # const T n(N);
-        names = (texts[name], *_tags(scanner, range(head.start, name)))
-        return Entity(declaration, "function", names, _qualifier(scanner, head, name))
+        return _function(scanner, declaration, name, params)
 
     declared = [each for each in declarators(scanner, declaration) if each.name is not None]
     places = [each.name for each in declared if each.name is not None]
     tags = tuple(_tags(scanner, head))
     names = (*tags, *(texts[at] for at in places))
-    if tags or "typedef" in words or not places:
+    if tags or words & {"typedef", "friend"} or not places:
         members = list(_members(scanner, head))
         return Entity(declaration, "type" if names else "other", names, members=members)
     is_const = "constexpr" in words or all(
         any(texts[at] in CONST for at in each.own_qualifiers) for each in declared
     )
     return Entity(declaration, "variable", names, _qualifier(scanner, head, places[0]), is_const)
+
+
+def _function(scanner: Scanner, declaration: Declaration, name: int, params: range) -> Entity:
+    """Reads what has a name and then parentheses, which is mostly a function."""
+    texts, head = scanner.texts, declaration.head
+    before = range(head.start, name)
+    if declaration.body is None:
+        follower = texts[scanner.skip_attributes(params.stop + 1)]
+        if follower not in _AFTER_PARAMETERS or texts[name] in TYPE_WORDS:
+            return Entity(declaration, "other")
+        if follower == "->" and "auto" not in declaration.words:
+            return Entity(declaration, "type", (texts[name],))  # A deduction guide.
+        specifiers = {texts[at] for at in scanner.outer(before)}
+        is_const = specifiers & CONST and not specifiers & {"*", "&", "template"}
+        if is_const and params and follower == ";":
+            return Entity(declaration, "variable", (texts[name],), is_const=True)  # const T n(N);
+    names = (texts[name], *_tags(scanner, before))
+    return Entity(declaration, "function", names, _qualifier(scanner, head, name))
 
 
 def _qualifier(scanner: Scanner, head: range, name: int) -> str:
@@ -141,7 +160,17 @@ def _members(scanner: Scanner, head: range) -> Iterator[Entity]:
         at, member.owner = member.declaration.span.stop, owner
         if member.members:
             yield from member.members
-        elif at <= body.stop and (
-            member.kind == "function" or member.words & {"static", "typedef", "using", "friend"}
-        ):
+        elif at <= body.stop and _takes_no_room(scanner, member):
             yield member
+
+
+def _takes_no_room(scanner: Scanner, member: Entity) -> bool:
+    """Whether a member is surely not one of an object's data."""
+    if member.words & {"static", "typedef", "using", "friend"}:
+        return True
+    if member.kind != "function":
+        return False
+    # `T (x);` is data. Only constructors, destructors and conversions have no type before the name.
+    outer = scanner.outer(range(member.declaration.head.start, member.declaration.name or 0))
+    has_type = any(scanner.texts[at] not in scanner.dialect.qualifiers for at in outer)
+    return has_type or member.names[0] in (member.owner, "operator")
