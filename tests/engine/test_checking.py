@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import devgraph as dg
+from devgraph import backend
 from devgraph.runtime import modules
 from devgraph.testing.conformance.support import in_threads
 from tests.interrupts import interrupts
@@ -275,6 +276,27 @@ def test_an_interrupted_patch_of_a_long_chain_leaves_the_next_check_right(cpu, b
         cpu.memset(dest, 0)
         assert graph.check() == []
         assert dest.numpy().tolist() == [1 + turn % 2] * N
+
+
+@pytest.mark.parametrize("refuses", [False, True])
+def test_a_long_chain_follows_a_patch_on_a_backend_with_no_setters(
+    cpu, b, ints, move, monkeypatch, refuses
+):
+    def refuse(*args):
+        raise backend.UpdateRefused("never")
+
+    dests, src = [ints() for _ in range(8)], b.param("src", ints())
+    for dest in dests:
+        move(b, dest, src)
+    graph = b.build()
+    kind = type(graph._core.instance.loaded._exec)
+    monkeypatch.setattr(kind, "bind", backend.Exec.bind)
+    if refuses:
+        monkeypatch.setattr(kind, "set_buf", refuse)
+    graph.check()
+    graph._core.apply({"src": cpu.asarray(np.full(N, 4, np.int32))})
+    graph.check()
+    assert [dest.numpy().tolist() for dest in dests] == [[5] * N] * 8
 
 
 def test_a_bad_call_is_refused(b):
