@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import reduce
 
 from devgraph.compiler import ir
 from devgraph.compiler.analyses.calls import CallGraph
@@ -43,7 +42,7 @@ def masked(unit: ir.Unit, kernel: ir.FunctionDef) -> ir.Unit:
         for name, function in unit.functions.items()
     }
     sized, at = functions[kernel.name], kernel.at
-    beyond: list[ir.Expression] = [
+    x, y, z = [
         ir.Binary(
             INT,
             ">=",
@@ -52,7 +51,8 @@ def masked(unit: ir.Unit, kernel: ir.FunctionDef) -> ir.Unit:
         )
         for axis, size in enumerate(sized.params[-3:])
     ]
-    test = reduce(lambda left, right: ir.Binary(INT, "||", left, right), beyond)
+    # One test for y and z: behind three branches, g++ makes a slower loop over the work-items.
+    test = ir.Binary(INT, "||", x, ir.Binary(INT, "|", y, z))
     guard = ir.If(at, test, ir.Compound(at, (ir.Return(at),)))
     body = ir.Compound(at, (guard, *sized.body.body))
     functions[kernel.name] = replace(sized, body=body, takes_shared=False)
