@@ -1,6 +1,7 @@
 """The names that CUDA C++ gets on `cpu`, and what becomes of a program's own."""
 
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -161,7 +162,8 @@ def test_a_warning_comes_from_the_cache_and_from_a_binary_too(cpu):
     for _ in range(2):
         with pytest.warns(RuntimeWarning, match=expected) as caught:
             program = cpu.compile(source, language="cuda")
-        assert [each.filename for each in caught] == [__file__]
+        # The nearest caller outside devgraph is the recorder of kernels, if that is on.
+        assert [Path(each.filename).parents[1] for each in caught] == [Path(__file__).parents[1]]
     with pytest.warns(RuntimeWarning, match=expected):
         kernel = cpu.load(program.binary)["k"]
     x = cpu.zeros(1, np.float32)
