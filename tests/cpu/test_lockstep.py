@@ -44,6 +44,16 @@ SHARED_LOOPS = {
         lambda n: np.where(ME % 2, (n + 1) // 2, n),
         True,
     ),
+    "an_unsigned_counter_compared_as_signed": (
+        "for (uint k = i - 3; (int)k < n; k += 32) sum += 1;",
+        lambda n: np.maximum(n + 3 - ME + 31, 0) // 32,
+        True,
+    ),
+    "a_stride_declared_inside": (
+        "int k = i; while (k < n) { int stride = 8; sum += 1; k += stride; }",
+        lambda n: np.maximum(n - ME + 7, 0) // 8,
+        False,
+    ),
     "a_row_for_each_item": (
         "for (int k = 0; k < n; k++) sum += x[i * 64 + k];",
         lambda n: X.reshape(ITEMS, -1)[:, :n].sum(axis=1),
@@ -151,3 +161,50 @@ def test_a_grid_stride_loop_also_where_it_wraps_around(cpu, index):
             cpu.launch(kernel, y, start, *args, grid=2, block=ITEMS // 2)
             assert y.numpy().tolist() == expected, (start, end, stride)
     assert tried > 40
+
+
+LOCKS = """
+// Gives up in the end, so that a lock that is never released fails a test and does not hang it.
+bool lock(global int *taken) {
+    for (int tries = 0; tries < 9; tries++) if (!atomic_cmpxchg(taken, 0, 1)) return true;
+    return false;
+}
+#define SUM float sum = 0; for (int k = 0; k < n; k++) sum += x[k * 32 + i];
+#define LOCK if (!lock(state)) state[1] = 1;
+#define UNLOCK atomic_xchg(state, 0);
+#define ADD(value) float old = *y; *y = old + value;
+"""
+TOTAL = column_sums(3).sum()
+# Each body, what it leaves in `*y`, and whether it runs in lockstep.
+LOCKED = {
+    "a_loop": ("LOCK SUM ADD(sum) UNLOCK", TOTAL, False),
+    "a_loop_in_a_branch": ("if (lock(state)) { SUM ADD(sum) UNLOCK }", TOTAL, False),
+    "a_read_after_a_loop": ("SUM LOCK ADD(sum) UNLOCK", TOTAL, True),
+    "a_read_under_a_guard": ("if (i < 32) { SUM LOCK ADD(sum) UNLOCK }", TOTAL, True),
+    "a_read_between_barriers": ("barrier(1); LOCK ADD(1) UNLOCK barrier(1);", 32, False),
+    "a_last_return": ("SUM LOCK if (sum < 0) { UNLOCK return; } ADD(sum) UNLOCK", TOTAL, True),
+    "an_early_return": (
+        "LOCK if (i % 4) { UNLOCK return; } ADD(1) UNLOCK barrier(1); state[1] |= i % 4;",
+        8,
+        False,
+    ),
+    "a_turn": (
+        """volatile global int *turn = state;
+        for (int tries = 0; *turn != i && tries < 9; tries++) state[1] = 1;
+        SUM ADD(sum) *turn = i + 1;""",
+        TOTAL,
+        False,
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", LOCKED)
+def test_a_work_item_that_holds_a_lock_goes_on_until_it_releases_it(cpu, name):
+    body, expected, turned = LOCKED[name]
+    text = f"""{LOCKS}kernel void locked(global float *y, global float *x, global int *state, int n)
+        {{ int i = get_global_id(0); {body} }}"""
+    assert in_lockstep(text) == turned
+    y, state = cpu.zeros(1), cpu.zeros(2, np.int32)
+    cpu.launch(cpu.compile(text)["locked"], y, cpu.asarray(X), state, 3, grid=1, block=ITEMS)
+    assert (y.numpy()[0], state.numpy()[1]) == (expected, 0)

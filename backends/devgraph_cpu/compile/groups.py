@@ -17,6 +17,7 @@ from devgraph.compiler.rewrites.splitting import Control, Region, SplitKernel, S
 from devgraph.compiler.rewrites.storage import CarriedVariables
 from devgraph.compiler.write.cxx.writer import CxxWriter
 
+MAX_ITEMS = 1024  # As in kernel.hpp.
 # For each work-item of the largest group, whatever the block. Fibers take only what they touch.
 _MAX_KEPT_BYTES = 4096
 # Compilers take more than linear time over one function. With more regions, each gets its own.
@@ -25,6 +26,11 @@ _MAX_INLINE_REGIONS = 32
 _GONE = ir.Variable("gone", VOID)
 # To read this one in a loop keeps the compiler from vectorising that loop, and those around it.
 _SCALAR = ir.Variable("scalar", VOID)
+
+
+def fits(split: SplitKernel) -> bool:
+    """Whether there is room for what the work-items keep across barriers."""
+    return sum(variable.type.size for variable in CarriedVariables(split).kept) <= _MAX_KEPT_BYTES
 
 
 class GroupWriter:
@@ -54,10 +60,6 @@ class GroupWriter:
         body = self._compound(self._split.steps)
         located = "".join(f"DG_LOCATE({name})\n" for name in self._arrays if not self._apart)
         return "".join((head, "{\n", *self._arrays.values(), "{\n", located, live, body, "}\n}\n"))
-
-    def fits(self) -> bool:
-        """Whether there is room for what the work-items keep across barriers."""
-        return sum(variable.type.size for variable in self._storage.kept) <= _MAX_KEPT_BYTES
 
     def _compound(self, steps: Sequence[Step]) -> str:
         return "".join(("{\n", *map(self._step, steps), "}\n"))

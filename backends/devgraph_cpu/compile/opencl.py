@@ -12,14 +12,14 @@ from devgraph.compiler.locations import too_deep
 from devgraph.compiler.read.parser import expand, parse, self_contained
 from devgraph.compiler.rewrites.global_ids import with_global_ids
 from devgraph.compiler.rewrites.inlining import with_barriers_inlined
-from devgraph.compiler.rewrites.splitting import split_at_barriers
+from devgraph.compiler.rewrites.splitting import SplitKernel, split_at_barriers
 from devgraph.compiler.rewrites.staging import with_collectives_staged
 from devgraph.compiler.rewrites.votes import with_vote
 from devgraph.compiler.write.cxx.spelling import cxx_name
 from devgraph.compiler.write.cxx.target import Target
 from devgraph.compiler.write.cxx.writer import OWN_LINES, CxxWriter
 from devgraph_cpu.compile.compiler import header
-from devgraph_cpu.compile.groups import GroupWriter
+from devgraph_cpu.compile.groups import MAX_ITEMS, GroupWriter, fits
 from devgraph_cpu.compile.lengths import is_long
 from devgraph_cpu.compile.program import EntryPoint, Translation
 from devgraph_cpu.compile.tiling import tile_footprints
@@ -31,7 +31,6 @@ _HOOKS = """
 #define DG_HELPER static inline
 #define DG_LOCAL static thread_local
 """
-_MAX_ITEMS = 1024  # As in kernel.hpp.
 # The built-ins by which a kernel can tell where one group ends and the next begins.
 _GROUP_BUILTINS = BARRIERS | GROUP_COPIES | {"get_local_id", "get_group_id"}
 
@@ -93,39 +92,45 @@ def _entry_point(cxx: CxxWriter, kernel: ir.FunctionDef, index: int) -> tuple[st
     if kernel.takes_shared:
         kinds[-1] = "shared"
     args = "".join(f", dg_arg{position}" for position in range(len(kinds)))
-    staged, unit, calls = with_collectives_staged(kernel, cxx.unit, cxx.calls, _MAX_ITEMS)
-    inlined = with_barriers_inlined(staged, unit, calls)
-    split = split_at_barriers(inlined, calls)
-    if voted := None if split else with_vote(inlined, calls):
-        split = split_at_barriers(voted.kernel, calls)
-
     item = f"[=](const dg::Item &dg_item) {{ {cxx_name(kernel.name)}(dg_item{args}); }}"
     functions, call = "", f"dg::each_fiber(dg_launch, dg_ctx, {item})"
-    regions: list[list[ir.Statement]] = []
-    fibers = True
-    if split and ((writer := GroupWriter(cxx, split)).fits() or not calls.waits(inlined.body)):
-        regions = [region.statements for region in split.regions()]
-        functions = writer.function(f"dg_group_{index}")
-        if voted:
-            functions += cxx.start_function(voted.vote, f"dg_vote_{index}")
-            functions += cxx.statement(voted.vote.body)
-            vote = f"[&](const dg::Item &dg_item) {{ return dg_vote_{index}(dg_item{args}); }}"
-            test = f"const int dg_votes = dg::agreed(dg_ctx, {vote}); dg_votes >= 0"
-            call = f"if ({test}) dg_group_{index}(dg_ctx{args}, dg_votes); else {call}"
-        else:
-            call, fibers = f"dg_group_{index}(dg_ctx{args})", False
+    split, vote = _split(cxx, kernel)
+    if split:
+        functions = GroupWriter(cxx, split).function(f"dg_group_{index}")
+    if vote:
+        functions += cxx.start_function(vote, f"dg_vote_{index}") + cxx.statement(vote.body)
+        ballot = f"[&](const dg::Item &dg_item) {{ return dg_vote_{index}(dg_item{args}); }}"
+        test = f"const int dg_votes = dg::agreed(dg_ctx, {ballot}); dg_votes >= 0"
+        call = f"if ({test}) dg_group_{index}(dg_ctx{args}, dg_votes); else {call}"
+    elif split:
+        call = f"dg_group_{index}(dg_ctx{args})"
 
+    regions = [*split.regions()] if split else []
     merged = not local and cxx.calls.builtins[kernel.name].isdisjoint(_GROUP_BUILTINS)
-    merging = str(merged).lower() + ", true" * (merged and len(regions) > 1)
-    entry = "DG_LONG_ENTRY" if any(is_long(each, cxx.unit) for each in regions) else "DG_ENTRY"
+    bounded = merged and (len(regions) > 1 or any(region.leaves for region in regions))
+    merging = str(merged).lower() + ", true" * bounded
+    long = any(is_long(region.statements, cxx.unit) for region in regions)
     reads = "".join(
         f"    auto dg_arg{position} = dg_in.{kind}<{cxx.type(param.type.plain)}>();\n"
         for position, (kind, param) in enumerate(zip(kinds, kernel.params, strict=True))
     )
-    text = f"""{functions}{OWN_LINES}{entry}(dg_entry_{index}) {{
+    text = f"""{functions}{OWN_LINES}{"DG_LONG_ENTRY" if long else "DG_ENTRY"}(dg_entry_{index}) {{
     dg::Arguments dg_in(dg_launch, {kinds.count("buffer")}, dg_services);
 {reads}    dg::each_group<{merging}>(dg_launch, dg_first, dg_last, dg_services,
         [&](const dg::Item &dg_ctx) DG_LAMBDA {{ {call}; }});
 }}
 """
-    return text, fibers
+    return text, bool(vote or not split)
+
+
+def _split(
+    cxx: CxxWriter, kernel: ir.FunctionDef
+) -> tuple[SplitKernel | None, ir.FunctionDef | None]:
+    """Returns the split kernel if there is one, and any vote that a group must first agree on."""
+    staged, unit, calls = with_collectives_staged(kernel, cxx.unit, cxx.calls, MAX_ITEMS)
+    inlined = with_barriers_inlined(staged, unit, calls)
+    split, vote = split_at_barriers(inlined, calls), None
+    if not split and (voted := with_vote(inlined, calls)):
+        split, vote = split_at_barriers(voted.kernel, calls), voted.vote
+    usable = split and (not calls.waits(inlined.body) or fits(split))
+    return (split, vote) if usable else (None, None)

@@ -2,7 +2,8 @@
 
 A loop inside a kernel keeps the loop over work-items around it scalar, and a grid-stride loop also
 leaps through memory. A barrier in the loop turns the two inside out once the kernel is split, and
-changes nothing for a program without races. The loop as written stays, for narrow groups.
+changes nothing for a program without races, unless a work-item holds a lock. The loop as written
+stays, for narrow groups.
 """
 
 from __future__ import annotations
@@ -78,19 +79,26 @@ class _Marker:
                 if writes == stepped[variable] and _follows(value, self._same):
                     self._same.add(variable)
         self._row = Row([kernel.body], self._usage, self._same)
+        self._locked = False
         self.count = 0
 
     def block(self, block: ir.Compound) -> ir.Compound:
         body = flat(block.body)
         for index, part in enumerate(body):
             if isinstance(part, ir.If) and not self._picks_few(part.test):
-                otherwise = part.otherwise and self.block(part.otherwise)
-                body[index] = replace(part, then=self.block(part.then), otherwise=otherwise)
+                self._locked |= self._calls.spins(part.test)
+                then, otherwise = (
+                    self.block(part.then),
+                    part.otherwise and self.block(part.otherwise),
+                )
+                body[index] = replace(part, then=then, otherwise=otherwise)
             elif isinstance(part, ir.Loop) and self._calls.waits(part):
                 body[index] = replace(part, body=self.block(part.body))
-            elif isinstance(part, ir.Loop) and self.count < _MAX_LOOPS:
-                turned = self._turned(part, body[:index], body[index + 1 :])
-                body[index], self.count = turned or part, self.count + bool(turned)
+            elif not self._locked:
+                if isinstance(part, ir.Loop) and self.count < _MAX_LOOPS:
+                    turned = self._turned(part, body[:index], body[index + 1 :])
+                    body[index], self.count = turned or part, self.count + bool(turned)
+                self._locked = self._calls.spins(part)
         return ir.Compound(block.at, tuple(body))
 
     def _picks_few(self, test: ir.Expression) -> bool:
@@ -200,7 +208,8 @@ class _Marker:
             return None
         if not (first and self._row.along(first) and test.left.type.size >= of.size):
             return None
-        if not (_follows(end, self._constant) and _follows(stride, self._constant)):
+        inner = {p.variable for p in ir.statements_of(*body) if isinstance(p, ir.Declare)}
+        if not (_follows(end, self._constant) and _follows(stride, self._constant - inner)):
             return None
         if of.volatile or any(isinstance(part, ir.Loop) for part in ir.statements_of(*body)):
             return None
@@ -215,7 +224,7 @@ class _Marker:
         done, now = ir.Variable("done", LONG), replace(counter)
         reached = ir.Variable("reached", LONG.qualified(space="local"))
         zero, far = ir.Constant(LONG, (0,)), ir.Convert(LONG, stride)
-        wide = ir.Binary(LONG, "+", ir.Convert(LONG, ir.value_of(counter)), ir.value_of(done))
+        wide = ir.Binary(LONG, "+", ir.Convert(LONG, test.left), ir.value_of(done))
         work = (
             ir.Declare(at, now, ir.Convert(of.plain, wide)),
             *(renamed(part, {counter: now}) for part in body),

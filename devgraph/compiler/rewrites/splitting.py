@@ -3,7 +3,8 @@
 Control flow that holds a barrier runs once for the group, which is right if it is uniform: the
 same for all work-items. Between barriers lie *regions*, and each becomes a loop over the
 work-items. A kernel with no barrier is one region. In a program without races, the work-items of a
-group may run in any order between two barriers, so a region may also end anywhere else.
+group may run in any order between two barriers, so a region may also end anywhere else. The
+exception is a lock: a work-item that may have taken one must go on, or the next would wait for ever.
 
 A work-item that returns takes no part in later regions, and what is uniform for the others stays
 so. `exits.py` turns other control flow that is not uniform into such returns.
@@ -109,7 +110,7 @@ def _split(kernel: ir.FunctionDef, usage: Usage, calls: CallGraph) -> SplitKerne
     while True:
         body = flat(kernel.body.body)
         lazy = _Splitter(Uniformity(usage), usage, calls, eager=False).split(kernel, body)
-        if lazy and not lazy.leaves:
+        if lazy and (not lazy.leaves or calls.spins(kernel.body)):
             return lazy
         uniformity = Uniformity(usage)
         eager = _Splitter(uniformity, usage, calls, eager=True).split(kernel, body)
@@ -157,9 +158,9 @@ class _Splitter:
         return SplitKernel(kernel, self._usage, self._uniform, steps) if self._possible else None
 
     def _tail_start(self, body: Sequence[ir.Statement]) -> int:
-        """Returns where the first `return` after the last barrier is; 0 if there is no barrier."""
+        """Returns the first `return` or lock after the last barrier; 0 if there is no barrier."""
         start = max((k + 1 for k, part in enumerate(body) if self._calls.waits(part)), default=0)
-        while 0 < start < len(body) and not escapes(body[start]):
+        while 0 < start < len(body) and not (escapes(body[start]) or self._locks(body[start])):
             start += 1
         return start
 
@@ -176,10 +177,15 @@ class _Splitter:
 
     def _steps(self, statements: Sequence[ir.Statement], steady: _Variables) -> list[Step]:
         steps: list[Step] = []
-        region = Region([], steady)
+        region, locked = Region([], steady), False
         for statement in flat(statements):
             if self._hoists(statement):
                 steps.append(statement)
+                continue
+            locked = (locked or self._locks(statement)) and not self._calls.waits(statement)
+            if locked and not escapes(statement, caught=(ir.Return,)):
+                region.leaves |= escapes(statement)
+                self._add(region, statement)
                 continue
             leaves = self._leaves(statement)
             if not (leaves or self._belongs_to_group(statement)):
@@ -210,6 +216,10 @@ class _Splitter:
             elif isinstance(part, ir.Evaluate) and (variable := assigned_variable(part.value)):
                 # Counting writes would find this too, but only one link of a chain in each round.
                 self._uniform.discard(variable)
+
+    def _locks(self, statement: ir.Statement) -> bool:
+        """An eager splitter is the last resort for a kernel that spins, and ignores its locks."""
+        return not self._eager and self._calls.spins(statement)
 
     def _leaves(self, statement: ir.Statement) -> bool:
         """Whether some work-items may return in a statement, while the others go on after it."""
