@@ -80,3 +80,27 @@ def test_both_kinds_share_the_programs_variables(cpu, program):
 def test_the_compiler_still_judges_an_instance_that_is_read(program):
     with pytest.raises(dg.CompileError, match=r":15:.*N must be positive"):
         program["checked<0>"]
+
+
+MISSING_LANES = """__global__ void k(float *y, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= n) return;
+    float sum = 1;
+    for (int by = 16; by; by /= 2) sum += __shfl_down_sync(~0u, sum, by);
+    if (threadIdx.x % 32 > 20) return;
+    y[i] = sum + __shfl_down_sync(~0u, 1000.0f, 1);
+}"""
+
+
+@pytest.mark.slow
+def test_a_shuffle_from_a_thread_that_has_ended_or_does_not_exist_gives_zero(cpu):
+    assert "dg_group_0" in cuda.generate(Source(MISSING_LANES, "cuda")).text
+    kernel = cpu.compile(MISSING_LANES, language="cuda")["k"]
+    for block, n in (64, 128), (64, 70), (40, 80), (5, 8):
+        y = cpu.zeros(2 * block)
+        cpu.launch(kernel, y, n, grid=2, block=block)
+        for first in (b * block + warp for b in (0, 1) for warp in range(0, block, 32)):
+            lanes = max(min(32, block - first % block, n - first), 0)
+            if lanes:
+                assert y.numpy()[first] == lanes + 1000
+                assert y.numpy()[first + min(lanes, 21) - 1] < 1000

@@ -17,7 +17,7 @@ from devgraph.compiler.analyses.uniformity import Uniformity
 from devgraph.compiler.analyses.usage import Usage
 from devgraph.compiler.ir.types import INT
 from devgraph.compiler.locations import Location
-from devgraph.compiler.rewrites.variables import (
+from devgraph.compiler.rewrites.statements import (
     flat,
     renamed,
     with_new_variables,

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import NamedTuple
 
 from devgraph.compiler import ir
@@ -18,6 +17,7 @@ from devgraph.compiler.analyses.ids import Along, Row
 from devgraph.compiler.analyses.usage import inputs_of
 from devgraph.compiler.ir.constants import COMPARISONS
 from devgraph.compiler.ir.types import INT, number
+from devgraph.compiler.rewrites.statements import joined
 
 # A rewritten guard reads this. The loop over work-items must define it: true within the span.
 INSIDE = ir.Variable("inside", number("bool"))
@@ -118,7 +118,7 @@ def _only_returns(guard: ir.If) -> bool:
 
 def _joined(tests: Sequence[ir.Expression], passes: bool) -> ir.Expression:
     """Returns a test that is true, or with no `passes` is false, where all of these are true."""
-    both = reduce(lambda left, right: ir.Binary(INT, "&&", left, right), tests)
+    both = joined("&&", tests)
     return both if passes else ir.Unary(INT, "!", both)
 
 

@@ -9,7 +9,8 @@ from devgraph.compiler import ir
 from devgraph.compiler.analyses.calls import CallGraph
 from devgraph.compiler.ir.constants import LOGICAL
 from devgraph.compiler.ir.types import INT
-from devgraph.compiler.rewrites.variables import (
+from devgraph.compiler.rewrites.statements import (
+    assign,
     flat,
     renamed,
     with_new_variables,
@@ -129,7 +130,7 @@ def _without_returns(
         if isinstance(statement, ir.Return):
             value = statement.value
             if value and result:
-                value = ir.Assign(result.type, "", ir.Reference(result.type, result), value)
+                value = assign(result, value)
             return [*before, ir.Evaluate(at, value)] if value else [*before]
         if not isinstance(statement, ir.If):
             return None

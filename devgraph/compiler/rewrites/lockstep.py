@@ -11,7 +11,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence, Set
 from dataclasses import replace
-from functools import reduce
 from typing import NamedTuple
 
 from devgraph.compiler import ir
@@ -25,10 +24,17 @@ from devgraph.compiler.analyses.usage import (
     inputs_of,
 )
 from devgraph.compiler.ir.builtins import ITEM_QUERIES
-from devgraph.compiler.ir.types import INT, LONG, UINT, VOID
+from devgraph.compiler.ir.types import INT, LONG
 from devgraph.compiler.locations import Location
 from devgraph.compiler.rewrites.exits import escapes
-from devgraph.compiler.rewrites.variables import flat, renamed, with_new_variables
+from devgraph.compiler.rewrites.statements import (
+    assign,
+    barrier,
+    flat,
+    joined,
+    renamed,
+    with_new_variables,
+)
 
 # The loop over work-items must define this: how many it runs along x, perhaps of several groups.
 WIDTH = ir.Variable("width", INT.qualified(space="local"))
@@ -69,7 +75,8 @@ class _Marker:
         self._calls, self._usage = calls, usage
         loops = (part for part in ir.statements_of(kernel.body) if isinstance(part, ir.Loop))
         stepped = Counter(assigned_variable(each) for loop in loops for each in clauses(loop.step))
-        # What the whole group shares for good, and the same with what seem to be its counters.
+        # `_constant` are the variables with one value for the whole group, which never changes.
+        # `_same` adds loop counters that seem to be shared too. The splitter proves that they are.
         self._constant, self._same = set(kernel.params), set(kernel.params)
         for variable, value in self._usage.variables.items():
             if value and variable not in self._usage.addressed:
@@ -137,7 +144,7 @@ class _Marker:
         plain = with_new_variables([renamed(loop, {counter: own})])
         return ir.If(
             at,
-            _all([_compare(ir.value_of(WIDTH), ">=", _MIN_WIDTH), *turned.conditions]),
+            joined("&&", [_compare(ir.value_of(WIDTH), ">=", _MIN_WIDTH), *turned.conditions]),
             ir.Compound(at, tuple(turned.statements)),
             ir.Compound(at, (ir.Declare(at, own, ir.value_of(counter)), *plain)),
         )
@@ -178,7 +185,7 @@ class _Marker:
         match loop.test:
             case ir.Binary(right=ir.Constant(lanes=(end,))) if end <= _UNROLLED and marked == body:
                 return None
-        return replace(loop, body=ir.Compound(loop.at, (_barrier(loop.at), *marked)))
+        return replace(loop, body=ir.Compound(loop.at, (barrier(loop.at), *marked)))
 
     def _strided(
         self,
@@ -192,17 +199,15 @@ class _Marker:
 
         for (long done = 0, reached = 0; done <= reached; done += stride)
             if (i < end && i + done < end) { body with i + done; reached = done + stride; }
+
+        The group shares `reached`, so it stops after a round in which no work-item had work.
         """
         if not (isinstance(test, ir.Binary) and test.op == "<" and test.left.type.is_integer):
             return None
         if not (isinstance(step, ir.Assign) and step.op == "+" and step.value.type.is_integer):
             return None
-        of, first, end, stride = (
-            counter.type,
-            self._usage.variables[counter],
-            test.right,
-            step.value,
-        )
+        of, first = counter.type, self._usage.variables[counter]
+        end, stride = test.right, step.value
         named = test.left.operand if isinstance(test.left, ir.Convert) else test.left
         if not (isinstance(named, ir.Load) and ir.owner(named.place) is counter):
             return None
@@ -213,9 +218,7 @@ class _Marker:
             return None
         if of.volatile or any(isinstance(part, ir.Loop) for part in ir.statements_of(*body)):
             return None
-        largest = min(
-            2 ** (of.bits - (not of.is_unsigned)) - 1, 2**62, 2 ** (end.type.bits - 1) - 1
-        )
+        largest = 2 ** min(of.bits - (not of.is_unsigned), end.type.bits - 1, 62) - 1
         conditions = [
             _compare(stride, ">", 0),
             _compare(stride, "<=", _MAX_STRIDE),
@@ -228,16 +231,16 @@ class _Marker:
         work = (
             ir.Declare(at, now, ir.Convert(of.plain, wide)),
             *(renamed(part, {counter: now}) for part in body),
-            ir.Evaluate(at, _assign(reached, "", ir.Binary(LONG, "+", ir.value_of(done), far))),
+            ir.Evaluate(at, assign(reached, ir.Binary(LONG, "+", ir.value_of(done), far))),
         )
-        inside = _all([test, ir.Binary(INT, "<", wide, ir.Convert(LONG, end))])
-        one_round = ir.Compound(at, (_barrier(at), ir.If(at, inside, ir.Compound(at, work))))
+        inside = joined("&&", [test, ir.Binary(INT, "<", wide, ir.Convert(LONG, end))])
+        one_round = ir.Compound(at, (barrier(at), ir.If(at, inside, ir.Compound(at, work))))
         more = ir.Binary(INT, "<=", ir.value_of(done), ir.value_of(reached))
         statements = [
             ir.Declare(at, reached),
-            ir.Evaluate(at, _assign(reached, "", zero)),
+            ir.Evaluate(at, assign(reached, zero)),
             ir.Declare(at, done, zero),
-            ir.Loop(at, more, _assign(done, "+", far), one_round),
+            ir.Loop(at, more, assign(done, far, "+"), one_round),
         ]
         return _Turned(conditions, statements)
 
@@ -247,17 +250,5 @@ def _follows(value: ir.Expression, variables: Set[ir.Variable]) -> bool:
     return found is not None and not (found.item or found.memory) and found.variables <= variables
 
 
-def _barrier(at: Location) -> ir.Statement:
-    return ir.Evaluate(at, ir.Builtin(VOID, "barrier", (ir.Constant(UINT, (0,)),), at))
-
-
-def _assign(variable: ir.Variable, op: str, value: ir.Expression) -> ir.Expression:
-    return ir.Assign(value.type, op, ir.Reference(variable.type, variable), value)
-
-
 def _compare(value: ir.Expression, op: str, number: int) -> ir.Expression:
     return ir.Binary(INT, op, value, ir.Constant(value.type, (number,)))
-
-
-def _all(tests: Sequence[ir.Expression]) -> ir.Expression:
-    return reduce(lambda left, right: ir.Binary(INT, "&&", left, right), tests)

@@ -4,7 +4,7 @@ Control flow that holds a barrier runs once for the group, which is right if it 
 same for all work-items. Between barriers lie *regions*, and each becomes a loop over the
 work-items. A kernel with no barrier is one region. In a program without races, the work-items of a
 group may run in any order between two barriers, so a region may also end anywhere else. The
-exception is a lock: a work-item that may have taken one must go on, or the next would wait for ever.
+exception is a lock: a work-item that may hold one must go on, or the next would wait for ever.
 
 A work-item that returns takes no part in later regions, and what is uniform for the others stays
 so. `exits.py` turns other control flow that is not uniform into such returns.
@@ -22,7 +22,7 @@ from devgraph.compiler.analyses.uniformity import Uniformity
 from devgraph.compiler.analyses.usage import Usage, assigned_variable, clauses
 from devgraph.compiler.rewrites.exits import escapes, with_early_exits
 from devgraph.compiler.rewrites.lockstep import in_lockstep
-from devgraph.compiler.rewrites.variables import flat, with_ids_declared
+from devgraph.compiler.rewrites.statements import flat, with_ids_declared
 
 _Variables = frozenset[ir.Variable]
 

@@ -7,7 +7,6 @@ from ids and parameters alone, a group can find that out before it starts.
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import reduce
 from typing import NamedTuple
 
 from devgraph.compiler import ir
@@ -15,6 +14,7 @@ from devgraph.compiler.analyses.calls import CallGraph
 from devgraph.compiler.analyses.usage import Usage, inputs_of
 from devgraph.compiler.ir.types import INT
 from devgraph.compiler.rewrites.indices import without_overflow
+from devgraph.compiler.rewrites.statements import joined
 
 _MAX_TESTS = 30
 
@@ -66,7 +66,7 @@ def with_vote(kernel: ir.FunctionDef, calls: CallGraph) -> Voted | None:
     body = ir.rewrite(kernel.body, change)
     if not 0 < len(outcomes) <= _MAX_TESTS:
         return None
-    result = ir.Return(at, reduce(lambda left, right: ir.Binary(INT, "|", left, right), outcomes))
+    result = ir.Return(at, joined("|", outcomes))
     vote = ir.rewrite(ir.Compound(at, (*declared, result)), without_overflow)
     return Voted(
         replace(kernel, result=INT, body=vote),

@@ -110,10 +110,13 @@ DG_FN T dg_sub_group_shuffle(dg_sub_group<W> own, T value, dg_uint from) {
     }
     return dg_as<T>(words);
 }
-// The same where rewrites/staging.py has put the values of the whole group in an array.
+// The same where rewrites/staging.py has put the values of the whole group in an array. A lane that
+// does not exist gives zero, as it does for CUDA C++ on fibers.
 template <dg_uint W, class T>
 DG_FN T dg_sub_group_shuffle(dg_sub_group<W> own, T* values, dg_uint from) {
-    return values[int(own.item - own.lane() + (from % W < own.size() ? from % W : own.lane()))];
+    const dg_uint item = own.item - own.lane() + from % W;
+    const T value = values[int(item)];
+    return item < own.items ? value : T{};
 }
 // == dg_sub_group_shuffle_xor
 template <dg_uint W, class T>
@@ -229,12 +232,11 @@ DG_FN T dg_sub_group_fold(dg_sub_group<W> own, T value) {
     return dg_fold_lanes<Fold, Kind, W>(all, lanes, lane);
 #endif
 }
-// == dg_sub_group_offer
+// == dg_sub_group_put
 // This part and the next two are the steps of rewrites/staging.py. Each array has a place for each
 // work-item. `present` starts as zeros, and a fold leaves it so.
-template <dg_uint W, class T>
-DG_FN void dg_sub_group_offer(dg_sub_group<W> own, T* values, dg_uchar* present, T value) {
-    values[int(own.item)] = value, present[int(own.item)] = 1;
+template <dg_uint W, class T> DG_FN void dg_sub_group_put(dg_sub_group<W> own, T* values, T value) {
+    values[int(own.item)] = value;
 }
 // == dg_sub_group_own
 template <dg_uint W, class T> DG_FN T dg_sub_group_own(dg_sub_group<W> own, T* values) {

@@ -1,12 +1,28 @@
-"""Gives statements other variables."""
+"""Makes small statements, and gives statements other variables."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from devgraph.compiler import ir
 from devgraph.compiler.analyses.usage import Usage, assigned_variable, inputs_of
+from devgraph.compiler.ir.types import INT, UINT, VOID
+from devgraph.compiler.locations import Location
+
+
+def barrier(at: Location) -> ir.Statement:
+    return ir.Evaluate(at, ir.Builtin(VOID, "barrier", (ir.Constant(UINT, (0,)),), at))
+
+
+def assign(variable: ir.Variable, value: ir.Expression, op: str = "") -> ir.Expression:
+    return ir.Assign(variable.type.plain, op, ir.Reference(variable.type, variable), value)
+
+
+def joined(op: str, terms: Sequence[ir.Expression]) -> ir.Expression:
+    """Joins terms with an operator that gives an `int`, such as "&&"."""
+    return reduce(lambda left, right: ir.Binary(INT, op, left, right), terms)
 
 
 def flat(statements: Sequence[ir.Statement]) -> list[ir.Statement]:
@@ -77,9 +93,9 @@ class _Declarer:
                     if not fixed and variable.type.is_scalar and variable.type.is_integer:
                         own[variable] = variable
                         self._plain.update([variable] if self._is_plain(value) else [])
-                case ir.Evaluate(value=ir.Assign() as assign) if assigned_variable(assign) in own:
-                    users = own[assigned_variable(assign)]
-                    if (value := _assigned_value(assign)) and self._is_plain(value):
+                case ir.Evaluate(value=ir.Assign() as write) if assigned_variable(write) in own:
+                    users = own[assigned_variable(write)]
+                    if (value := _assigned_value(write)) and self._is_plain(value):
                         new[users] = variable = replace(users)
                         own[variable], self.changed = users, True
                         self._plain.add(variable)
@@ -99,11 +115,8 @@ class _Declarer:
         return found is not None and not found.memory and found.variables <= self._plain
 
 
-def _assigned_value(assign: ir.Assign) -> ir.Expression | None:
-    if not assign.op:
-        return assign.value
-    of, within = assign.type, assign.value.type
-    if assign.op not in "+-":
-        return None
-    old = ir.Convert(within, ir.Load(of, assign.target))
-    return ir.Convert(of, ir.Binary(within, assign.op, old, assign.value))
+def _assigned_value(write: ir.Assign) -> ir.Expression | None:
+    if write.op not in ("+", "-"):
+        return None if write.op else write.value
+    old = ir.Convert(write.value.type, ir.Load(write.type, write.target))
+    return ir.Convert(write.type, ir.Binary(old.type, write.op, old, write.value))
