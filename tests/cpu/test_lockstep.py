@@ -145,6 +145,25 @@ def test_a_loop_that_the_group_shares(cpu, program, name):
 
 
 @pytest.mark.parametrize(
+    ("guard", "turned"),
+    [
+        ("if (i >= n || i < 2) return;", True),
+        ("int count = x[0]; if (i < count && x[1] > 0)", True),
+        ("if (x[i] > 0) y[i] = 0;", True),
+        ("if (i > 0) return;", False),
+        ("if (i < 4)", False),
+        ("if (i % 2) return;", False),
+        ("if (x[i] > 0)", False),
+        ("if (x[i] > 0) y[i] = 0; else return;", False),
+    ],
+)
+def test_a_loop_that_few_or_scattered_work_items_reach_stays_as_written(guard, turned):
+    text = f"""kernel void k(global float *y, global float *x, int n) {{
+        int i = get_global_id(0); {guard} for (int k = 0; k < n; k++) y[i] += x[k + i]; }}"""
+    assert in_lockstep(text) == turned
+
+
+@pytest.mark.parametrize(
     "index", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in range(1, len(STRIDED)))]
 )
 def test_a_grid_stride_loop_also_where_it_wraps_around(cpu, index):

@@ -43,7 +43,7 @@ class Cut(NamedTuple):
     exact: bool = True
 
 
-class _Term(NamedTuple):
+class Term(NamedTuple):
     """A part of a test. It is true where it favours the work, and surely so within its cut."""
 
     test: ir.Expression
@@ -76,7 +76,7 @@ def lift_guards(
         returns = _only_returns(statement)
         if not (returns or index == len(statements) - 1) or not inputs_of(statement.test):
             break
-        terms = _terms(statement.test, not returns, row)
+        terms = terms_of(statement.test, not returns, row)
         clips += [cut for _, cut in terms if cut and cut.exact]
         if others := [test for test, cut in terms if not (cut and cut.exact)]:
             statement = replace(statement, test=_joined(others, not returns))
@@ -97,7 +97,7 @@ def _with_span(lifted: Lifted, row: Row) -> Lifted:
         if not isinstance(guard, ir.If):
             continue
         # The span to favour is that of the work: where `a && b` holds, or `a || b` does not.
-        yes, no = (_terms(guard.test, passes, row) for passes in (True, False))
+        yes, no = (terms_of(guard.test, passes, row) for passes in (True, False))
         passes = len(yes) > len(no) or (len(yes) == len(no) and not _only_returns(guard))
         terms = yes if passes else no
         cuts = [term.cut for term in terms if term.cut]
@@ -122,7 +122,7 @@ def _joined(tests: Sequence[ir.Expression], passes: bool) -> ir.Expression:
     return both if passes else ir.Unary(INT, "!", both)
 
 
-def _terms(test: ir.Expression, passes: bool, row: Row) -> list[_Term]:
+def terms_of(test: ir.Expression, passes: bool, row: Row) -> list[Term]:
     """Returns the terms that must all be true for a test to pass, or with no `passes` to fail."""
     terms, pending = [], [(test, passes)]
     while pending:
@@ -134,7 +134,7 @@ def _terms(test: ir.Expression, passes: bool, row: Row) -> list[_Term]:
         else:
             term = _joined([part], wanted)
             fixed = row.along(part) is Along.FIXED
-            terms.append(_Term(term, Cut(None, "", term) if fixed else _cut(part, wanted, row)))
+            terms.append(Term(term, Cut(None, "", term) if fixed else _cut(part, wanted, row)))
     return terms
 
 

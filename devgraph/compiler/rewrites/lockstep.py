@@ -27,6 +27,7 @@ from devgraph.compiler.ir.builtins import ITEM_QUERIES
 from devgraph.compiler.ir.types import INT, LONG
 from devgraph.compiler.locations import Location
 from devgraph.compiler.rewrites.exits import escapes
+from devgraph.compiler.rewrites.guards import Cut, terms_of
 from devgraph.compiler.rewrites.statements import (
     assign,
     barrier,
@@ -77,45 +78,61 @@ class _Marker:
         stepped = Counter(assigned_variable(each) for loop in loops for each in clauses(loop.step))
         # `_constant` are the variables with one value for the whole group, which never changes.
         # `_same` adds loop counters that seem to be shared too. The splitter proves that they are.
-        self._constant, self._same = set(kernel.params), set(kernel.params)
-        for variable, value in self._usage.variables.items():
-            if value and variable not in self._usage.addressed:
-                writes = self._usage.writes[variable]
+        # `_loaded` adds what the whole group reads from one place in memory.
+        self._constant, self._same, self._loaded = (set(kernel.params) for _ in range(3))
+        for variable, value in usage.variables.items():
+            if value and variable not in usage.addressed:
+                writes = usage.writes[variable]
                 if not writes and _follows(value, self._constant):
                     self._constant.add(variable)
                 if writes == stepped[variable] and _follows(value, self._same):
                     self._same.add(variable)
-        self._row = Row([kernel.body], self._usage, self._same)
-        self._locked = False
+                if writes == stepped[variable] and _follows(value, self._loaded, memory=True):
+                    self._loaded.add(variable)
+        self._row = Row([kernel.body], usage, self._loaded)
+        # Set once a work-item may hold a lock, or once few work-items may be left.
+        self._stopped = False
         self.count = 0
 
     def block(self, block: ir.Compound) -> ir.Compound:
         body = flat(block.body)
         for index, part in enumerate(body):
-            if isinstance(part, ir.If) and not self._picks_few(part.test):
-                self._locked |= self._calls.spins(part.test)
-                then, otherwise = (
-                    self.block(part.then),
-                    part.otherwise and self.block(part.otherwise),
-                )
+            if self._stopped or self.count == _MAX_LOOPS:
+                break
+            if isinstance(part, ir.If):
+                self._stopped = self._calls.spins(part.test)
+                then = self._branch(part.then, part.test, True)
+                otherwise = part.otherwise and self._branch(part.otherwise, part.test, False)
                 body[index] = replace(part, then=then, otherwise=otherwise)
             elif isinstance(part, ir.Loop) and self._calls.waits(part):
                 body[index] = replace(part, body=self.block(part.body))
-            elif not self._locked:
-                if isinstance(part, ir.Loop) and self.count < _MAX_LOOPS:
+            else:
+                if isinstance(part, ir.Loop):
                     turned = self._turned(part, body[:index], body[index + 1 :])
                     body[index], self.count = turned or part, self.count + bool(turned)
-                self._locked = self._calls.spins(part)
+                self._stopped = self._calls.spins(part)
         return ir.Compound(block.at, tuple(body))
 
-    def _picks_few(self, test: ir.Expression) -> bool:
-        """Whether a guard has a part such as `id == 0` or `id < 4`."""
-        for node in ir.walk(test):
-            if isinstance(node, ir.Binary) and self._row.along(node.left):
-                few = isinstance(node.right, ir.Constant) and node.right.lanes[0] < _MIN_WIDTH
-                if node.op == "==" or (few and node.op in ("<", "<=")):
-                    return True
-        return False
+    def _branch(self, block: ir.Compound, test: ir.Expression, passes: bool) -> ir.Compound:
+        if self._keeps_rows(test, passes):
+            block = self.block(block)
+        else:
+            self._stopped |= self._calls.spins(block)
+        self._stopped |= escapes(block) and not self._keeps_rows(test, not passes)
+        return block
+
+    def _keeps_rows(self, test: ir.Expression, passes: bool) -> bool:
+        """Whether the work-items that pass a test, or else fail it, should be long runs of a row.
+
+        That is so for `id < n`, but not for `id < 4`, `id % 2` or `flags[id]`.
+        """
+        for term, cut in terms_of(test, passes, self._row):
+            match cut:
+                case None if not _follows(term, self._loaded, memory=True):
+                    return False
+                case Cut(op="<" | "<=", bound=ir.Constant(lanes=(end,))) if end < _MIN_WIDTH:
+                    return False
+        return True
 
     def _turned(
         self, loop: ir.Loop, before: Sequence[ir.Statement], after: Sequence[ir.Statement]
@@ -245,9 +262,12 @@ class _Marker:
         return _Turned(conditions, statements)
 
 
-def _follows(value: ir.Expression, variables: Set[ir.Variable]) -> bool:
+def _follows(value: ir.Expression, variables: Set[ir.Variable], memory: bool = False) -> bool:
+    """Whether a value depends on nothing but these variables, and perhaps memory."""
     found = inputs_of(value)
-    return found is not None and not (found.item or found.memory) and found.variables <= variables
+    if found is None or found.item or (found.memory and not memory):
+        return False
+    return found.variables <= variables
 
 
 def _compare(value: ir.Expression, op: str, number: int) -> ir.Expression:
