@@ -17,7 +17,8 @@ from devgraph.compiler.rewrites.splitting import Control, Region, SplitKernel, S
 from devgraph.compiler.rewrites.storage import CarriedVariables
 from devgraph.compiler.write.cxx.writer import CxxWriter
 
-MAX_ITEMS = 1024  # As in kernel.hpp.
+# The most work-items in a group, as in kernel.hpp.
+MAX_ITEMS = 1024
 # For each work-item of the largest group, whatever the block. Fibers take only what they touch.
 _MAX_KEPT_BYTES = 4096
 # Compilers take more than linear time over one function. With more regions, each gets its own.
@@ -83,6 +84,9 @@ class GroupWriter:
         return self._cxx.loop(step.statement, f"[&]() DG_LAMBDA {other}()", body)
 
     def _region(self, region: Region) -> str:
+        """Runs each row in pieces. A piece ends where an index would wrap around, or where a
+        quotient such as `id / 32` changes. Within it, guards become the bounds of the loop.
+        """
         split, storage = self._split, self._storage
         if all(map(self._is_idle, region.statements)):
             return ""
@@ -142,7 +146,8 @@ class GroupWriter:
                 before.append(f"{cxx.type(variable.type)} {name} = {place};\n")
             if variable in written or declared_here:
                 after.append(f"{place} = {name};\n")
-        statements = _with_slow_vectors_barred(statements)
+        if any(isinstance(part, ir.Loop) for part in ir.statements_of(*statements)):
+            statements = [ir.rewrite(each, _with_slow_vectors_barred) for each in statements]
         return "".join((*before, *map(self._statement, statements), *after))
 
     def _guess(self, value: ir.Expression) -> str:
@@ -180,24 +185,11 @@ def _with_return_noted(node: ir.Node) -> ir.Node:
     return ir.Compound(node.at, (*note, ir.Return(node.at)))
 
 
-def _with_slow_vectors_barred(statements: Sequence[ir.Statement]) -> list[ir.Statement]:
-    barred = list(statements)
-    for index, part in enumerate(statements):
-        if isinstance(part, ir.Compound):
-            barred[index] = _barred(part)
-        elif isinstance(part, ir.If):
-            otherwise = part.otherwise and _barred(part.otherwise)
-            barred[index] = replace(part, then=_barred(part.then), otherwise=otherwise)
-        elif isinstance(part, ir.Loop):
-            bar = [ir.Evaluate(part.at, ir.value_of(_SCALAR))] * _is_slower_as_vectors(part)
-            barred[index] = replace(
-                part, body=ir.Compound(part.at, (*bar, *_barred(part.body).body))
-            )
-    return barred
-
-
-def _barred(block: ir.Compound) -> ir.Compound:
-    return ir.Compound(block.at, tuple(_with_slow_vectors_barred(block.body)))
+def _with_slow_vectors_barred(node: ir.Node) -> ir.Node:
+    if not (isinstance(node, ir.Loop) and _is_slower_as_vectors(node)):
+        return node
+    bar = ir.Evaluate(node.at, ir.value_of(_SCALAR))
+    return replace(node, body=ir.Compound(node.at, (bar, *node.body.body)))
 
 
 def _is_slower_as_vectors(loop: ir.Loop) -> bool:

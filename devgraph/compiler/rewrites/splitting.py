@@ -106,6 +106,10 @@ def split_at_barriers(kernel: ir.FunctionDef, calls: CallGraph) -> SplitKernel |
 
 
 def _split(kernel: ir.FunctionDef, usage: Usage, calls: CallGraph) -> SplitKernel | None:
+    """Prefers a split with few regions, and one in which no work-item leaves early.
+
+    If neither splitter succeeds, it adds early exits and tries again, for as long as that adds any.
+    """
     retried = False
     while True:
         body = flat(kernel.body.body)
