@@ -34,14 +34,24 @@ _TYPES = {
         )
     },
 }  # fmt: skip
-_GLOBAL_TOO = re.compile(
-    r"""(a?(sin|cos|tan)h?|atan2|exp(2|m1)?|log(2|10|1p)?|pow|sqrt|cbrt|hypot|erfc?|[lt]gamma|fabs
-        |floor|ceil|trunc|l{0,2}(round|rint)|nearbyint|fmod|remainder|fmin|fmax|fdim|fma|copysign
-        |ldexp|frexp|modf|nextafter)f? | l{0,2}abs | is(nan|inf|finite) | signbit | mem(cpy|set)
-      | printf | (size|ptrdiff)_t | u?int(\d+|ptr|max)_t
-    """,
-    re.VERBOSE,
+_OF_ONE = (
+    "a?(sin|cos|tan)h?|exp(2|m1)?|log(2|10|1p)?|sqrt|cbrt|erfc?|[lt]gamma|fabs|floor|ceil|trunc"
+    "|round|rint|nearbyint"
 )
+_OF_TWO = "atan2|pow|hypot|fmod|remainder|fmin|fmax|fdim|nextafter"
+_GLOBAL_TOO = re.compile(
+    rf"({_OF_ONE}|{_OF_TWO}|ll?(round|rint)|fma|copysign|ldexp|frexp|modf)f?|l?l?abs"
+    r"|is(nan|inf|finite)|signbit|mem(cpy|set)|printf|(size|ptrdiff)_t|u?int(\d+|ptr|max)_t"
+)
+# C++ computes in double for integers alone, and for a float with a double.
+_IN_DOUBLE = """\
+template <class T, class U, class = double> struct dg_in_double {};
+template <class T, class U>
+struct dg_in_double<T, U, decltype(0.0 * (T(1) % U(1)))> { typedef double type; };
+template <> struct dg_in_double<float, double> { typedef double type; };
+template <> struct dg_in_double<double, float> { typedef double type; };
+#define DG_IN_DOUBLE(U, ...) template <__VA_ARGS__> __device__ typename dg_in_double<T, U>::type
+"""
 _TRAIT = re.compile(
     r"(is|remove|add)_\w+|(enable_if|conditional|decay|make_\w*signed|\w+_(type|constant))(_t)?"
 )
@@ -111,7 +121,21 @@ def supplied(used: Collection[str], declared: Collection[str], families: Collect
     return "".join(text)
 
 
+def math_overloads(used: Collection[str]) -> str:
+    """Returns the overloads of <cmath> without which NVRTC finds a call ambiguous."""
+    text = ""
+    for name in sorted(used):
+        if re.fullmatch(_OF_ONE, name):
+            text += f"DG_IN_DOUBLE(T, class T) {name}(T x) {{ return {name}(1.0 * x); }}\n"
+        elif re.fullmatch(_OF_TWO, name):
+            text += f"DG_IN_DOUBLE(U, class T, class U) {name}(T x, U y) "
+            text += f"{{ return {name}(1.0 * x, 1.0 * y); }}\n"
+    # clang, and so HIP, has them.
+    return text and f"#ifndef __GNUC__\n{_IN_DOUBLE}{text}#endif\n"
+
+
 def needs_supplies(used: Collection[str]) -> bool:
+    """Whether a program uses a name that may have to be supplied."""
     names = (name for _, names, _ in _parts() for name in names)
     macros = (macro.partition("(")[0] for macro in _MACROS)
     return any(name in used for name in ("std", *_TYPES, *macros, *names))

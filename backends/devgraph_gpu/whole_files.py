@@ -44,6 +44,7 @@ def device_texts(compiler: GpuCompiler, source: Source, options: Sequence[str]) 
     if compiler.is_hip and supplies.uses_warps(used):
         choices.append((*_FOR_HIP, "warps"))
     head = '#line 1 "<devgraph>"\n' + "".join(includes) + _versions(used)
+    head += supplies.math_overloads(used) if headers.known else ""
     return [
         head + supplies.supplied(used, declared, families) + library + untokenize(tokens)
         for families in choices

@@ -173,6 +173,7 @@ def test_device_code_gets_what_the_c_headers_give_unless_it_has_its_own(devgraph
         "std::numeric_limits<float>::lowest()": np.finfo(np.float32).min,
         "std::numeric_limits<double>::infinity()": np.inf, "RAND_MAX": 2**31 - 1,
         "std::is_same_v<int, int> + std::bool_constant<true>() + std::is_integral<int>::value": 3,
+        "sqrt(49) + std::pow(2, 3u)": 15, "sizeof(pow(1.f, 2.0)) + sizeof(sqrt(1.f))": 12,
         "sizeof(std::conditional_t<std::is_floating_point_v<char>, int, short>)": 2,
     }  # fmt: skip
     text = f"""#include <algorithm>

@@ -53,7 +53,11 @@ class Selection:
     def __init__(
         self, tokens: Sequence[Token], dialect: Dialect, strict: bool = False, closed: bool = True
     ) -> None:
-        """`strict` is as for `host_entities`. `closed` is as in `Headers`."""
+        """`strict` makes all unmarked functions and variables the host's, as NVRTC does.
+
+        `closed` says that no header was passed over whose types the program may use. In such a
+        file, what no kernel reaches can be compiled anyway, so that its mistakes are reported.
+        """
         self._scanner = scanner = Scanner(tokens, dialect)
         self._entities = entities(scanner)
         self._declared = {name for each in self._entities for name in each.names}
@@ -112,6 +116,7 @@ class Selection:
         return scope + function.qualifier + "::" * bool(function.qualifier) + function.names[0]
 
     def _roots(self, wanted: Sequence[str] | None, file: str) -> Iterator[str | Entity]:
+        """Yields the wanted kernels, and the names in their template arguments."""
         # A GPU's binary has an `extern "C"` kernel without its namespaces.
         linked = (name for name, own in self.kernels.items() if "extern" in own[0].words)
         unscoped = {name.rpartition("::")[2]: name for name in linked}
@@ -151,18 +156,17 @@ class Selection:
                 continue
             if entity.kind == "other":
                 subjects = self._reach.mentions(entity) & self._declared
-                is_about_kept = subjects <= kept or (
-                    subjects & kept and subjects - kept <= constants
+                constant = constants if subjects & kept else set()
+                is_extra = self._closed or (
+                    "static_assert" in words and subjects - constant <= kept
                 )
-                is_extra = self._closed or ("static_assert" in words and bool(is_about_kept))
             elif not is_cxx:
                 is_extra = everything
             elif entity.kind == "function":
                 name, is_helper = entity.names[0], entity.is_marked or "constexpr" in words
                 is_implicit = name in IMPLICIT and not entity.qualifier
-                is_extra = is_helper and (
-                    everything or is_implicit or (templates and name in named)
-                )
+                is_argument = templates and name in named
+                is_extra = is_helper and (everything or is_implicit or is_argument)
             elif entity.is_marked:
                 is_extra = everything or "extern" not in words or "=" in words
             else:
@@ -170,10 +174,9 @@ class Selection:
             if is_extra and entity not in kept:
                 yield entity
             for member in entity.members if entity in kept else ():
-                if member.kind == "function":
-                    is_extra = everything and member.is_marked
-                else:
-                    is_extra = templates
+                is_extra = (
+                    everything and member.is_marked if member.kind == "function" else templates
+                )
                 if is_extra and member not in self._host:
                     yield member
 
@@ -197,6 +200,7 @@ class Selection:
         return all(map(_BUILT_IN.fullmatch, names))
 
     def _written(self, kept: Reached) -> Iterator[Token]:
+        """Yields the tokens of what is kept, in the file's order."""
         tokens = self._scanner.tokens
         used = {e: self._used_namespace(e, kept) for e in self._entities if e.kind == "using"}
         # A backend may lack these, and a directive alone is no reason to refuse a file.
@@ -224,20 +228,12 @@ class Selection:
             return f"__device__ virtual void dg_{declaration.span.start}() {{}}"
         unusable = f"__device__ {name}({name} ***) {{}}"
         # The compiler's own constructor or assignment would silently skip what the host's does.
-        if member in self._host and member.kind == "function" and "template" not in member.words:
-            texts, params = self._scanner.texts, declaration.params or range(0)
-            is_empty = declaration.body is not None and not declaration.body
-            does_work = ":" in member.words or not is_empty
-            if member.names[0] == name and "~" not in member.words and not params and does_work:
-                return f"explicit {name}() = delete; {unusable}"
-            if texts[params.start - 3 : params.stop][:6] == [
-                "operator",
-                "=",
-                "(",
-                "const",
-                name,
-                "&",
-            ]:
+        if member in self._host and "template" not in member.words:
+            head, body = self._scanner.spell(declaration.head), declaration.body
+            if re.search(rf"(?<![~\w]){name}\(\)", head) and member.names[:1] == (name,):
+                if body is None or body or ":" in member.words:
+                    return f"explicit {name}() = delete; {unusable}"
+            elif f"operator=(const {name}&" in head:
                 return f"void operator=(const {name} &) = delete;"
         # A derived class may use the padding at the end of its base only if that has a constructor.
         own = [each for each in outer.members if each.names[:1] == (name,) and each.owner == name]
@@ -259,11 +255,8 @@ class Selection:
         if self._strict and not entity.is_marked:
             if entity.kind == "function" and "constexpr" in words:
                 old, new = "constexpr", "__device__ constexpr"
-            elif entity.is_const and "=" in words and words.isdisjoint(("*", "constexpr")):
-                old, new = (
-                    "const",
-                    "const" if words.isdisjoint(("float", "double")) else "constexpr",
-                )
+            elif entity.is_const and "=" in words and words & {"float", "double"}:
+                old, new = "" if words & {"*", "constexpr"} else "const", "constexpr"
         for token in tokens:
             if token.text == old:
                 old = ""
