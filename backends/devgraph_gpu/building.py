@@ -44,6 +44,9 @@ def compile_program(
         return _compile_opencl(compiler, source)
     macros, options = _split_macros(source.options)
     options = [*(f"-I{folder}" for folder in source.include_dirs), *options]
+    if "NDEBUG" in source.defines or any(line.startswith("#define NDEBUG ") for line in macros):
+        # The compiler has defined its own `assert` before it comes to our directives.
+        options.append("-DNDEBUG")
     text, binary = _compile_cuda(compiler, source, macros, options)
     contents = inspect(binary)
     symbols = kernel_symbols(contents)

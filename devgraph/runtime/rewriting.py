@@ -5,6 +5,7 @@ This module loads the compiler, so import it only where it is needed.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from devgraph.compiler.analyses.interfaces import parameters
 from devgraph.compiler.ir.types import Type
 from devgraph.compiler.read.asking import OuterMacros
 from devgraph.compiler.read.device_code import reached_tokens
-from devgraph.compiler.read.macros import built_in_header, predefined
+from devgraph.compiler.read.macros import PORTABLE, built_in_header, predefined
 from devgraph.compiler.read.parser import parse
 from devgraph.compiler.read.preprocessor import compiler_options, preprocess
 from devgraph.compiler.read.tokens import Token
@@ -31,6 +32,7 @@ from devgraph.runtime.origins import ProgramSource
 # How the portable macros begin that differ from one OpenCL driver to the next.
 _DRIVERS_OWN = ("cl_", "CL_", "FP_", "__")
 _READ = ("opencl", "cuda")
+_LONG_LONG = re.compile(r"\blong (\w*signed |int )*long\b|\b\d\w*(ll|LL)[uU]?\b")
 _BITS = 64
 
 REFUSALS = (CompileError, LimitError, UnsupportedError)
@@ -121,8 +123,6 @@ def _expand_cuda(device: PublicDevice, source: Source) -> list[Token]:
     headers = Headers()
 
     def read(outer: Callable[[str], int]) -> list[Token]:
-        nonlocal headers
-        headers = Headers()
         return read_cuda(source, {}, outer, headers).tokens(source.kernels, source.name)
 
     return OuterMacros(lambda asked: _ask(device, source, headers.known, asked)).expand(read)
@@ -136,7 +136,10 @@ def _expand_opencl(device: PublicDevice, source: Source) -> list[Token]:
         and (device._core.info.float64 or name.endswith("_F") or not name.startswith(("M_", "DBL")))
     }
     outer = OuterMacros(partial(_ask, device, source, []))
-    return outer.expand(partial(preprocess, source, macros, built_in_header))
+    tokens = outer.expand(partial(preprocess, source, macros, built_in_header))
+    # The IR's `long long` has 64 bits, and a driver's may have 128.
+    is_wide = _LONG_LONG.search(" ".join(token.text for token in tokens))
+    return [] if is_wide and not _ask(device, source, [], [f"defined {PORTABLE}"])[0] else tokens
 
 
 def _ask(

@@ -93,6 +93,7 @@ def test_a_mask_that_cannot_be_met_is_an_error_and_no_hang(cpu, program, low, hi
         ("#include <assert.h>\n", {"defines": {"NDEBUG": 1}}),
         ("", {"defines": {"NDEBUG": 1}}),
         ("", {"options": ["-DNDEBUG"]}),
+        ("", {"options": ["-D", "NDEBUG=1"]}),
     ],
 )
 def test_ndebug_turns_asserts_off_in_launches_by_size_and_checks(cpu, first, settings):

@@ -104,3 +104,28 @@ def test_a_shuffle_from_a_thread_that_has_ended_or_does_not_exist_gives_zero(cpu
             if lanes:
                 assert y.numpy()[first] == lanes + 1000
                 assert y.numpy()[first + min(lanes, 21) - 1] < 1000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("before", "value"),
+    [
+        ("struct A { __device__ int f(), x; };", "sizeof(A) + 5"),
+        (
+            """namespace n { __device__ int f(int) { return 9; } __device__ int g() { return 0; } }
+            __device__ int f(double) { return 1; }
+            using n::f, n::g;""",
+            "f(1)",
+        ),
+        (
+            "namespace std { __device__ int max(short, short) { return 9; } } using namespace std;",
+            "max(short(0), short(1))",
+        ),
+    ],
+)
+def test_every_name_in_a_list_or_an_opened_namespace_counts(cpu, before, value):
+    program = cpu.compile(
+        f"{before} __global__ void k(int *y) {{ *y = {value}; }}", language="cuda"
+    )
+    cpu.launch(program["k"], y := cpu.zeros(1, np.int32), grid=1, block=1)
+    assert y.numpy() == 9

@@ -256,3 +256,13 @@ def test_nvidias_library_keeps_its_sized_integers_and_other_traits(cuda):
         static_assert(sizeof(cuda::std::int64_t) + sizeof(std::make_unsigned_t<int>) == 12, "");
         __global__ void k(cuda::std::int64_t *out, std::make_unsigned_t<int> n) {}"""
     assert [p.name for p in cuda.compile(text, language="cuda")["k"].params] == ["out", "n"]
+
+
+@pytest.mark.slow
+@takes_cuda
+@pytest.mark.parametrize("settings", [{"defines": {"NDEBUG": None}}, {"options": ["-D", "NDEBUG"]}])
+def test_ndebug_turns_off_the_compilers_own_assert(devgraph_device, settings):
+    dev, source = devgraph_device, "__global__ void k(int *x) { assert(++*x); *x += 2; }"
+    kernel = dev.compile(source, language="cuda", **settings)["k"]
+    dev.launch(kernel, x := dev.zeros(1, np.int32), grid=1, block=1)
+    assert x.numpy() == 2

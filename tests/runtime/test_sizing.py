@@ -235,3 +235,10 @@ def test_launches_by_size_keep_the_law(devgraph_device, case):
     calls = BySize(compile_kernels(devgraph_device))
     checks.check_builder(devgraph_device, calls, case)
     checks.check_cached(devgraph_device, calls, case, threads=2)
+
+
+@pytest.mark.slow
+def test_a_rewrite_keeps_the_width_of_long_long(devgraph_device):
+    source = "kernel void k(global int *x) { x[get_global_id(0)] = sizeof(1LL); }"
+    kernel = devgraph_device.compile(source)["k"]
+    assert run(kernel, size=2, block=1) == run(kernel, grid=2, block=1) != padded()

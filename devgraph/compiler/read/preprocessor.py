@@ -48,6 +48,11 @@ def compiler_options(source: Source) -> list[str]:
     return _settings(source, {}).others
 
 
+def is_given(source: Source, macro: str) -> bool:
+    """Whether `defines` or a `-D` option defines a macro."""
+    return macro in _settings(source, {}).macros
+
+
 def _settings(source: Source, predefined: Mapping[str, str]) -> _Settings:
     settings = _Settings({**predefined, **source.defines}, list(source.include_dirs))
     words = (word for option in source.options for word in _words(option))

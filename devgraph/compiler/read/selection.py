@@ -271,8 +271,8 @@ class Selection:
         if name in self._declared:  # An alias.
             kept |= self._reach.beyond(kept, [name])
             return name
-        frames = (each.words for each in self._entities if each.kind == "frame")
+        if any(name in each.words for each in self._entities if each.kind == "frame"):
+            return name
         if name == "std" and len(head) == 3:
             return name if any(_FROM_STD.fullmatch(e) for e in kept if isinstance(e, str)) else None
-        is_known = name in (*_VENDOR_NAMESPACES, "cooperative_groups")
-        return name if is_known or any(name in words for words in frames) else None
+        return name if name in (*_VENDOR_NAMESPACES, "cooperative_groups") else None

@@ -8,7 +8,7 @@ from contextlib import suppress
 from devgraph.backend import CompileError, Source
 from devgraph.compiler.read.headers import Headers
 from devgraph.compiler.read.macros import predefined as opencl_macros
-from devgraph.compiler.read.preprocessor import compiler_options, preprocess, substitute
+from devgraph.compiler.read.preprocessor import compiler_options, is_given, preprocess, substitute
 from devgraph.compiler.read.scanner.dialects import CUDA_CXX, OPENCL_C
 from devgraph.compiler.read.selection import Selection
 
@@ -28,7 +28,7 @@ def read_cuda(
         return (outer(question) if outer else 0) or headers.answer(question)
 
     headers.reset()
-    if "NDEBUG" in source.defines or "-DNDEBUG" in source.options:
+    if is_given(source, "NDEBUG"):
         predefined = {**predefined, "assert(...)": "((void)0)"}
     tokens = preprocess(source, predefined, headers.stand_in, answer)
     if headers.promised:

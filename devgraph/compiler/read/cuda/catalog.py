@@ -104,7 +104,9 @@ class Catalog:
             entry = entry_of(scanner, found, scanner.scope(found.span.start), found.span.start)
             if found.name is not None and texts[found.name - 1] == "::":
                 self.outlined.add(entry.name)
-            elif found.name is None and {"template", "::"} <= found.words:
+            elif (found.name is None and {"template", "::"} <= found.words) or (
+                {"using", ","} <= found.words and "=" not in found.words
+            ):
                 self.outlined |= found.words
             elif entry.tokens:
                 inside = any(entry.position in each for each in unnamed)

@@ -186,6 +186,12 @@ class Types(Lookup):
             entry = entry_of(scanner, found, self.entry.scope, self.entry.position)
             if found.words & _NOT_PLAIN or entry.name in (record.tag or None, "operator="):
                 raise Refusal(f"'{record.tag}' is not plain")
+            if (
+                entry.name
+                and found.body is None
+                and "," in (scanner.texts[at] for at in scanner.outer(found.span))
+            ):
+                raise Refusal(f"'{entry.name}' is declared in a list")
             if entry.name:
                 earlier = self.names.maps[0].get(entry.name)
                 entries = earlier.entries if isinstance(earlier, Overloads) else ()
