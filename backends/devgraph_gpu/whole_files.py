@@ -9,6 +9,7 @@ from dataclasses import replace
 from devgraph.backend import Source
 from devgraph.compiler.read.asking import OuterMacros
 from devgraph.compiler.read.headers import Headers
+from devgraph.compiler.read.preprocessor import is_given
 from devgraph.compiler.read.reach import declared_and_used
 from devgraph.compiler.read.selection import Selection
 from devgraph.compiler.read.tokens import untokenize
@@ -35,6 +36,8 @@ def device_texts(compiler: GpuCompiler, source: Source, options: Sequence[str]) 
     declared, used = declared_and_used(tokens)
     includes = supplies.vendor_includes(headers, used, compiler.is_hip)
     needs_more = headers.known or headers.missing or includes or supplies.needs_supplies(used)
+    # With NDEBUG, the tokens no longer show an `assert` that hiprtc may have lacked.
+    needs_more = needs_more or is_given(source, "NDEBUG")
     if source.kernels is None and selection.is_all(tokens) and not needs_more:
         return []
     library, tokens = supplies.with_std(tokens, declared, compiler.is_hip)
