@@ -99,8 +99,6 @@ _PATCHED = st.sampled_from(
 _RUNS = st.sampled_from([3, 1, 4])
 # The number of edits in a patch, and whether it is replayed with `debug`.
 _EXTRAS = st.sampled_from([*[(0, False)] * 8, *[(1, False), (2, False)] * 2, (1, True)])
-# The number of edits before a `check`, if one follows a run of patches.
-_CHECKS = st.sampled_from([0, None, 1, None])
 _EDITS = st.builds(Edit, st.sampled_from(range(12)), _WINDOW, st.sampled_from([2, 0, 1]))
 
 
@@ -195,8 +193,10 @@ def _patches(draw):
         for _ in range(draw(_RUNS)):
             bindings, (edits, debug) = {name: draw(_VALUES[name]) for name in names}, draw(_EXTRAS)
             patches.append(Patch(bindings, tuple(draw(_EDITS) for _ in range(edits)), debug))
-        if (edits := draw(_CHECKS)) is not None:
-            patches.append(Patch({}, tuple(draw(_EDITS) for _ in range(edits)), check=True))
+        if len(patches) % 2:
+            # It repeats the latest edits, if there were any, so that a check has some to commit.
+            staged = next((patch.edits for patch in reversed(patches) if patch.edits), ())
+            patches.append(Patch({}, staged, check=True))
     return patches
 
 
