@@ -1,7 +1,9 @@
 """What `graph.check()` costs on the wave demo, beside a plain replay and beside Oclgrind.
 
-Run `python -m tests.benchmarks.check`. Each time is the best of many frames, and leaves compiles
-out. The checked frames must leave the same bytes as the plain ones.
+Run `python -m tests.benchmarks.check [BACKEND]`.
+
+Each time is the best of many frames, and leaves compiles out. The checked frames must leave the
+same bytes as the plain ones.
 """
 
 import os
@@ -63,7 +65,7 @@ def oclgrind_seconds():
 
 def main():
     print(f"{'A frame of the wave':<22}{'replay':>10}{'check':>19}{'after a patch':>19}")
-    for dev in [*dg.devices("cpu"), *dg.devices("opencl")]:
+    for dev in dg.devices(*sys.argv[1:]):
         replay, *checks = measure(dev)
         columns = "".join(f"{each * 1e3:8.2f} ms {each / replay:5.1f} x" for each in checks)
         print(f"{dev.name:<22}{replay * 1e3:7.3f} ms{columns}   {dev.description}")

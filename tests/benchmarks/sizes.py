@@ -1,9 +1,10 @@
 """Launches by `size` beside the same kernels with their own guards.
 
-Run `python -m tests.benchmarks.sizes`. Every result is checked.
+Run `python -m tests.benchmarks.sizes [BACKEND]`. Every result is checked.
 """
 
 import os
+import sys
 import time
 
 import numpy as np
@@ -42,7 +43,7 @@ def chain(dev, name, n, block, count, by_size):
 
 def main():
     os.environ |= {"DEVGRAPH_CPU_THREADS": "1", "POCL_MAX_PTHREAD_COUNT": "1"}
-    for dev in dg.devices():
+    for dev in dg.devices(*sys.argv[1:]):
         for name, n, block, count in CASES:
             pairs = [chain(dev, name, n, block, count, by_size) for by_size in (True, False)]
             best = [np.inf, np.inf]

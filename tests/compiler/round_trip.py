@@ -19,7 +19,7 @@ from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -37,7 +37,10 @@ SAME_MADE_UP = "give the same bytes with made-up arguments"
 VARIES = "give different bytes each time, even from their source"
 FAILS = "do not compile or launch, crash or do not end on PoCL, even from their source"
 VERDICTS = (WRONG, SAME, SAME_MADE_UP, VARIES, FAILS)
-CPU_SECONDS = 120
+# Many kernels for `cpu` never end on PoCL. One that did end gets far longer once written back.
+FIRST_SECONDS, LATER_SECONDS = 15, 120
+# The reader has the portable macros and types, so sources that ask for PoCL's own are left out.
+ASKS_THE_DEVICE = re.compile(r"dg_ask_|// This differs between devices")
 MADE_UP_BYTES = 1 << 18
 
 
@@ -110,9 +113,9 @@ def result(sources, run):
     return total.digest()
 
 
-def in_time(*job):
+def in_time(seconds, *job):
     """Runs in a child that the timer ends. It counts CPU time, so a busy machine is no harm."""
-    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
     return result(*job)
 
 
@@ -121,10 +124,10 @@ class Children(threading.local):
 
     child = None
 
-    def result(self, *job):
+    def result(self, *job, seconds=LATER_SECONDS):
         self.child = self.child or ProcessPoolExecutor(1, get_context("spawn"))
         try:
-            return self.child.submit(in_time, *job).result()
+            return self.child.submit(in_time, seconds, *job).result()
         except BrokenProcessPool:
             self.child = None
             return None
@@ -145,6 +148,8 @@ class Recording:
         self.sources, self.written, self.refused, self.names = {}, {}, {}, set()
         for path in sorted(folder.glob("*.source")):
             source = pickle.loads(path.read_bytes())
+            if ASKS_THE_DEVICE.search(source.text):
+                continue
             # cpu takes options such as -O0, and PoCL does not.
             options = tuple(each for each in source.options if not each.startswith("-O"))
             source = self.sources[path.stem] = replace(source, options=options)
@@ -157,22 +162,24 @@ class Recording:
             self.names |= {Name(path.stem, kernel.name) for kernel in unit.kernels}
         runs = (pickle.loads(path.read_bytes()) for path in sorted(folder.glob("*.run")))
         self.runs = [run for run in runs if self.names.intersection(names_in(run))]
+        self.runs = [r for r in self.runs if all(n.source in self.sources for n in names_in(r))]
         self.runs += self.names.difference(*map(names_in, self.runs))
         # Runs of one program follow each other, so that it is compiled once.
         self.runs.sort(key=lambda run: names_in(run)[-1])
 
-    def verdict(self, run, result):
+    def verdict(self, run, result, first):
         sources = {name.source: self.sources[name.source] for name in names_in(run)}
-        if (expected := result(sources, run)) is None:
+        if (expected := first(sources, run)) is None:
             return FAILS
         written = {key: self.written.get(key, source) for key, source in sources.items()}
         if result(written, run) == expected:
             return SAME_MADE_UP if isinstance(run, Name) else SAME
         return WRONG if all(result(sources, run) == expected for _ in range(3)) else VARIES
 
-    def compare(self, result=result, each=map):
-        """Returns the names of the kernels for each verdict."""
-        found, verdicts = defaultdict(set), each(lambda run: self.verdict(run, result), self.runs)
+    def compare(self, result=result, each=map, first=result):
+        """Returns the names of the kernels for each verdict. `first` makes a source's first run."""
+        found = defaultdict(set)
+        verdicts = each(lambda run: self.verdict(run, result, first), self.runs)
         for run, verdict in zip(self.runs, verdicts, strict=True):
             for name in self.names.intersection(names_in(run)):
                 found[name].add(verdict)
@@ -189,7 +196,8 @@ def main():
     os.environ["POCL_MAX_PTHREAD_COUNT"] = "1"
     recording, children = Recording(args.folder), Children()
     with ThreadPoolExecutor(args.jobs) as threads:
-        verdicts = recording.compare(children.result, threads.map)
+        first = partial(children.result, seconds=FIRST_SECONDS)
+        verdicts = recording.compare(children.result, threads.map, first)
         refused = ({key: recording.sources[key]} for key in recording.refused)
         compiles = list(threads.map(lambda each: children.result(each, Run([], {})), refused))
 

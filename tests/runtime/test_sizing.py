@@ -177,7 +177,7 @@ def test_a_kernel_runs_as_it_is_if_the_backend_refuses_its_rewrites(cpu, monkeyp
 def test_a_rewrite_takes_the_branches_that_the_device_took(devgraph_device):
     kernel = devgraph_device.compile("""
         kernel void k(global int *x) {
-            int found = 0;
+            int found = 0;  // This differs between devices.
         #if __OPENCL_VERSION__ > 120
             found += 1;
         #endif
@@ -239,6 +239,8 @@ def test_launches_by_size_keep_the_law(devgraph_device, case):
 
 @pytest.mark.slow
 def test_a_rewrite_keeps_the_width_of_long_long(devgraph_device):
-    source = "kernel void k(global int *x) { x[get_global_id(0)] = sizeof(1LL); }"
+    source = """kernel void k(global int *x) {
+        x[get_global_id(0)] = sizeof(1LL);  // This differs between devices.
+    }"""
     kernel = devgraph_device.compile(source)["k"]
     assert run(kernel, size=2, block=1) == run(kernel, grid=2, block=1) != padded()
