@@ -346,9 +346,12 @@ class GraphBuilder:
         self._core.scope.check()
         return RecordingContext(self, self._core)
 
-    def build(self, *, check_races: bool = True) -> Graph:
-        """Checks and instantiates the graph. The builder is then spent, unless this raises."""
-        graph = graph_of(self._core.finished(check_races), self._core.values)
+    def build(self, *, check_races: bool = True, merge: bool = False) -> Graph:
+        """Checks and instantiates the graph. The builder is then spent, unless this raises.
+
+        With `merge`, runs of nodes become one kernel each, where that pays and changes no bit.
+        """
+        graph = graph_of(self._core.finished(check_races, merge), self._core.values)
         self._core.spend()
         return graph
 

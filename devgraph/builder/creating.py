@@ -16,7 +16,7 @@ from devgraph.engine.ir.recording import Bound, check_device
 from devgraph.engine.replay.bindings import Bindings
 from devgraph.engine.replay.instance import Instance
 from devgraph.runtime import Buffer, Device, trees
-from devgraph.runtime.layout import describe
+from devgraph.runtime.layout import as_flag, describe
 
 
 class _Template(NamedTuple):
@@ -32,6 +32,7 @@ def create(
     /,
     *inputs: object,
     cache: GraphCache | None = None,
+    merge: bool = False,
 ) -> Graph:
     """Returns the graph of `record(builder, *inputs)`, which is called only on a cache miss.
 
@@ -42,8 +43,10 @@ def create(
     if not isinstance(cache, GraphCache | None):
         raise ArgumentError(f"cache must be a GraphCache, got {describe(cache)}")
     parts, buffers = keys.make_key(record, inputs)
+    if merge is not False and as_flag(merge, "merge"):
+        parts.append(("merge", True))
     if cache is None:
-        return _record(device, record, inputs)
+        return _record(device, record, inputs, merge)
     key = keys.GraphKey((*parts, ("device", device)))
 
     def exact_key() -> keys.GraphKey:
@@ -51,7 +54,7 @@ def create(
 
     template = cache._core.find(key, exact_key)
     if template is None:
-        graph = _record(device, record, inputs)
+        graph = _record(device, record, inputs, merge)
         bindings = bindings_of(graph)
         named = {name: value for name, value in bindings.values.items() if isinstance(name, str)}
         mine = _Template(bindings.instance, {n: v for n, v in named.items() if n not in buffers})
@@ -65,7 +68,9 @@ def create(
 Graph.create = staticmethod(create)
 
 
-def _record(device: Device, record: Callable[..., object], inputs: tuple[object, ...]) -> Graph:
+def _record(
+    device: Device, record: Callable[..., object], inputs: tuple[object, ...], merge: bool
+) -> Graph:
     _check_arity(record, len(inputs))
     builder = GraphBuilder(device)
     try:
@@ -73,7 +78,7 @@ def _record(device: Device, record: Callable[..., object], inputs: tuple[object,
         for name, value in zip(keys.input_names(record, len(inputs)), inputs, strict=True):
             arguments.append(_parametrise(builder._core, name, value))
         call_recording(record, builder, *arguments)
-        return builder.build()
+        return builder.build(merge=merge)
     finally:
         builder._core.spend()
 

@@ -35,7 +35,13 @@ _T = TypeVar("_T")
 
 class _Create(Protocol):
     def __call__(
-        self, device: Device, record: Callable[..., object], /, *inputs: object, cache: Any = None
+        self,
+        device: Device,
+        record: Callable[..., object],
+        /,
+        *inputs: object,
+        cache: Any = None,
+        merge: bool = False,
     ) -> Graph: ...
 
 
@@ -237,8 +243,16 @@ class Graph:
         with self._queue.lock:
             return self._final or stats_of(bindings_of(self), self._launches)
 
+    def why_not_merged(self, node: int, *inside: int) -> str | None:
+        """Says why a node is not in one dispatch with the node before it, or returns None if it is.
+
+        `inside` are the indices that lead to a node in a body. A branch's `otherwise` counts on
+        from the end of its `then`.
+        """
+        return self._nodes().why_not_merged((node, *inside))
+
     def to_dot(self) -> str:
-        """Returns a Graphviz drawing of the nodes, with their names, sizes and edges."""
+        """Returns a Graphviz drawing of the nodes, with their names, sizes, edges and runs."""
         return drawing.to_dot(self._nodes())
 
     def _repr_svg_(self) -> str | None:
@@ -351,8 +365,11 @@ def graph_of(recording: Recording, values: Bound) -> Graph:
     return Graph(bindings)
 
 
-def build(device: Device, nodes: Iterable[Record], *, check_races: bool = True) -> Graph:
+def build(
+    device: Device, nodes: Iterable[Record], *, check_races: bool = True, merge: bool = False
+) -> Graph:
     """Returns the graph of a list of records, such as `Kernel`, `Copy` and `While`."""
     recording = Recording(check_device(device), check_races=as_flag(check_races, "check_races"))
+    recording.merge = as_flag(merge, "merge")
     recording.block = read_records(nodes, recording.table, device)
     return graph_of(recording, {})

@@ -248,7 +248,7 @@ class Recorder:
                 self.values.pop(name, None)
             raise
 
-    def finished(self, check_races: object) -> Recording:
+    def finished(self, check_races: object, merge: object) -> Recording:
         """Returns a copy of the recording, in which scratch that is an output is a parameter."""
         self.scope.check()
         if self.outer:
@@ -258,6 +258,7 @@ class Recorder:
             raise within(f"parameter {min(names)!r}", tensors.immutable_error())
         recording = self.recording.clone()
         recording.check_races = as_flag(check_races, "check_races")
+        recording.merge = as_flag(merge, "merge")
         kept = set()
         for number, output in enumerate(recording.outputs):
             root = output.root if isinstance(output, View) else None

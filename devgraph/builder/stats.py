@@ -18,6 +18,7 @@ class GraphStats:
         launches: Replays of this graph.
         node_updates: Nodes that its patches have changed in place.
         scratch_bytes: The memory allocated for scratch, outputs included.
+        dispatches: The kernels, copies and fills that the backend is given, each counted once.
     """
 
     mode: str
@@ -26,6 +27,7 @@ class GraphStats:
     launches: int
     node_updates: int
     scratch_bytes: int
+    dispatches: int = 0
 
 
 def stats_of(bindings: Bindings, launches: int) -> GraphStats:
@@ -38,4 +40,5 @@ def stats_of(bindings: Bindings, launches: int) -> GraphStats:
         launches,
         bindings.node_updates,
         instance.scratch.nbytes + outputs,
+        instance.recorded_dispatches - instance.spared,
     )

@@ -45,6 +45,7 @@ class KernelIr:
 
     device: PublicDevice
     source: Source
+    tokens: list[Token]
     unit: ir.Unit
     kernel: ir.FunctionDef
 
@@ -76,7 +77,7 @@ def _read(function: FunctionCore) -> KernelIr | None:
             given = parameters(kernel)[: len(kernel.params) - kernel.takes_shared]
             if list(map(_passing, given)) == list(map(_passing, function.info.params)):
                 _drop_const_members(unit)
-                return KernelIr(device, origin.source, unit, kernel)
+                return KernelIr(device, origin.source, origin.tokens or [], unit, kernel)
     return None
 
 

@@ -74,5 +74,5 @@ RELATIONS = {
     "isequal": "==", "isnotequal": "!=", "isgreater": ">", "isgreaterequal": ">=", "isless": "<",
     "islessequal": "<=",
 }  # fmt: skip
-# How the name of a helper begins that a rewrite wants kept out of line, to save compile time.
+# How the name of a helper begins that a rewrite wants kept out of line.
 NEVER_INLINED = "dg_apart_"

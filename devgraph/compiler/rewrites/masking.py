@@ -9,6 +9,7 @@ from devgraph.compiler.analyses.calls import CallGraph
 from devgraph.compiler.analyses.interfaces import local_bytes, parameters
 from devgraph.compiler.ir.builtins import BARRIERS, GROUP_COPIES, SUB_GROUP
 from devgraph.compiler.ir.types import INT, UINT, ULONG
+from devgraph.compiler.rewrites.queries import with_answers
 
 _NEED_WHOLE_GROUPS = (
     (BARRIERS | GROUP_COPIES, "has a barrier"),
@@ -60,20 +61,5 @@ def masked(unit: ir.Unit, kernel: ir.FunctionDef) -> ir.Unit:
 
 
 def _with_size(function: ir.FunctionDef, takers: set[str]) -> ir.FunctionDef:
-    """Adds the three parameters, and passes them on to the functions in `takers`."""
-    sizes = tuple(ir.Variable(f"size_{axis}", ULONG, spelling="ulong") for axis in "xyz")
-
-    def change(node: ir.Node) -> ir.Node:
-        if isinstance(node, ir.Call) and node.name in takers:
-            return replace(node, args=(*node.args, *map(ir.value_of, sizes)))
-        if not (isinstance(node, ir.Builtin) and node.name == "get_global_size"):
-            return node
-        (axis,), one = node.args, ir.Constant(ULONG, (1,))
-        if isinstance(axis, ir.Constant):
-            return ir.value_of(sizes[int(axis.lanes[0])]) if axis.lanes[0] < 3 else one
-        # The axis may have effects, so it appears only once.
-        lanes = ir.VectorLiteral(replace(ULONG, lanes=4), (*map(ir.value_of, sizes), one))
-        place = ir.Builtin(UINT, "min", (axis, ir.Constant(UINT, (3,))), node.at)
-        return ir.Lane(ULONG, lanes, place)
-
-    return replace(ir.rewrite(function, change), params=(*function.params, *sizes))
+    sizes = [ir.Variable(f"size_{axis}", ULONG, spelling="ulong") for axis in "xyz"]
+    return with_answers(function, {"get_global_size": sizes}, takers)

@@ -86,7 +86,9 @@ class SplitKernel:
         return any(region.leaves for region in self.regions())
 
 
-def split_at_barriers(kernel: ir.FunctionDef, calls: CallGraph) -> SplitKernel | None:
+def split_at_barriers(
+    kernel: ir.FunctionDef, calls: CallGraph, lockstep: bool = True
+) -> SplitKernel | None:
     """Returns None if a barrier is in an expression, or if work-items may be at different ones."""
     usage = Usage(kernel)
     changed = _with_copied_parameters(kernel, usage)
@@ -98,7 +100,7 @@ def split_at_barriers(kernel: ir.FunctionDef, calls: CallGraph) -> SplitKernel |
         return _Splitter(Uniformity(usage), usage, calls, False).split(changed, changed.body.body)
     changed = with_ids_declared(changed, usage)
     usage = usage if changed is kernel else Usage(changed)
-    if marked := in_lockstep(changed, usage, calls):
+    if lockstep and (marked := in_lockstep(changed, usage, calls)):
         functions = {function.name: function for function in (*calls.reached(kernel), marked)}
         if split := _split(marked, Usage(marked), CallGraph(ir.Unit((), (), functions))):
             return split

@@ -14,7 +14,7 @@ from collections.abc import Hashable, Iterator
 
 from devgraph.backend import Source
 from devgraph.compiler import ir
-from devgraph.compiler.ir.builtins import ATOMIC, GROUP_COPIES
+from devgraph.compiler.ir.builtins import ATOMIC, GROUP_COPIES, NEVER_INLINED
 from devgraph.compiler.ir.constants import PRECEDENCE
 from devgraph.compiler.ir.types import NAMED, Composite, Type
 from devgraph.compiler.read.cursor import KEYWORDS
@@ -58,19 +58,21 @@ def write_source(unit: ir.Unit, origin: Source) -> Source:
 
 def write_opencl(unit: ir.Unit) -> str:
     """Returns a program that needs no include and no define."""
-    return _Writer(unit).program()
+    return OpenCLWriter(unit).program()
 
 
-class _Writer:
+class OpenCLWriter:
     """Writes one unit.
+
+    Units that get different `suffix`es, which start with a letter, can share one program.
 
     Attributes:
         names: For each variable, record, helper's name and label.
         supplied: The text of each function that stands for a built-in, by its name.
     """
 
-    def __init__(self, unit: ir.Unit) -> None:
-        self.unit = unit
+    def __init__(self, unit: ir.Unit, suffix: str = "") -> None:
+        self.unit, self._suffix = unit, suffix
         self.builtins = [n for n in ir.walk(*unit.functions.values()) if isinstance(n, ir.Builtin)]
         self.names: dict[Hashable, str] = {kernel.name: kernel.name for kernel in unit.kernels}
         self.supplied: dict[str, str] = {}
@@ -88,7 +90,7 @@ class _Writer:
     def name(self, thing: Hashable, hint: str) -> str:
         while thing not in self.names:
             stem = hint if hint.isidentifier() else "unnamed"
-            name = f"{stem}_{self.serials[stem] or ''}"
+            name = f"{stem}_{self.serials[stem] or ''}{self._suffix}"
             self.serials[stem] += 1
             if name not in self.taken:
                 self.taken.add(name)
@@ -153,6 +155,8 @@ class _Writer:
     def head(self, function: ir.FunctionDef) -> str:
         params = ", ".join(map(self.declare, function.params)) or "void"
         text = self.spell(function.result, f"{self.name(function.name, function.name)}({params})")
+        if function.name.startswith(NEVER_INLINED):
+            text = f"__attribute__((noinline)) {text}"
         if function.required_block:
             text = f"__attribute__((reqd_work_group_size{function.required_block})) {text}"
         if function.sub_group_size:

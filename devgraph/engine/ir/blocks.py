@@ -36,6 +36,17 @@ def walk(block: Block) -> Block:
     return block
 
 
+def paths(block: Block) -> list[tuple[int, ...]]:
+    """Returns the indices that lead to each op, by number. An op's blocks count as one list."""
+    found: list[tuple[int, ...]] = [(index,) for index in range(len(block))]
+    for index, op in enumerate(block):
+        before = 0
+        for inner in op.blocks:
+            found += [(index, first + before, *rest) for first, *rest in paths(inner)]
+            before += len(inner)
+    return found
+
+
 def has_host_steps(block: Block) -> bool:
     return any(map(_ON_HOST, walk(block)))
 

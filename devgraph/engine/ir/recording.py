@@ -45,12 +45,12 @@ class Recording:
     groups: dict[str, Group] = field(default_factory=dict)
     outputs: list[Operand] = field(default_factory=list)
     check_races: bool = True
+    merge: bool = False
 
     def clone(self) -> Recording:
         table, block, params = self.table.clone(), self.block[:], dict(self.params)
-        return Recording(
-            self.device, table, block, params, self.groups, self.outputs, self.check_races
-        )
+        options = self.check_races, self.merge
+        return Recording(self.device, table, block, params, self.groups, self.outputs, *options)
 
     def written(self) -> set[Key]:
         """Returns the parameters that some op may write to."""

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
+from operator import attrgetter
 
-from devgraph.backend import Error, StateError, UpdateRefused
+from devgraph.backend import Error, Site, StateError, UpdateRefused
 from devgraph.backend.locks import ReentrantLock
 from devgraph.engine.ir.blocks import has_host_steps, label, walk
 from devgraph.engine.ir.cells import Cell, Step, Values
 from devgraph.engine.ir.ops.base import AnyOp
 from devgraph.engine.ir.recording import Bound, Key, Recording
 from devgraph.engine.ir.views import fixed_buffer, span_of
-from devgraph.engine.passes.aliasing import Overlaps, Pattern
+from devgraph.engine.passes.aliasing import Overlaps, Pattern, aliased_cells
 from devgraph.engine.passes.edges import Schedule
+from devgraph.engine.passes.history import History
 from devgraph.engine.passes.scratch import NO_SCRATCH, Scratch, place_scratch
 from devgraph.engine.replay.fast_path import FastPath, make_fast_path
 from devgraph.engine.replay.loaded import Change, Loaded
@@ -50,7 +52,7 @@ class Instance:
         self.owner: object = None
         self.loaded: Loaded | None = None
         self.schedule, self.scratch = _NO_SCHEDULE, NO_SCRATCH
-        self.instantiations = 0
+        self.instantiations = self.spared = 0
         self.mode = "native"
         self.reason: str | None = None
         self._fast_paths: dict[tuple[str, ...], FastPath | None] = {}
@@ -62,6 +64,7 @@ class Instance:
         self._fixed: list[Buffer] | None = None
         self._homes: set[Home] | None = None
         self._open_at: int | None = None
+        self._history = History() if recording.merge else None
 
     def _get_slots(self) -> Slots:
         if self._slots is None:
@@ -72,7 +75,7 @@ class Instance:
         """Returns a copy that can be edited. It is loaded, with new scratch, when first patched."""
         twin = Instance(self.recording.clone())
         twin.mode, twin.reason, twin.scratch = self.mode, self.reason, self.scratch
-        twin.instantiations, twin.turn = self.instantiations, self.turn
+        twin.instantiations, twin.spared, twin.turn = self.instantiations, self.spared, self.turn
         twin.owner = _STALE if self.owner is _STALE else None
         return twin
 
@@ -139,6 +142,8 @@ class Instance:
                     sources[cell.index] = value
             elif value._core.span != values[cell.index]:
                 sources[cell.index] = value._core.span
+                if self._history and value._core.memory.pinned:
+                    self._history.pinned.add(cell.index)
         return sources
 
     def _patch(self, sources: dict[int, object], update: Update) -> int:
@@ -193,6 +198,8 @@ class Instance:
             if pattern is not self._pattern and pattern != self._pattern:
                 schedule = self._schedules.choose(self.recording, pattern, schedule)
                 self._pattern = pattern
+            if self._history and not self._plan_holds(pattern):
+                loaded = self.loaded = None
         if loaded is not None and schedule is self.schedule:
             if not changes:
                 return 0
@@ -216,24 +223,37 @@ class Instance:
         if self._overlaps is None:
             return False
         pattern = self._overlaps.pattern(self.values, moved)
-        if pattern is self._pattern or self._schedules.suffices(pattern, self.schedule):
+        if pattern is self._pattern or (
+            self._schedules.suffices(pattern, self.schedule) and self._plan_holds(pattern)
+        ):
             self._pattern = pattern
             return True
         self._overlaps = self._pattern = None
         return False
 
+    def _plan_holds(self, pattern: Pattern) -> bool:
+        """Whether the buffer parameters are as any merged kernels take them to be."""
+        plan, history = self.loaded and self.loaded.plan, self._history
+        return not (plan and history) or (
+            plan.apart.isdisjoint(aliased_cells(pattern))
+            and plan.device_only.isdisjoint(history.pinned)
+        )
+
     def _load(self, schedule: Schedule) -> None:
-        values, scratch = self.values, self.scratch
+        values, scratch, history = self.values, self.scratch, self._history
+        if history:
+            history.aliased |= aliased_cells(self._pattern or ())
         if schedule is not self.schedule:
             scratch = place_scratch(self.recording, schedule)
             values = self.values_with(scratch)
         queue = self.recording.device._core.queue
-        loaded = queue.with_room(Loaded, self.recording, self._get_slots(), schedule, values)
+        slots = self._get_slots()
+        loaded = queue.with_room(Loaded, self.recording, slots, schedule, values, history)
         # Scratch shares memory where these edges allow it, so the two must change as one.
         self.schedule, self.scratch = schedule, scratch
         self.values[:] = values
         self.loaded, self._fast_paths = loaded, {}
-        self.mode, self.reason = loaded.mode, loaded.reason
+        self.mode, self.reason, self.spared = loaded.mode, loaded.reason, loaded.spared
         self.instantiations += 1
 
     def values_with(self, scratch: Scratch) -> Values:
@@ -257,6 +277,8 @@ class Instance:
         # A kernel that gains or loses a mask runs another program, so it cannot change in place.
         same = len(op.packed) == len(old.packed)
         sites = op.changed_sites(old, moved, own) if same else list(op.sites())
+        if self._history:
+            self._history.edited.update(Site(index, field, at) for field, at, _ in sites)
         new_cells = []
         for _, _, value in sites:
             if type(value) is Cell:
@@ -314,6 +336,10 @@ class Instance:
         if self._homes is None:
             self._homes = homes_of(self.fixed_buffers())
         return self._homes
+
+    @cached_property
+    def recorded_dispatches(self) -> int:
+        return sum(map(attrgetter("is_dispatch"), walk(self.recording.block)))
 
     @cached_property
     def written(self) -> set[Key]:

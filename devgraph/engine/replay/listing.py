@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, overload
 
-from devgraph.engine.ir.blocks import inner_blocks
+from devgraph.engine.ir.blocks import inner_blocks, paths
 from devgraph.engine.ir.ops.base import Block, Common, Record
 from devgraph.engine.ir.ops.empty import Empty
 from devgraph.engine.ir.views import present
 from devgraph.engine.passes.edges import Schedule
+from devgraph.engine.passes.history import Fate
 from devgraph.engine.replay.bindings import Bindings
-from devgraph.runtime.layout import as_position
+from devgraph.runtime.layout import IndexingError, as_int, as_position
 
 
 class NodeList(Sequence[Record]):
@@ -26,6 +28,23 @@ class NodeList(Sequence[Record]):
         self._values = instance.values[:]
         self._roots = bindings.roots() | instance.scratch.buffers
         self.schedule = instance.schedule
+        plan = instance.loaded and instance.loaded.plan
+        self._fates, self._merge = plan.fates if plan else None, instance.recording.merge
+
+    @cached_property
+    def fates(self) -> dict[tuple[int, ...], Fate]:
+        """What merging did with each node, by the indices that lead to it."""
+        why = "the graph was built without merge=True"
+        if self._merge:
+            why = "the graph was last built during a capture, or could not be built"
+        every = paths(self.block)
+        return dict(zip(every, self._fates or [Fate(None, why)] * len(every), strict=True))
+
+    def why_not_merged(self, indices: Sequence[object]) -> str | None:
+        path = tuple(as_int(index, "a node's index") for index in indices)
+        if path not in self.fates:
+            raise IndexingError(f"no node was recorded at {', '.join(map(str, path))}")
+        return self.fates[path].why_apart
 
     def __len__(self) -> int:
         return len(self.schedule.deps)

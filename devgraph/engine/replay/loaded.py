@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import TYPE_CHECKING
 
 from devgraph.backend import Setter, Site, UpdateRefused
 from devgraph.engine.ir.blocks import walk
@@ -10,10 +11,15 @@ from devgraph.engine.ir.cells import Values
 from devgraph.engine.ir.ops.base import AnyOp, Edit, Memo, is_zero
 from devgraph.engine.ir.recording import Recording
 from devgraph.engine.passes.edges import Schedule
+from devgraph.engine.passes.history import History
 from devgraph.engine.passes.lowering import lower
 from devgraph.engine.replay.fallbacks import close_all, instantiate, stage, steps_of
+from devgraph.engine.replay.merged import MergedExec
 from devgraph.engine.replay.slots import Slots
 from devgraph.runtime.memory import Lease
+
+if TYPE_CHECKING:
+    from devgraph.engine.passes.merging import Plan
 
 Change = tuple[int, object]
 """The cell of a slot that must be written, and the value that it had before."""
@@ -28,6 +34,8 @@ class Loaded:
     """One instantiation. Whoever gets an exception from a change must drop it.
 
     Attributes:
+        plan: How its nodes are merged, if they are.
+        spared: How many recorded kernels, copies and fills need no dispatch of their own.
         steps: Takes the place of `launch` if there are host steps.
         memo: What those steps keep between their calls.
         switches: The slots for which `crosses_zero` needs a new instantiation.
@@ -35,7 +43,12 @@ class Loaded:
     """
 
     def __init__(
-        self, recording: Recording, slots: Slots, schedule: Schedule, values: Values
+        self,
+        recording: Recording,
+        slots: Slots,
+        schedule: Schedule,
+        values: Values,
+        history: History | None,
     ) -> None:
         queue = recording.device._core.queue
         graphs = queue.driver.graphs
@@ -44,12 +57,24 @@ class Loaded:
         self.switches = set() if self._takes_zero else slots.sizes
         nodes, self._site_map = lower(recording.block, schedule, values, self._takes_zero)
         needed = {op.needs_open() for op in walk(recording.block)}
+        self.plan: Plan | None = None
+        self.spared = len(self._site_map.dropped)
+        # A table could not be uploaded while the stream is capturing.
+        if history and queue.capture() is None:
+            from devgraph.engine.passes.merging import merge  # It loads the compiler.
+
+            self.plan = merge(recording, nodes, self._site_map, values, set(slots.moving), history)
+            nodes, self.plan.nodes = self.plan.nodes, []
+            needed.update(self.plan.needed)
+            self.spared += self.plan.saved
         self._exec, parts, self.mode, reasons = instantiate(queue.driver, graphs, nodes)
         self._lease = Lease(queue, partial(close_all, parts, needed))
         self.reason = "; ".join(dict.fromkeys(reasons)) or None
         del nodes  # Making the setters is when memory peaks.
-        self.launch, self.commit = self._exec.launch, self._exec.commit
-        self.steps = steps_of(self._exec)
+        self.launch, self.steps = self._exec.launch, steps_of(self._exec)
+        if self.plan:
+            self._exec = MergedExec(self._exec, self.plan)
+        self.commit = self._exec.commit
         self.memo: Memo = {}
         self.setters: dict[int, Setter] = {}
         for cell in slots.moving:

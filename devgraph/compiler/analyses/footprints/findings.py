@@ -14,7 +14,7 @@ from itertools import count
 from devgraph.compiler import ir
 from devgraph.compiler.analyses.footprints import indices
 from devgraph.compiler.analyses.footprints.indices import ANYWHERE, Address, Value
-from devgraph.compiler.analyses.footprints.touches import Fact, Footprint, Footprints, Touch
+from devgraph.compiler.analyses.footprints.touches import Fact, Footprint, Footprints, Nest, Touch
 from devgraph.compiler.ir.types import LONG, Type
 
 # The origin of all pointers that the kernel has stored where they are not followed.
@@ -35,6 +35,7 @@ class Findings:
         self.unit = unit
         self.visited: set[ir.FunctionDef] = set()
         self.loops = count()
+        self.nests: list[Nest] = []
         self._touches: defaultdict[Hashable, dict[Touch, None]] = defaultdict(dict)
         # The origins of pointers that were read (False) or written (True) at unknown offsets.
         self._lost: dict[bool, set[Hashable]] = {False: set(), True: set()}
@@ -73,7 +74,7 @@ class Findings:
                 reads=bool(names & read) or any(not touch.writes for touch in touches),
                 writes=bool(names & written) or any(touch.writes for touch in touches),
             )
-        return Footprints(found, ANYWHERE in read | written)
+        return Footprints(found, ANYWHERE in read | written, tuple(self.nests))
 
     def _closure(self, origins: set[Hashable]) -> set[Hashable]:
         reached, pending = set(origins), list(origins)

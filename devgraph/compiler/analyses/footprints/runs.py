@@ -11,7 +11,7 @@ from devgraph.compiler.analyses.footprints.findings import Findings
 from devgraph.compiler.analyses.footprints.forms import Form, Symbol
 from devgraph.compiler.analyses.footprints.indices import Integer, Value
 from devgraph.compiler.analyses.footprints.states import State, inductions
-from devgraph.compiler.analyses.footprints.touches import ANY_PASS, Fact, Passes
+from devgraph.compiler.analyses.footprints.touches import ANY_PASS, Fact, Nest, Passes
 from devgraph.compiler.ir.types import LONG
 
 
@@ -111,6 +111,8 @@ class Run(Evaluator):
             counts = filter(None, (indices.count_passes(guard, counter) for guard in guards))
             limits = [Passes(counter, each.form, each.assumes) for each in counts]
             self.state = self.state.given((*limits[:1], *guards))
+        passes = tuple(fact for fact in self.state.facts if isinstance(fact, Passes))
+        self.findings.nests.append(Nest(loop, passes, any(p.counter is counter for p in passes)))
         after_body = self.state.during(loop.body)
         yield self.execute(loop.body)
         self.state, self.live = after_body, live

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
+from devgraph.compiler import ir
 from devgraph.compiler.analyses.footprints import forms
 from devgraph.compiler.analyses.footprints.forms import Form, Interval, Limits, Symbol
 
@@ -128,6 +129,14 @@ class Footprint:
         return sure if len(sure) == len(self.touches) else None
 
 
+class Nest(NamedTuple):
+    """A loop that a kernel reaches, with the `Passes` that are known of it and those around it."""
+
+    loop: ir.Loop
+    passes: tuple[Passes, ...]
+    is_counted: bool
+
+
 class Footprints(NamedTuple):
     """The footprints of a kernel.
 
@@ -135,10 +144,12 @@ class Footprints(NamedTuple):
         buffers: By the position of each `__global` or `__constant` pointer parameter.
         stray: Whether it may use a pointer that comes from no parameter, such as one made from a
             number. Every footprint is then whole, and other memory may be touched too.
+        nests: None if the analysis was given up.
     """
 
     buffers: Mapping[int, Footprint]
     stray: bool
+    nests: tuple[Nest, ...] | None = None
 
 
 def argument_name(position: int) -> str:

@@ -10,7 +10,14 @@ from devgraph.compiler.analyses.calls import CallGraph
 from devgraph.compiler.ir.types import INT, LONG, UINT, ULONG, Type, pointer
 from devgraph.compiler.locations import Location
 from devgraph.compiler.rewrites.checking.ledger import READ_ONLY, Fault, Region, Site
-from devgraph.compiler.rewrites.checking.making import (
+from devgraph.compiler.rewrites.checking.pointers import (
+    Place,
+    Pointer,
+    Types,
+    Unfollowable,
+    holds_pointer,
+)
+from devgraph.compiler.rewrites.making import (
     address,
     assign,
     binary,
@@ -23,13 +30,6 @@ from devgraph.compiler.rewrites.checking.making import (
     only_if,
     read,
     whole,
-)
-from devgraph.compiler.rewrites.checking.pointers import (
-    Place,
-    Pointer,
-    Types,
-    Unfollowable,
-    holds_pointer,
 )
 
 Steps = list[ir.Expression]

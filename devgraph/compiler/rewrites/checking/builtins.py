@@ -9,7 +9,8 @@ from devgraph.compiler.ir.builtins import ATOMIC, BARRIERS, COLLECTIVES, GROUP_C
 from devgraph.compiler.ir.types import INT, UINT, ULONG, VOID, pointer
 from devgraph.compiler.rewrites.checking.accesses import Accesses, Steps
 from devgraph.compiler.rewrites.checking.ledger import Fault, Site
-from devgraph.compiler.rewrites.checking.making import (
+from devgraph.compiler.rewrites.checking.pointers import Place, Pointer, Unfollowable
+from devgraph.compiler.rewrites.making import (
     NOTHING,
     address,
     after,
@@ -22,7 +23,6 @@ from devgraph.compiler.rewrites.checking.making import (
     read,
     whole,
 )
-from devgraph.compiler.rewrites.checking.pointers import Place, Pointer, Unfollowable
 
 LOCAL_FENCE, _BOTH_FENCES = 1, 3
 _WITH_SECOND_RESULT = frozenset(("fract", "modf", "sincos", "frexp", "lgamma_r", "remquo"))

@@ -16,7 +16,15 @@ from devgraph.compiler.locations import Location
 from devgraph.compiler.rewrites.checking.accesses import Accesses, Steps
 from devgraph.compiler.rewrites.checking.builtins import checked_builtin
 from devgraph.compiler.rewrites.checking.ledger import Region
-from devgraph.compiler.rewrites.checking.making import (
+from devgraph.compiler.rewrites.checking.pointers import (
+    Place,
+    Pointer,
+    Subscript,
+    Unfollowable,
+    bytes_in,
+    holds_pointer,
+)
+from devgraph.compiler.rewrites.making import (
     NOTHING,
     address,
     after,
@@ -28,14 +36,6 @@ from devgraph.compiler.rewrites.checking.making import (
     named,
     read,
     whole,
-)
-from devgraph.compiler.rewrites.checking.pointers import (
-    Place,
-    Pointer,
-    Subscript,
-    Unfollowable,
-    bytes_in,
-    holds_pointer,
 )
 
 Value = ir.Expression | Pointer | Place

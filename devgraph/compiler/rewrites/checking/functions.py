@@ -16,7 +16,8 @@ from devgraph.compiler.rewrites.checking.accesses import LEDGER, Program, State,
 from devgraph.compiler.rewrites.checking.builtins import LOCAL_FENCE, with_plain_copies
 from devgraph.compiler.rewrites.checking.expressions import Expressions, effects, ordinary
 from devgraph.compiler.rewrites.checking.ledger import Region, Site
-from devgraph.compiler.rewrites.checking.making import (
+from devgraph.compiler.rewrites.checking.pointers import Pointer, Types, Unfollowable, holds_pointer
+from devgraph.compiler.rewrites.making import (
     NOTHING,
     after,
     assign,
@@ -28,7 +29,6 @@ from devgraph.compiler.rewrites.checking.making import (
     read,
     whole,
 )
-from devgraph.compiler.rewrites.checking.pointers import Pointer, Types, Unfollowable, holds_pointer
 
 _SLOW = ("dg_fault", "dg_watched")
 _LAST_PHASE = UINT.qualified(volatile=True, space="local")

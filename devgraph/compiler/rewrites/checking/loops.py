@@ -11,7 +11,7 @@ from devgraph.compiler.ir.builtins import BARRIERS, COLLECTIVES
 from devgraph.compiler.ir.types import INT, UINT
 from devgraph.compiler.rewrites.checking.accesses import State, Steps
 from devgraph.compiler.rewrites.checking.ledger import GLANCE, PATIENCE
-from devgraph.compiler.rewrites.checking.making import assign, binary, element, joined, named, whole
+from devgraph.compiler.rewrites.making import assign, binary, element, joined, named, whole
 
 
 class Brake(NamedTuple):

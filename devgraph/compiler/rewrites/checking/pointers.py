@@ -8,7 +8,7 @@ from typing import NamedTuple
 from devgraph.compiler import ir
 from devgraph.compiler.ir.types import INT, LONG, ULONG, Composite, Field, Type, number, pointer
 from devgraph.compiler.locations import Location
-from devgraph.compiler.rewrites.checking.making import binary, cast, known, literal, read, whole
+from devgraph.compiler.rewrites.making import binary, cast, known, literal, read, whole
 
 _ZERO = whole(0)
 

@@ -147,6 +147,8 @@ class Op(Generic[_R, _N]):
     """Whether it follows the earlier ops that have this too, whatever they touch."""
     why_eager: ClassVar[str | None] = None
     """Words for `stats.reason` where it is not declared, in place of the usual ones."""
+    is_dispatch: ClassVar[bool] = False
+    """Whether `stats.dispatches` counts it."""
     colour: ClassVar[str] = "#f3f4f6"
     takes_pinned: ClassVar[bool] = False
     """Whether its bufs may be pinned host memory."""

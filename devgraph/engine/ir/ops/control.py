@@ -91,7 +91,7 @@ class _LoopOp(_ControlOp[_R, Loop]):
     def passes(driver: backend.Device, node: Loop) -> Iterator[int]:
         (limit,) = node.vals
         for body in itertools.repeat(0, limit):
-            if node.bufs and not _is_set(driver, node):
+            if node.bufs and not is_set(driver, node.bufs[0], node.flag_bytes):
                 return
             yield body
 
@@ -195,7 +195,8 @@ class IfOp(_ControlOp[If, Branch]):
 
     @staticmethod
     def passes(driver: backend.Device, node: Branch) -> Iterator[int]:
-        yield 0 if any(node.vals) or (node.bufs and _is_set(driver, node)) else 1
+        taken = is_set(driver, node.bufs[0], node.flag_bytes) if node.bufs else any(node.vals)
+        yield 0 if taken else 1
 
     def argument(self, field: Field, position: int) -> str:
         return "flag"
@@ -225,8 +226,8 @@ def _truth(value: object) -> int:
     return int(number != 0)
 
 
-def _is_set(driver: backend.Device, node: Loop | Branch) -> bool:
-    """Reads a node's flag back, which waits for all the work so far."""
-    (address,), flag = node.bufs, np.empty(node.flag_bytes, np.uint8)
+def is_set(driver: backend.Device, address: int, nbytes: int) -> bool:
+    """Reads a flag back, which waits for all the work so far."""
+    flag = np.empty(nbytes, np.uint8)
     driver.download(flag, address)
     return any(flag.data)

@@ -38,6 +38,7 @@ class CopyOp(Op[Copy, backend.Copy]):
 
     __slots__ = ("edited_side",)
     record_type, node_type = Copy, backend.Copy
+    is_dispatch = True
     colour = "#dcfce7"
     takes_pinned = True
     size_position = 0

@@ -45,6 +45,7 @@ class KernelOp(Op[Kernel, backend.Kernel]):
 
     __slots__ = ("function", "options", "sizes", "sizing")
     record_type, node_type = Kernel, backend.Kernel
+    is_dispatch = True
     colour = "#dbeafe"
 
     def __init__(self, name: str | None, origin: Origin, function: Function) -> None:

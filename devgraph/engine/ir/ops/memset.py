@@ -29,6 +29,7 @@ class MemsetOp(Op[Memset, backend.Memset]):
 
     __slots__ = ()
     record_type, node_type = Memset, backend.Memset
+    is_dispatch = True
     colour = "#fef3c7"
     size_position = 1
 

@@ -1,4 +1,4 @@
-"""Short ways to make the nodes that checks consist of."""
+"""Short ways to make expressions."""
 
 from __future__ import annotations
 

@@ -1,0 +1,154 @@
+"""Turns a kernel with barriers or `__local` memory into a function that runs one work-group.
+
+The kernel is split at its barriers, and the `width` work-items of a merged kernel share each
+region. So its group may have another size than theirs, and one work-item can run it alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from devgraph.compiler import ir
+from devgraph.compiler.analyses.calls import CallGraph
+from devgraph.compiler.ir.types import INT, UINT, VOID, Refusal, Type, pointer
+from devgraph.compiler.rewrites.inlining import with_barriers_inlined
+from devgraph.compiler.rewrites.items import Functions, helper_of, new_answers
+from devgraph.compiler.rewrites.making import address, assign, binary, element, named, whole
+from devgraph.compiler.rewrites.queries import Answers
+from devgraph.compiler.rewrites.splitting import (
+    Control,
+    Region,
+    SplitKernel,
+    Step,
+    split_at_barriers,
+)
+from devgraph.compiler.rewrites.storage import CarriedVariables
+
+MAX_GROUP = 256
+"""The most work-items in such a kernel's group. `width` is either this or 1."""
+_MAX_KEPT_BYTES = 128
+_IDS = ("get_global_id", "get_group_id", "get_local_id", "get_local_size")
+_BOTH_FENCES = 3
+
+
+def shared_variables(kernel: ir.FunctionDef) -> list[ir.Variable]:
+    parts = ir.statements_of(kernel.body)
+    return [p.variable for p in parts if isinstance(p, ir.Declare) and p.variable.shared]
+
+
+def group_function(unit: ir.Unit, kernel: ir.FunctionDef, name: str, width: int) -> Functions:
+    """Raises `Refusal` unless all work-items plainly meet the same barriers.
+
+    The function takes a pointer for each of the `shared_variables` after the kernel's parameters.
+    The first local id that it is given is that of the merged kernel's work-item.
+    """
+    calls = CallGraph(unit)
+    split = split_at_barriers(with_barriers_inlined(kernel, unit, calls), calls, lockstep=False)
+    if split is None or split.leaves:
+        raise Refusal("its work-items may not all meet the same barriers")
+    if any(shared_variables(each) for each in calls.reached(kernel)[1:]):
+        raise Refusal("a function that it calls declares local memory")
+    answers = new_answers(calls.builtins[kernel.name].union(_IDS))
+    pointers = {v: ir.Variable(v.name, pointer(v.type)) for v in shared_variables(kernel)}
+    body = _Group(split, answers, pointers, width).body()
+    main = helper_of(split.function, name, body)
+    main = replace(main, params=(*main.params, *pointers.values()))
+    return Functions(unit, main, answers, by_groups=True)
+
+
+class _Group:
+    """Attributes:
+    places: What stands for each variable that is shared, or that is kept between regions.
+    """
+
+    def __init__(
+        self,
+        split: SplitKernel,
+        answers: Answers,
+        pointers: dict[ir.Variable, ir.Variable],
+        width: int,
+    ) -> None:
+        self._split, self._answers, self._width = split, answers, width
+        self._at = at = split.function.at
+        self._storage = CarriedVariables(split)
+        if sum(variable.type.size for variable in self._storage.kept) > _MAX_KEPT_BYTES:
+            raise Refusal("its work-items keep too much across barriers")
+        self._lane, self._item = ir.Variable("lane", INT), ir.Variable("item", INT)
+        self._arrays = [
+            ir.Variable(v.name, Type("array", inner=v.type.plain, length=MAX_GROUP // width))
+            for v in self._storage.kept
+        ]
+        slot = ir.value_of(self._item) if width == 1 else 0
+        self._places = {v: element(ir.value_of(each), 0, at) for v, each in pointers.items()}
+        for variable, array in zip(self._storage.kept, self._arrays, strict=True):
+            self._places[variable] = element(address(named(array)), slot, at)
+        wait = ir.Builtin(VOID, "barrier", (whole(_BOTH_FENCES, UINT),), at)
+        self._wait = [ir.Evaluate(at, wait)] * (width > 1)
+        self._regions = 0
+
+    def body(self) -> list[ir.Statement]:
+        at, lane = self._at, ir.value_of(self._answers["get_local_id"][0])
+        start = [ir.Declare(at, self._lane, lane), ir.Declare(at, self._item)]
+        start += [ir.Declare(at, array) for array in self._arrays]
+        return [*start, ir.rewrite(self._steps(self._split.steps), self._placed)]
+
+    def _placed(self, node: ir.Node) -> ir.Node:
+        if isinstance(node, ir.Reference):
+            return self._places.get(node.variable, node)
+        if not (isinstance(node, ir.Declare) and node.variable in self._places):
+            return node
+        if isinstance(node.value, ir.Aggregate) or (node.value and node.variable.type.holds_array):
+            raise Refusal("it keeps a variable with a list of initialisers across a barrier")
+        first = node.value and assign(self._places[node.variable], node.value)
+        return ir.Evaluate(node.at, first) if first else ir.Compound(node.at, ())
+
+    def _steps(self, steps: Sequence[Step]) -> ir.Compound:
+        body: list[ir.Statement] = []
+        for step in steps:
+            if isinstance(step, Region):
+                # The group's own statements may read what the regions around them write.
+                body += [] if body[-1:] == self._wait else self._wait
+                body += self._region(step), *self._wait
+            else:
+                body.append(self._control(step) if isinstance(step, Control) else step)
+        return ir.Compound(self._at, tuple(body))
+
+    def _control(self, control: Control) -> ir.Statement:
+        statement, body = control.statement, self._steps(control.body)
+        if isinstance(statement, ir.If):
+            return replace(statement, then=body, otherwise=self._steps(control.other))
+        if not all(isinstance(step, ir.Evaluate) for step in control.other):
+            raise Refusal("a loop with a barrier has a step that differs between work-items")
+        return replace(statement, body=body)
+
+    def _region(self, region: Region) -> ir.Statement:
+        at, item, label = self._at, ir.value_of(self._item), f"dg_next{self._regions}"
+        self._regions += 1
+        x, y, z = map(ir.value_of, self._answers["get_local_size"])
+        is_row = binary(binary(y, "*", z), "==", 1)
+        parts = binary(item, "%", x), binary(binary(item, "/", x), "%", y)
+        general = (*parts, binary(item, "/", binary(x, "*", y)))
+        ids = []
+        for axis, (own, group, local, size) in enumerate(
+            zip(*(self._answers[name] for name in _IDS), strict=True)
+        ):
+            place = ir.Conditional(INT, is_row, whole(0, INT) if axis else item, general[axis])
+            first = binary(ir.value_of(group), "*", ir.value_of(size))
+            ids.append(assign(named(local), place))
+            ids.append(assign(named(own), binary(first, "+", ir.value_of(local))))
+
+        def leaving(node: ir.Node) -> ir.Node:
+            if not isinstance(node, ir.Return):
+                return node
+            effects = [ir.Evaluate(node.at, node.value)] if node.value else []
+            return ir.Compound(node.at, (*effects, ir.Goto(node.at, label)))
+
+        body = [ir.Evaluate(at, each) for each in ids] + self._storage.recomputed_in(region)
+        work = ir.Compound(at, (*body, *region.statements))
+        if (changed := ir.rewrite(work, leaving)) is not work:
+            work = ir.Compound(at, (changed, ir.Label(at, label)))
+        test = binary(item, "<", binary(binary(x, "*", y), "*", z))
+        step = assign(named(self._item), whole(self._width, INT), "+")
+        start = ir.Evaluate(at, assign(named(self._item), ir.value_of(self._lane)))
+        return ir.Compound(at, (start, ir.Loop(at, test, step, work)))

@@ -1,0 +1,217 @@
+"""Writes a merged kernel, which walks a table of steps and runs each as its own kernel would.
+
+The kernel takes the table, a flag, a number of passes, and then some pointers and 64-bit words. Its
+groups along y are *strands*, each with rows of its own, and those along x share out the tiles.
+
+The table is made of 64-bit words. It has the flag's size in bytes, the place of each strand's first
+row, and the rows. A strand ends with a 0. A row has its kernel's number from 1, the axis and the
+thickness of a tile, the block, and *entries*: for the size along each axis, and for each parameter
+or each 8 bytes of it. An entry is the number of an argument and a constant to add to it. The words
+count from 1, and word 0 is zero. A `__local` pointer is a word, which gives an offset in an arena.
+
+A compiler cannot know the table. So it cannot pass one step's product on to the next step's sum.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from devgraph.compiler import ir
+from devgraph.compiler.ir.types import Type
+from devgraph.compiler.rewrites.items import Functions, Limit
+from devgraph.compiler.write.opencl import OpenCLWriter
+
+NAME = "dg_merged"
+ARENA_BYTES = 16384
+ARENA_ALIGN = 128
+_HEAD = 6
+_OWN_LINES = '#line 1 "<merged kernel>"\n'
+_BARRIER = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
+
+_KERNEL = """\
+kernel void {name}(global const ulong *table, global const volatile uchar *flag, ulong passes,
+                   {params}) {{
+    global char *pointers[] = {{{pointers}}};
+    ulong words[] = {{0, {words}}};
+    {arena}
+    global const ulong *rows = table + table[1 + get_group_id(1)];
+    int flag_bytes = table[0], tiles = get_num_groups(0), more = 1;
+    for (long tile = get_group_id(0); more; tile += tiles) {{
+        more = 0;
+        for (ulong pass = 0; pass < passes; pass++) {{
+            int goes_on = !flag_bytes;
+            for (int at = 0; at < flag_bytes; at++) goes_on |= flag[at];
+            if (!goes_on) break;
+            {barrier}
+            for (global const ulong *row = rows; row[0];) {{
+                int sx = {sx}, sy = {sy}, sz = {sz};
+                int x0 = 0, y0 = 0, z0 = 0, x1 = sx, y1 = sy, z1 = sz;
+                if (row[2]) {{
+                    long axis = row[1], thick = row[2], size = axis == 0 ? sx : axis == 1 ? sy : sz;
+                    int first = min(tile * thick, size), end = min(tile * thick + thick, size);
+                    more |= (tile + tiles) * thick < size;
+                    if (axis == 0) x0 = first, x1 = end;
+                    if (axis == 1) y0 = first, y1 = end;
+                    if (axis == 2) z0 = first, z1 = end;
+                }}
+                switch ((int)row[0]) {{
+{cases}                }}
+                {barrier}
+            }}
+        }}
+    }}
+}}
+"""
+
+_SHARED_ITEMS = """\
+for (int at = get_local_id(0), w = x1 - x0, h = y1 - y0; at < w * h * (z1 - z0); at += {width}) {{
+    int x = x0 + at % w, y = y0 + at / w % h, z = z0 + at / (w * h);
+    {main};
+}}
+"""
+
+_GROUPS = """\
+for (int z = z0; z < z1; z += bz) for (int y = y0; y < y1; y += by)
+    for (int x = x0; x < x1; x += bx) {main};
+"""
+
+# The work-items from `low` to `high` have work, and those from `from` to `to` pass every limit.
+_ROWS = """\
+if (x0 < x1) for (int z = z0; z < z1; z++) for (int y = y0; y < y1; y++) {{
+    int low = max(x0, 0), high = x1, from = low, to = high, count = x1 - x0, sound = 1;
+{limits}    if (!sound) low = max(x0, 0), high = x1, to = 0;
+    from = max(from, low), to = min(to, high);
+    {loop}
+}}
+"""
+_PLAIN = "for (int x = from; x < to; x++) {fast};"
+_WITH_EDGES = """for (int x = low; x < high; x++) {{
+        if (x == from) for (; x < to; x++) {fast};
+        if (x < high) {main};
+    }}"""
+
+# `below` counts the work-items of the row whose index is less than the bound, or is at most that.
+_LIMIT = """\
+    {{
+        {of} first = {first}, last = {last}, bound = {bound};
+        {check}
+        int below = bound {under} first ? 0
+            : bound {over} last ? count : (int)(bound - first){more};
+        {change};
+    }}
+"""
+_NO_WRAP = "sound &= last >= first && (ulong)last - (ulong)first == (ulong)(count - 1);"
+
+
+def word_count(param: Type) -> int:
+    return -(-param.size // 8)
+
+
+def write_merged(kernels: Sequence[Functions], width: int, arguments: int) -> str:
+    """Returns the program for groups of `width`, with that many pointers and as many words."""
+    steps = [_Step(functions, number) for number, functions in enumerate(kernels, 1)]
+    numbers, by_groups = range(arguments), any(each.by_groups for each in kernels)
+    arena = f"local char arena[{ARENA_BYTES}] __attribute__((aligned({ARENA_ALIGN})));"
+    sx, sy, sz = (_word(_HEAD + 2 * axis) for axis in range(3))
+    kernel = _KERNEL.format(
+        name=NAME,
+        params=", ".join(f"global char *p{at}, ulong w{at}" for at in numbers),
+        pointers=", ".join(f"p{at}" for at in numbers),
+        words=", ".join(f"w{at}" for at in numbers),
+        arena=arena * by_groups,
+        barrier=_BARRIER * (width > 1),
+        cases="".join(step.case(width) for step in steps),
+        sx=sx,
+        sy=sy,
+        sz=sz,
+    )
+    return "".join((*(step.functions for step in steps), _OWN_LINES, kernel))
+
+
+def _word(place: int) -> str:
+    return f"words[row[{place}]] + row[{place + 1}]"
+
+
+class _Step:
+    """The text for one kernel: its `functions`, and its case in the merged kernel."""
+
+    def __init__(self, functions: Functions, number: int) -> None:
+        self._functions, self._number = functions, number
+        unit = functions.finished()
+        self._writer = OpenCLWriter(unit, f"k{number}")
+        self.functions = self._adapted(self._writer.program())
+
+    def _adapted(self, text: str) -> str:
+        """Takes back the promises that other steps may break. No name or string has these words."""
+        text = re.sub(r"\brestrict\b", "", text)
+        return text if self._functions.unit.constants else text.replace("__constant ", "__global ")
+
+    def case(self, width: int) -> str:
+        functions, place, lines = self._functions, _HEAD + 6, []
+        for index, param in enumerate(functions.main.params):
+            of, count = param.type.plain, word_count(param.type)
+            if of.kind != "pointer":
+                words = ", ".join(_word(place + 2 * word) for word in range(count))
+                union = f"union {{ ulong words[{count}]; {self._writer.spell(of, 'value')}; }}"
+                lines.append(f"{union} u{index} = {{{{{words}}}}};")
+                value = f"u{index}.value"
+            elif of.target.leaf.space == "local":
+                value = f"({self._writer.spell(of)})(arena + {_word(place)})"
+            else:
+                value = (
+                    f"({self._writer.spell(of)})(pointers[row[{place}]] + (long)row[{place + 1}])"
+                )
+            lines.append(f"{self._writer.spell(of, f'a{index}')} = {value};")
+            place += 2 * count
+        lines.append(f"int bx = row[3], by = row[4], bz = row[5];\nrow += {place};")
+        main = self._call(functions.main)
+        if functions.by_groups:
+            loops = _GROUPS.format(main=main)
+        else:
+            loops = self._rows() if width == 1 else _SHARED_ITEMS.format(width=width, main=main)
+        return self._adapted(
+            "\n".join((f"case {self._number}: {{", *lines, f"{loops}break;\n}}\n"))
+        )
+
+    def _rows(self) -> str:
+        functions = self._functions
+        has_edges = any(limit.wraps or not limit.clips for limit in functions.limits)
+        loop = (_WITH_EDGES if has_edges else _PLAIN).format(
+            fast=self._call(functions.fast or functions.main), main=self._call(functions.main)
+        )
+        return _ROWS.format(limits="".join(map(self._limit, functions.limits)), loop=loop)
+
+    def _limit(self, limit: Limit) -> str:
+        low, high = ("low", "high") if limit.clips else ("from", "to")
+        bound = self._call(limit.bound, "x0")
+        if limit.rising is None:
+            return f"    if (!{bound}) {high} = 0;\n"
+        inclusive = limit.op in ("<=", ">")
+        side, pick = (high, "min") if limit.op in ("<", "<=") else (low, "max")
+        return _LIMIT.format(
+            of=limit.bound.result.plain,
+            first=self._call(limit.rising, "x0"),
+            last=self._call(limit.rising, "(x1 - 1)"),
+            bound=bound,
+            check=_NO_WRAP * limit.wraps,
+            under="<" if inclusive else "<=",
+            over=">=" if inclusive else ">",
+            more=" + 1" * inclusive,
+            change=f"{side} = {pick}({side}, x0 + below)",
+        )
+
+    def _call(self, function: ir.FunctionDef, x: str = "x") -> str:
+        """Calls a function for the work-item, or the group that starts, at `x`, `y` and `z`."""
+        answers = {
+            "get_global_id": "{id}",
+            "get_local_id": "get_local_id(0)" if self._functions.by_groups else "{id} % b{axis}",
+            "get_group_id": "{id} / b{axis}",
+            "get_global_size": "s{axis}",
+            "get_local_size": "b{axis}",
+            "get_num_groups": "s{axis} / b{axis}",
+        }
+        args = [f"a{index}" for index in range(len(function.params))]
+        for query in self._functions.answers:
+            args += (answers[query].format(id=x if a == "x" else a, axis=a) for a in "xyz")
+        return f"{self._writer.name(function.name, function.name)}({', '.join(args)})"

@@ -1,0 +1,99 @@
+"""Gets the merged kernels for some runs, and writes the tables that `write/merged.py` describes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from devgraph.engine.passes.merging.arguments import Argument
+from devgraph.engine.passes.merging.runs import MAX_PIECES, Run
+from devgraph.runtime import Device
+from devgraph.runtime.merging import Form, Options, Piece, compile_merged
+from devgraph.runtime.rewriting import REFUSALS
+
+
+class Merged(NamedTuple):
+    """A compiled kernel, with its number for each piece and its count of pointers and of words."""
+
+    handle: Any
+    numbers: dict[Piece, int]
+    arguments: int
+
+
+class Kernels:
+    """Runs with equal options share a kernel, since a compile costs much more than a case in it."""
+
+    def __init__(self, device: Device, form: Form) -> None:
+        self._device, self._form = device, form
+        self._made: dict[int, Merged | str] = {}
+        self.leases: list[object] = []
+
+    def compile(self, runs: Iterable[Run]) -> None:
+        waiting: dict[Options | None, tuple[dict[Piece, None], list[Run]]] = {}
+        runs = list(runs)
+        usual = next((run.options for run in runs if run.options), None)
+        for run in runs:
+            options = run.options or usual
+            own = dict.fromkeys(step.shape.piece for step in run.steps.values())
+            if options in waiting and len(waiting[options][0] | own) > MAX_PIECES:
+                self._compile(options, *waiting.pop(options))
+            pieces, sharers = waiting.setdefault(options, ({}, []))
+            pieces |= own
+            sharers.append(run)
+        for options, (pieces, sharers) in waiting.items():
+            self._compile(options, pieces, sharers)
+
+    def _compile(self, options: Options | None, wanted: Iterable[Piece], runs: list[Run]) -> None:
+        pieces = sorted(wanted, key=lambda piece: piece.name)
+        needed = 1 + max(max(argument_numbers(run).values(), default=0) for run in runs)
+        made: Merged | str
+        try:
+            info, lease, arguments = compile_merged(
+                self._device, self._form, pieces, options or Options(), needed
+            )
+        except REFUSALS as error:
+            made = f"the merged kernel does not compile: {error}"
+        else:
+            self.leases.append(lease)
+            made = Merged(info.handle, {p: n for n, p in enumerate(pieces, 1)}, arguments)
+            limits, width = self._device._core.info, self._form.width
+            if min(info.max_block, limits.max_block[0]) < width:
+                made = f"the device cannot run the merged kernel in groups of {width}"
+            elif info.local_bytes > limits.max_local_bytes:
+                made = "the device has too little local memory for the merged kernel"
+        self._made.update(dict.fromkeys(map(id, runs), made))
+
+    def refusal(self, run: Run) -> str | None:
+        made = self._made[id(run)]
+        return made if isinstance(made, str) else None
+
+    def of(self, run: Run) -> Merged:
+        made = self._made[id(run)]
+        assert isinstance(made, Merged)
+        return made
+
+
+def argument_numbers(run: Run) -> dict[Argument, int]:
+    """Numbers the pointers from 0, and the words from 0."""
+    by_field = ([a for a in run.arguments if a.field == field] for field in ("buf", "val"))
+    return {argument: number for some in by_field for number, argument in enumerate(some)}
+
+
+def write_table(
+    run: Run,
+    strands: Sequence[Sequence[int]],
+    pieces: Mapping[Piece, int],
+    numbers: Mapping[Argument, int],
+    flag_bytes: int,
+) -> list[int]:
+    cuts = dict(zip(run.steps, run.tiling.cuts, strict=True)) if run.tiling else {}
+    table = [flag_bytes] + [0] * len(strands)
+    for strand, indices in enumerate(strands, 1):
+        table[strand] = len(table)
+        for index in indices:
+            step = run.steps[index]
+            table += pieces[step.shape.piece], *cuts.get(index, (0, 0)), *step.shape.block
+            for argument, constant in step.entries:
+                table += numbers[argument] + (argument.field == "val") if argument else 0, constant
+        table.append(0)
+    return table

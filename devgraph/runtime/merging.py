@@ -1,0 +1,232 @@
+"""What merging needs to know of a device and of a kernel, and compiling the merged kernels.
+
+This module loads the compiler, so import it only where it is needed.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from devgraph.backend import DeviceInfo, KernelInfo, Source
+from devgraph.compiler import ir
+from devgraph.compiler.analyses.calls import CallGraph
+from devgraph.compiler.analyses.footprints import find_footprints
+from devgraph.compiler.analyses.interfaces import alignment
+from devgraph.compiler.analyses.usage import Usage
+from devgraph.compiler.analyses.work import Work, leaves_a_choice
+from devgraph.compiler.ir.builtins import BARRIERS, GROUP_COPIES, NEVER_INLINED, SUB_GROUP
+from devgraph.compiler.ir.types import Refusal
+from devgraph.compiler.read.parser import read_unit
+from devgraph.compiler.read.preprocessor import compiler_options
+from devgraph.compiler.read.tokens import Token
+from devgraph.compiler.rewrites.global_ids import with_global_ids
+from devgraph.compiler.rewrites.groups import MAX_GROUP, group_function, shared_variables
+from devgraph.compiler.rewrites.items import Functions, item_functions
+from devgraph.compiler.rewrites.lockstep import in_lockstep
+from devgraph.compiler.write.merged import NAME, write_merged
+from devgraph.runtime import modules
+from devgraph.runtime.buffer_core import PublicDevice
+from devgraph.runtime.function import FunctionCore
+from devgraph.runtime.memory import Lease
+from devgraph.runtime.rewriting import kernel_ir
+
+# Options that reading has applied, or that cannot change a result.
+_HARMLESS = re.compile(
+    r"-w|-Werror|-g|-lineinfo|--?(cl-)?std=.*|--?restrict"
+    r"|-cl-(kernel-arg-info|single-precision-constant|uniform-work-group-size)"
+)
+_LOOSE = re.compile(r"fast.*math|unsafe|mad-enable|fmad=true|finite|signed-zeros|contract=fast")
+_FLOAT_PRAGMA = re.compile(r"#\s*pragma\s+.*\b(FP_CONTRACT|fp|float_control|STDC)\b")
+_NEVER = (
+    (SUB_GROUP, "it has a warp or sub-group operation"),
+    (GROUP_COPIES, "it has an asynchronous copy"),
+    ({"printf"}, "it prints"),
+)
+_WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
+
+
+class Form(NamedTuple):
+    """How merged kernels run on a kind of device, and what it takes to pay. Times are estimates.
+
+    Attributes:
+        width: The work-items in a merged kernel's group.
+        unit_ns: The time of one unit of `Work`, for each time that the group goes round.
+        looping: How many times as long that is in a kernel with loops or barriers.
+        step_ns: The time that each step adds.
+        small_ns: The longest launch that one group may run alone.
+        spread_ns: From this much independent work on, side by side is faster.
+        tile: The work-items in a tile.
+        tile_work: The most `Work` for a work-item of a launch that is merged in tiles.
+        tile_items: The most work-items in such a launch.
+        is_direct: Whether the backend calls kernels as functions, so that launches cost little.
+    """
+
+    width: int
+    unit_ns: float
+    looping: int
+    step_ns: int
+    small_ns: int
+    spread_ns: int
+    tile: int
+    tile_work: int
+    tile_items: int
+    is_direct: bool = False
+
+
+_CPU_DRIVER = Form(1, 0.01, 8, 10, 3000, 20_000, 2048, 256, 2**31)
+_CPU = _CPU_DRIVER._replace(small_ns=400, spread_ns=4000, is_direct=True)
+_GPU = Form(MAX_GROUP, 5.0, 1, 500, 5000, 4000, MAX_GROUP, 2048, 2**20)
+
+
+def form_for(info: DeviceInfo) -> Form:
+    return _GPU if info.kind != "cpu" else _CPU if info.synchronous else _CPU_DRIVER
+
+
+class Options(NamedTuple):
+    """All that decides how a compiler treats floating-point work."""
+
+    words: tuple[str, ...] = ()
+    contract: bool = True
+
+
+class Piece:
+    """One kernel, as the steps of merged kernels use it.
+
+    Attributes:
+        name: Puts pieces in an order that does not depend on the graph.
+        options: None for a fill or a copy, which can join any others.
+        by_groups: Whether it has barriers or `__local` memory, and so runs a group at a time.
+        locals: The size and alignment of each `__local` variable.
+    """
+
+    def __init__(self, unit: ir.Unit, options: Options | None) -> None:
+        self.unit = unit = with_global_ids(unit)
+        (self.kernel,) = unit.kernels
+        self.name = self.kernel.name, *(str(param.type) for param in self.kernel.params)
+        self.options = options
+        self.calls = CallGraph(unit)
+        self.footprints = find_footprints(unit, self.kernel)
+        self.work = Work(unit, self.kernel, self.footprints)
+        self.locals = [(v.type.size, alignment(v)) for v in shared_variables(self.kernel)]
+        self.spaces = [
+            param.type.target.leaf.space if param.type.kind == "pointer" else None
+            for param in self.kernel.params
+        ]
+        waits = not BARRIERS.isdisjoint(self.calls.builtins[self.kernel.name])
+        self.by_groups = waits or bool(self.locals) or "local" in self.spaces
+        self._functions: dict[Form, Functions] = {}
+
+    def functions(self, form: Form) -> Functions:
+        """Raises `Refusal` if it cannot be a step in this form, or would be slower as one."""
+        if form not in self._functions:
+            unit, kernel = self.unit, self.kernel
+            if form.is_direct and (self.by_groups or self._gains_from_lockstep()):
+                raise Refusal(
+                    "this device runs its barriers or loops faster in a launch of its own"
+                )
+            # A GPU's compiler fuses a product into a sum or not by the code around them. Out of
+            # line, a work-item is compiled as it is in its own kernel.
+            name = f"{NEVER_INLINED * (form.width > 1)}dg_main"
+            self._functions[form] = (
+                group_function(unit, kernel, name, form.width)
+                if self.by_groups
+                else item_functions(unit, kernel, name, form.width == 1)
+            )
+        return self._functions[form]
+
+    def _gains_from_lockstep(self) -> bool:
+        jumps = any(isinstance(part, ir.Label) for part in ir.statements_of(self.kernel.body))
+        return not jumps and in_lockstep(self.kernel, Usage(self.kernel), self.calls) is not None
+
+
+def piece_of(function: FunctionCore) -> Piece:
+    """Raises `Refusal`, with the reason, for a kernel that cannot be merged."""
+    found = function.derive(_piece_or_reason)
+    if isinstance(found, str):
+        raise Refusal(found)
+    return found
+
+
+def _piece_or_reason(function: FunctionCore) -> Piece | str:
+    if (read := kernel_ir(function)) is None:
+        return "its kernel came as a binary, or from a source that devgraph cannot read"
+    words = tuple(w for w in compiler_options(read.source) if not _HARMLESS.fullmatch(w))
+    piece = Piece(read.unit, Options(words, read.unit.contract))
+    called = piece.calls.builtins[read.kernel.name]
+    for names, why in _NEVER:
+        if not called.isdisjoint(names):
+            return why
+    if "assert" in called and read.source.language == "cuda":
+        return "it has an assert, which a merged kernel would lose"
+    if piece.calls.spins(read.kernel.body) and _waits_for_others(piece):
+        return "it may wait for other work-items, in a loop with an atomic or a volatile read"
+    if "constant" in piece.spaces and read.unit.constants:
+        return "it has both __constant parameters and __constant variables"
+    if _has_scoped_pragma(read.tokens):
+        return "its program has a floating-point pragma that does not hold throughout"
+    if any(map(_LOOSE.search, words)) and leaves_a_choice(read.unit):
+        return "its options let the compiler reorder its floating-point work"
+    return piece
+
+
+def _waits_for_others(piece: Piece) -> bool:
+    nests = piece.footprints.nests
+    return nests is None or any(not n.is_counted and piece.calls.spins(n.loop) for n in nests)
+
+
+def _has_scoped_pragma(tokens: Iterable[Token]) -> bool:
+    """The IR knows only of `FP_CONTRACT OFF`, and takes it to hold for the whole program."""
+    begun, previous = False, ""
+    for token in tokens:
+        matters = token.kind == "pragma" and _FLOAT_PRAGMA.match(token.text)
+        if matters and (begun or token.text.split()[-2:] != ["FP_CONTRACT", "OFF"]):
+            return True
+        begun, previous = begun or (previous, token.text) == (")", "{"), token.text
+    return False
+
+
+@cache
+def copy_piece(word: int) -> Piece:
+    """Returns the kernel that copies words of that many bytes."""
+    of = _WORDS[word]
+    return _own_piece("copy", f"global {of} *dest, global const {of} *src", "dest[i] = src[i];")
+
+
+@cache
+def fill_piece(word: int, period: int) -> Piece:
+    """Returns the kernel that stores a pattern of `period` bytes, as words of `word` bytes."""
+    of, count = _WORDS[word], period // word
+    stores = "".join(f"dest[i * {count} + {at}] = value.at[{at}];" for at in range(count))
+    head = f"struct pattern {{ {of} at[{count}]; }};"
+    return _own_piece("fill", f"global {of} *dest, struct pattern value", stores, head)
+
+
+def _own_piece(name: str, params: str, work: str, head: str = "") -> Piece:
+    text = f"{head} kernel void {name}({params}) {{ size_t i = get_global_id(0); {work} }}\n"
+    return Piece(read_unit(Source(text, name=f"<{name}>")), None)
+
+
+def most_arguments(info: DeviceInfo) -> int:
+    """Returns how many pointers a merged kernel can take, with as many words."""
+    return min(48, (info.max_param_bytes - 24) // 16)
+
+
+def compile_merged(
+    device: PublicDevice, form: Form, pieces: Sequence[Piece], options: Options, needed: int
+) -> tuple[KernelInfo, Lease, int]:
+    """Returns the kernel, what keeps it loaded, and its number of pointers and of words."""
+    # With few sizes to choose from, more graphs find their kernel in a cache.
+    arguments = min(4 ** math.ceil(math.log(max(needed, 2), 4)), most_arguments(device._core.info))
+    text = write_merged([piece.functions(form) for piece in pieces], form.width, arguments)
+    return *_compiled(device, text, options.words), arguments
+
+
+@lru_cache(maxsize=32)
+def _compiled(device: PublicDevice, text: str, words: tuple[str, ...]) -> tuple[KernelInfo, Lease]:
+    core, source = device._core, Source(text, name="<merged kernel>", options=words)
+    module = modules.compile_module(core.family, core.queue.driver, source)
+    return module.kernels[NAME], Lease(core.queue, module.close)
