@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache
+from collections.abc import Iterable, Mapping
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 from devgraph.backend import DeviceInfo, KernelInfo, Source
@@ -55,30 +55,30 @@ class Form(NamedTuple):
     Attributes:
         width: The work-items in a merged kernel's group.
         unit_ns: The time of one unit of `Work`, for each time that the group goes round.
-        looping: How many times as long that is in a kernel with loops or barriers.
+        scalar: What that is multiplied by for a kernel that a launch may vectorise better.
         step_ns: The time that each step adds.
         small_ns: The longest launch that one group may run alone.
         spread_ns: From this much independent work on, side by side is faster.
         tile: The work-items in a tile.
         tile_work: The most `Work` for a work-item of a launch that is merged in tiles.
         tile_items: The most work-items in such a launch.
-        is_direct: Whether the backend calls kernels as functions, so that launches cost little.
     """
 
     width: int
     unit_ns: float
-    looping: int
+    scalar: int
     step_ns: int
     small_ns: int
     spread_ns: int
     tile: int
     tile_work: int
     tile_items: int
-    is_direct: bool = False
 
 
-_CPU_DRIVER = Form(1, 0.01, 8, 10, 3000, 20_000, 2048, 256, 2**31)
-_CPU = _CPU_DRIVER._replace(small_ns=400, spread_ns=4000, is_direct=True)
+_LOOPING = 8
+_CPU_DRIVER = Form(1, 0.01, _LOOPING, 10, 3000, 20_000, 2048, 256, 2**31)
+# A synchronous backend calls a kernel as a function, so there is little to save.
+_CPU = _CPU_DRIVER._replace(scalar=256, small_ns=400, spread_ns=4000)
 _GPU = Form(MAX_GROUP, 5.0, 1, 500, 5000, 4000, MAX_GROUP, 2048, 2**20)
 
 
@@ -91,6 +91,11 @@ class Options(NamedTuple):
 
     words: tuple[str, ...] = ()
     contract: bool = True
+
+    @property
+    def is_loose(self) -> bool:
+        """Whether a compiler may reorder it, or fuse it from one statement to the next."""
+        return any(map(_LOOSE.search, self.words))
 
 
 class Piece:
@@ -121,13 +126,9 @@ class Piece:
         self._functions: dict[Form, Functions] = {}
 
     def functions(self, form: Form) -> Functions:
-        """Raises `Refusal` if it cannot be a step in this form, or would be slower as one."""
+        """Raises `Refusal` if it cannot be a step in this form."""
         if form not in self._functions:
             unit, kernel = self.unit, self.kernel
-            if form.is_direct and (self.by_groups or self._gains_from_lockstep()):
-                raise Refusal(
-                    "this device runs its barriers or loops faster in a launch of its own"
-                )
             # A GPU's compiler fuses a product into a sum or not by the code around them. Out of
             # line, a work-item is compiled as it is in its own kernel.
             name = f"{NEVER_INLINED * (form.width > 1)}dg_main"
@@ -138,9 +139,17 @@ class Piece:
             )
         return self._functions[form]
 
+    def slowdown(self, form: Form) -> int:
+        """Returns how many times as long its `work` takes as that of a plain, vectorised kernel."""
+        if form.width > 1:
+            return 1
+        if self.functions(form).fast is None or self._gains_from_lockstep:
+            return form.scalar
+        return _LOOPING if self.work.has_loops else 1
+
+    @cached_property
     def _gains_from_lockstep(self) -> bool:
-        jumps = any(isinstance(part, ir.Label) for part in ir.statements_of(self.kernel.body))
-        return not jumps and in_lockstep(self.kernel, Usage(self.kernel), self.calls) is not None
+        return in_lockstep(self.kernel, Usage(self.kernel), self.calls) is not None
 
 
 def piece_of(function: FunctionCore) -> Piece:
@@ -155,7 +164,8 @@ def _piece_or_reason(function: FunctionCore) -> Piece | str:
     if (read := kernel_ir(function)) is None:
         return "its kernel came as a binary, or from a source that devgraph cannot read"
     words = tuple(w for w in compiler_options(read.source) if not _HARMLESS.fullmatch(w))
-    piece = Piece(read.unit, Options(words, read.unit.contract))
+    options = Options(words, read.unit.contract)
+    piece = Piece(read.unit, options)
     called = piece.calls.builtins[read.kernel.name]
     for names, why in _NEVER:
         if not called.isdisjoint(names):
@@ -168,7 +178,7 @@ def _piece_or_reason(function: FunctionCore) -> Piece | str:
         return "it has both __constant parameters and __constant variables"
     if _has_scoped_pragma(read.tokens):
         return "its program has a floating-point pragma that does not hold throughout"
-    if any(map(_LOOSE.search, words)) and leaves_a_choice(read.unit):
+    if options.is_loose and leaves_a_choice(read.unit):
         return "its options let the compiler reorder its floating-point work"
     return piece
 
@@ -216,12 +226,16 @@ def most_arguments(info: DeviceInfo) -> int:
 
 
 def compile_merged(
-    device: PublicDevice, form: Form, pieces: Sequence[Piece], options: Options, needed: int
+    device: PublicDevice, form: Form, pieces: Mapping[Piece, bool], options: Options, needed: int
 ) -> tuple[KernelInfo, Lease, int]:
-    """Returns the kernel, what keeps it loaded, and its number of pointers and of words."""
+    """Returns the kernel, what keeps it loaded, and its number of pointers and of words.
+
+    Each piece comes with whether all its launches are along x alone.
+    """
     # With few sizes to choose from, more graphs find their kernel in a cache.
     arguments = min(4 ** math.ceil(math.log(max(needed, 2), 4)), most_arguments(device._core.info))
-    text = write_merged([piece.functions(form) for piece in pieces], form.width, arguments)
+    kernels = [(piece.functions(form), is_flat) for piece, is_flat in pieces.items()]
+    text = write_merged(kernels, form.width, arguments)
     return *_compiled(device, text, options.words), arguments
 
 

@@ -82,7 +82,7 @@ class Row:
             pending += (self._declared[variable][0].value for variable in new)
         return [declare for declare, _ in self._declared.values() if declare.variable in needed]
 
-    def divisions(self, *values: ir.Expression | None) -> list[tuple[ir.Expression, int]]:
+    def divisions(self, *values: ir.Node | None) -> list[tuple[ir.Expression, int]]:
         """Returns each id that these values divide, with its period."""
         return [
             (node.left, divisor)

@@ -76,3 +76,5 @@ RELATIONS = {
 }  # fmt: skip
 # How the name of a helper begins that a rewrite wants kept out of line.
 NEVER_INLINED = "dg_apart_"
+# The same for a helper whose calls cannot affect each other, in a loop that only calls it.
+UNORDERED = "dg_unordered_"

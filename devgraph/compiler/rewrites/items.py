@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from devgraph.compiler import ir
 from devgraph.compiler.analyses.calls import CallGraph
-from devgraph.compiler.analyses.ids import Along, Row
+from devgraph.compiler.analyses.ids import Along, Row, only_stores_last
 from devgraph.compiler.analyses.usage import Usage
-from devgraph.compiler.ir.builtins import QUERIES
+from devgraph.compiler.ir.builtins import QUERIES, UNORDERED
 from devgraph.compiler.ir.types import INT
 from devgraph.compiler.rewrites.guards import INSIDE, Cut, lift_guards
-from devgraph.compiler.rewrites.indices import without_overflow
+from devgraph.compiler.rewrites.indices import WideIndices, without_overflow
 from devgraph.compiler.rewrites.making import whole
 from devgraph.compiler.rewrites.queries import Answers, with_answers
 from devgraph.compiler.rewrites.statements import flat, with_ids_declared
@@ -40,7 +40,10 @@ class Functions:
 
     Attributes:
         main: Runs one work-item, or with `by_groups` one work-group.
-        fast: Runs a work-item that is within all the `limits`, without testing them.
+        fast: Runs a work-item that is within all the `limits`, without testing them. It is there
+            if a loop over a row of work-items can be made as fast as in a launch.
+        starts: Pairs that give an index, which must not wrap around along a row, and its distance
+            from the id. `fast` takes the distances after `main`'s parameters.
     """
 
     unit: ir.Unit
@@ -49,10 +52,12 @@ class Functions:
     by_groups: bool = False
     fast: ir.FunctionDef | None = None
     limits: list[Limit] = field(default_factory=list)
+    starts: list[tuple[ir.FunctionDef, ir.FunctionDef]] = field(default_factory=list)
 
     def finished(self) -> ir.Unit:
         """Returns a unit with no kernel, which has these functions and those that they call."""
         probes = [each for limit in self.limits for each in (limit.rising, limit.bound)]
+        probes += [each for pair in self.starts for each in pair]
         roots = {each.name: each for each in (self.main, self.fast, *probes) if each}
         calls = CallGraph(replace(self.unit, functions={**self.unit.functions, **roots}))
         reached = {each.name: each for each in calls.reached(self.main)[::-1]} | roots
@@ -97,18 +102,19 @@ def _lift(functions: Functions) -> None:
     usage, statements = Usage(main), flat(main.body.body)
     row = Row(statements, usage, {p for p in main.params if not usage.may_change(p)})
     lifted = lift_guards(statements, row, ())
-    cuts = lifted.clips + lifted.span
-    values = [value for cut in cuts for value in (cut.rising, cut.bound) if value]
-    # These are evaluated for work-items that might never get so far, so none may divide.
-    nodes = ir.walk(*values, *row.declarations(values))
-    if not cuts or row.divisions(*values, *(d.value for d in row.declarations(values))):
-        return
-    if any(_may_trap(node) for node in nodes):
+    cuts, wide = lifted.clips + lifted.span, WideIndices(row, main.at)
+    widened = [wide.statement(statement) for statement in lifted.statements]
+    values = [*(value for cut in cuts for value in (cut.rising, cut.bound) if value), *wide.indices]
+    # `row` takes `id / 32` to be fixed. And the values are also computed for work-items that would
+    # never get so far, so none may divide by zero.
+    parts = ir.walk(*values, *row.declarations(values))
+    if row.divisions(*statements) or any(map(_may_trap, parts)):
         return
 
     def probe(value: ir.Expression, name: str) -> ir.FunctionDef:
         body = (*row.declarations([value]), ir.Return(main.at, value))
-        return replace(ir.rewrite(helper_of(main, name, body), without_overflow), result=value.type)
+        function = ir.rewrite(helper_of(main, name, body), lambda n: without_overflow(_settled(n)))
+        return replace(function, result=value.type)
 
     def limit(index: int, cut: Cut) -> Limit:
         rising = probe(cut.rising, f"dg_rising{index}") if cut.rising else None
@@ -117,15 +123,28 @@ def _lift(functions: Functions) -> None:
         return Limit(rising, cut.op, bound, index < len(lifted.clips), wraps)
 
     functions.limits = [limit(index, cut) for index, cut in enumerate(cuts)]
-    functions.fast = ir.rewrite(helper_of(main, "dg_fast", lifted.statements), _inside)
+    for index, (value, start) in enumerate(zip(wide.indices, wide.starts, strict=True)):
+        assert start.value
+        functions.starts.append(
+            (probe(value, f"dg_at{index}"), probe(start.value, f"dg_by{index}"))
+        )
+    name = f"{UNORDERED * only_stores_last(lifted.statements, row)}dg_fast"
+    fast = ir.rewrite(helper_of(main, name, widened), _settled)
+    functions.fast = replace(fast, params=(*fast.params, *(each.variable for each in wide.starts)))
+    functions.answers = new_answers({*functions.answers, "get_global_id"})
 
 
 def _may_trap(node: ir.Node) -> bool:
-    divides = isinstance(node, ir.Binary) and node.op in ("/", "%") and node.type.is_integer
-    divisor = node.right if isinstance(node, ir.Binary) else None
-    return divides and not (isinstance(divisor, ir.Constant) and min(divisor.lanes) > 0)
+    if not (isinstance(node, ir.Binary) and node.op in ("/", "%") and node.type.is_integer):
+        return False
+    return not (isinstance(node.right, ir.Constant) and min(node.right.lanes) > 0)
 
 
-def _inside(node: ir.Node) -> ir.Node:
-    place = node.place if isinstance(node, ir.Load) else None
-    return whole(1, INT) if isinstance(place, ir.Reference) and place.variable is INSIDE else node
+def _settled(node: ir.Node) -> ir.Node:
+    """A work-item of `fast` is within the span, and its row starts at the global id 0."""
+    match node:
+        case ir.Load(place=ir.Reference(variable=variable)) if variable is INSIDE:
+            return whole(1, INT)
+        case ir.Builtin(name="get_local_id"):
+            return replace(node, name="get_global_id")
+    return node

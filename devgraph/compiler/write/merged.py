@@ -4,10 +4,11 @@ The kernel takes the table, a flag, a number of passes, and then some pointers a
 groups along y are *strands*, each with rows of its own, and those along x share out the tiles.
 
 The table is made of 64-bit words. It has the flag's size in bytes, the place of each strand's first
-row, and the rows. A strand ends with a 0. A row has its kernel's number from 1, the axis and the
-thickness of a tile, the block, and *entries*: for the size along each axis, and for each parameter
-or each 8 bytes of it. An entry is the number of an argument and a constant to add to it. The words
-count from 1, and word 0 is zero. A `__local` pointer is a word, which gives an offset in an arena.
+row, and the rows. A strand ends with a 0. A row has its kernel's number from 1, how many times in a
+row it runs, the axis and the thickness of a tile or 0, the block, and *entries*: for the size along
+each axis, and for each parameter or each 8 bytes of it. An entry is the number of an argument and a
+constant to add to it. The words count from 1, and word 0 is zero. A `__local` pointer is a word,
+which gives an offset in an arena.
 
 A compiler cannot know the table. So it cannot pass one step's product on to the next step's sum.
 """
@@ -25,7 +26,7 @@ from devgraph.compiler.write.opencl import OpenCLWriter
 NAME = "dg_merged"
 ARENA_BYTES = 16384
 ARENA_ALIGN = 128
-_HEAD = 6
+_HEAD = 7
 _OWN_LINES = '#line 1 "<merged kernel>"\n'
 _BARRIER = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
 
@@ -45,16 +46,6 @@ kernel void {name}(global const ulong *table, global const volatile uchar *flag,
             if (!goes_on) break;
             {barrier}
             for (global const ulong *row = rows; row[0];) {{
-                int sx = {sx}, sy = {sy}, sz = {sz};
-                int x0 = 0, y0 = 0, z0 = 0, x1 = sx, y1 = sy, z1 = sz;
-                if (row[2]) {{
-                    long axis = row[1], thick = row[2], size = axis == 0 ? sx : axis == 1 ? sy : sz;
-                    int first = min(tile * thick, size), end = min(tile * thick + thick, size);
-                    more |= (tile + tiles) * thick < size;
-                    if (axis == 0) x0 = first, x1 = end;
-                    if (axis == 1) y0 = first, y1 = end;
-                    if (axis == 2) z0 = first, z1 = end;
-                }}
                 switch ((int)row[0]) {{
 {cases}                }}
                 {barrier}
@@ -63,6 +54,19 @@ kernel void {name}(global const ulong *table, global const volatile uchar *flag,
     }}
 }}
 """
+
+# The step's work-items are those from x0, y0 and z0 up to x1, y1 and z1.
+_BOX = """\
+int sx = {}, sy = {}, sz = {}, bx = row[4], by = row[5], bz = row[6];
+int times = row[1], x0 = 0, y0 = 0, z0 = 0, x1 = sx, y1 = sy, z1 = sz;
+if (row[3]) {{
+    long axis = {}, thick = row[3], size = axis == 0 ? sx : axis == 1 ? sy : sz;
+    int first = min(tile * thick, size), end = min(tile * thick + thick, size);
+    more |= (tile + tiles) * thick < size;
+    if (axis == 0) x0 = first, x1 = end;
+    if (axis == 1) y0 = first, y1 = end;
+    if (axis == 2) z0 = first, z1 = end;
+}}"""
 
 _SHARED_ITEMS = """\
 for (int at = get_local_id(0), w = x1 - x0, h = y1 - y0; at < w * h * (z1 - z0); at += {width}) {{
@@ -78,11 +82,11 @@ for (int z = z0; z < z1; z += bz) for (int y = y0; y < y1; y += by)
 
 # The work-items from `low` to `high` have work, and those from `from` to `to` pass every limit.
 _ROWS = """\
-if (x0 < x1) for (int z = z0; z < z1; z++) for (int y = y0; y < y1; y++) {{
+for (int z = z0; z < z1 && x0 < x1; z++) for (int y = y0; y < y1; y++) {{
     int low = max(x0, 0), high = x1, from = low, to = high, count = x1 - x0, sound = 1;
 {limits}    if (!sound) low = max(x0, 0), high = x1, to = 0;
     from = max(from, low), to = min(to, high);
-    {loop}
+{starts}    {loop}
 }}
 """
 _PLAIN = "for (int x = from; x < to; x++) {fast};"
@@ -102,18 +106,24 @@ _LIMIT = """\
     }}
 """
 _NO_WRAP = "sound &= last >= first && (ulong)last - (ulong)first == (ulong)(count - 1);"
+_START = """\
+    long d{index} = {distance};
+    if (from < to && (long){last} - (long){first} != to - 1 - from) to = 0;
+"""
 
 
 def word_count(param: Type) -> int:
     return -(-param.size // 8)
 
 
-def write_merged(kernels: Sequence[Functions], width: int, arguments: int) -> str:
-    """Returns the program for groups of `width`, with that many pointers and as many words."""
-    steps = [_Step(functions, number) for number, functions in enumerate(kernels, 1)]
-    numbers, by_groups = range(arguments), any(each.by_groups for each in kernels)
+def write_merged(kernels: Sequence[tuple[Functions, bool]], width: int, arguments: int) -> str:
+    """Returns the program for groups of `width`, with that many pointers and as many words.
+
+    Each kernel comes with whether all its launches are along x alone.
+    """
+    steps = [_Step(*each, number) for number, each in enumerate(kernels, 1)]
+    numbers, by_groups = range(arguments), any(each.by_groups for each, _ in kernels)
     arena = f"local char arena[{ARENA_BYTES}] __attribute__((aligned({ARENA_ALIGN})));"
-    sx, sy, sz = (_word(_HEAD + 2 * axis) for axis in range(3))
     kernel = _KERNEL.format(
         name=NAME,
         params=", ".join(f"global char *p{at}, ulong w{at}" for at in numbers),
@@ -122,9 +132,6 @@ def write_merged(kernels: Sequence[Functions], width: int, arguments: int) -> st
         arena=arena * by_groups,
         barrier=_BARRIER * (width > 1),
         cases="".join(step.case(width) for step in steps),
-        sx=sx,
-        sy=sy,
-        sz=sz,
     )
     return "".join((*(step.functions for step in steps), _OWN_LINES, kernel))
 
@@ -136,8 +143,8 @@ def _word(place: int) -> str:
 class _Step:
     """The text for one kernel: its `functions`, and its case in the merged kernel."""
 
-    def __init__(self, functions: Functions, number: int) -> None:
-        self._functions, self._number = functions, number
+    def __init__(self, functions: Functions, is_flat: bool, number: int) -> None:
+        self._functions, self._is_flat, self._number = functions, is_flat, number
         unit = functions.finished()
         self._writer = OpenCLWriter(unit, f"k{number}")
         self.functions = self._adapted(self._writer.program())
@@ -148,7 +155,9 @@ class _Step:
         return text if self._functions.unit.constants else text.replace("__constant ", "__global ")
 
     def case(self, width: int) -> str:
-        functions, place, lines = self._functions, _HEAD + 6, []
+        functions, place = self._functions, _HEAD + 6
+        sx, sy, sz = (_word(_HEAD + 2 * axis) for axis in range(3))
+        lines = [_BOX.format(sx, *((1, 1, 0) if self._is_flat else (sy, sz, "row[2]")))]
         for index, param in enumerate(functions.main.params):
             of, count = param.type.plain, word_count(param.type)
             if of.kind != "pointer":
@@ -164,7 +173,8 @@ class _Step:
                 )
             lines.append(f"{self._writer.spell(of, f'a{index}')} = {value};")
             place += 2 * count
-        lines.append(f"int bx = row[3], by = row[4], bz = row[5];\nrow += {place};")
+        lines.append(f"row += {place};")
+        lines.append("for (; times; times--)" * (width == 1))
         main = self._call(functions.main)
         if functions.by_groups:
             loops = _GROUPS.format(main=main)
@@ -176,11 +186,21 @@ class _Step:
 
     def _rows(self) -> str:
         functions = self._functions
-        has_edges = any(limit.wraps or not limit.clips for limit in functions.limits)
+        has_edges = functions.starts or any(x.wraps or not x.clips for x in functions.limits)
         loop = (_WITH_EDGES if has_edges else _PLAIN).format(
             fast=self._call(functions.fast or functions.main), main=self._call(functions.main)
         )
-        return _ROWS.format(limits="".join(map(self._limit, functions.limits)), loop=loop)
+        starts = "".join(
+            _START.format(
+                index=index,
+                distance=self._call(distance, "from"),
+                first=self._call(value, "from"),
+                last=self._call(value, "(to - 1)"),
+            )
+            for index, (value, distance) in enumerate(functions.starts)
+        )
+        limits = "".join(map(self._limit, functions.limits))
+        return _ROWS.format(limits=limits, starts=starts, loop=loop)
 
     def _limit(self, limit: Limit) -> str:
         low, high = ("low", "high") if limit.clips else ("from", "to")
@@ -211,7 +231,8 @@ class _Step:
             "get_local_size": "b{axis}",
             "get_num_groups": "s{axis} / b{axis}",
         }
-        args = [f"a{index}" for index in range(len(function.params))]
+        given = len(self._functions.main.params)
+        args = [f"a{at}" if at < given else f"d{at - given}" for at in range(len(function.params))]
         for query in self._functions.answers:
             args += (answers[query].format(id=x if a == "x" else a, axis=a) for a in "xyz")
         return f"{self._writer.name(function.name, function.name)}({', '.join(args)})"

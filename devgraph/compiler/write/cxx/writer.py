@@ -9,7 +9,7 @@ from functools import cache
 from devgraph.compiler import ir
 from devgraph.compiler.analyses.calls import CallGraph
 from devgraph.compiler.analyses.interfaces import alignment
-from devgraph.compiler.ir.builtins import NEVER_INLINED, SUB_GROUP, SUB_GROUP_WIDTH
+from devgraph.compiler.ir.builtins import NEVER_INLINED, SUB_GROUP, SUB_GROUP_WIDTH, UNORDERED
 from devgraph.compiler.ir.types import Composite
 from devgraph.compiler.locations import line_marker, too_deep
 from devgraph.compiler.write.code import Code
@@ -138,11 +138,12 @@ class CxxWriter(Spelling):
     def loop(self, loop: ir.Loop, step: str, body: str) -> str:
         """Returns a loop around a step and a body that are already written."""
         test = self.test(loop.test)
-        return (
-            f"for (; {test}; {step})\n{body}"
-            if loop.tests_first
-            else f"do\n{body}while ({test});\n"
-        )
+        if not loop.tests_first:
+            return f"do\n{body}while ({test});\n"
+        match loop.body.body:
+            case [ir.Evaluate(value=ir.Call(name=name))] if name.startswith(UNORDERED):
+                return f"#pragma GCC ivdep\nfor (; {test}; {step})\n{body}"
+        return f"for (; {test}; {step})\n{body}"
 
     def _declaration(self, variable: ir.Variable, value: ir.Expression | None) -> str:
         name, of = self.name(variable), variable.type

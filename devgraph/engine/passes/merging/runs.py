@@ -19,7 +19,7 @@ from devgraph.engine.passes.merging.tiles import Tiling, Windows
 from devgraph.runtime.merging import Options
 
 # These bound how long a kernel runs, and how long it takes to compile.
-_MAX_STEPS = 4096
+_MAX_STEPS, _MAX_NS = 4096, 100_000_000
 MAX_PIECES = 32
 _LEAST_SPREAD = 4
 _MAX_STRANDS = 1024
@@ -69,7 +69,17 @@ class Chooser:
 
     def whole(self, items: Sequence[Item], start: int, stop: int) -> Run:
         """Returns the longest run from `start` that has no tiles."""
-        return self._extend(Run(start, start), items, stop, self._check_small)
+        total = 0.0
+
+        def add_small(step: Step) -> None:
+            nonlocal total
+            if not self.is_small(step):
+                raise Refusal("it is not small, and the nodes before it do not keep to their tiles")
+            total += min(step.cost.most_ns, _LONG * self._form.small_ns)
+            if total > _MAX_NS:
+                raise Refusal("the run before it is full")
+
+        return self._extend(Run(start, start), items, stop, add_small)
 
     def longest(self, items: Sequence[Item], start: int, stop: int) -> Run:
         whole = self.whole(items, start, stop)
@@ -136,10 +146,6 @@ class Chooser:
         at_one_go = math.prod(step.shape.size) <= form.width
         return ns <= form.small_ns or (at_one_go and not _LONG * form.small_ns < ns < math.inf)
 
-    def _check_small(self, step: Step) -> None:
-        if not self.is_small(step):
-            raise Refusal("it is not small, and the nodes before it do not keep to their tiles")
-
     def _check_tiles(self, step: Step) -> None:
         form, work = self._form, step.cost.work
         if self.is_small(step):
@@ -166,7 +172,7 @@ def tile_count(run: Run) -> int:
     if not run.tiling:
         return 1
     pairs = zip(run.steps.values(), run.tiling.cuts, strict=True)
-    return max((-(-step.shape.size[axis] // thick) for step, (axis, thick) in pairs), default=1)
+    return max([1, *(-(-step.shape.size[axis] // thick) for step, (axis, thick) in pairs)])
 
 
 def strands(run: Run, nodes: Sequence[Node], spread_ns: int) -> list[list[int]]:

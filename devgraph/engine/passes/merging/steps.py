@@ -34,7 +34,7 @@ from devgraph.runtime.merging import Form, Piece, copy_piece, fill_piece, piece_
 _HEADROOM = 4
 _LEAST_COUNT = 16
 # Ids are ints in a merged kernel, and must not overflow as it counts them.
-_MAX_SIZE = 2**30
+MAX_SIZE = 2**30
 _MAX_PERIOD = 64
 
 Entry = tuple[Argument | None, int]
@@ -123,7 +123,7 @@ class Context:
             piece, form = shape.piece, self.form
             grid = [max(n // b, 1) for n, b in zip(shape.size, shape.block, strict=True)]
             now = launch_limits(grid, shape.block, {at: value for at, value, _ in shape.integers})
-            scale = form.looping if piece.work.has_loops or piece.by_groups else 1
+            scale = piece.slowdown(form)
             work, most = (
                 math.inf if (found := piece.work.under(limits)) is None else max(found, 1) * scale
                 for limits in (now, shape.limits())
@@ -159,7 +159,7 @@ class StepMaker:
             step.shape = self._copy(node)
         else:
             raise Refusal("it is not a kernel, a fill or a copy")
-        if max(step.shape.most) > _MAX_SIZE:
+        if max(step.shape.most) > MAX_SIZE:
             raise Refusal("it is too large to gain")
         step.cost = self._context.cost(step.shape)
         return step

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from devgraph.engine.passes.merging.arguments import Argument
@@ -44,7 +46,9 @@ class Kernels:
             self._compile(options, pieces, sharers)
 
     def _compile(self, options: Options | None, wanted: Iterable[Piece], runs: list[Run]) -> None:
-        pieces = sorted(wanted, key=lambda piece: piece.name)
+        shapes = {step.shape for run in runs for step in run.steps.values()}
+        deep = {shape.piece for shape in shapes if shape.most[1:] != (1, 1)}
+        pieces = {piece: piece not in deep for piece in sorted(wanted, key=attrgetter("name"))}
         needed = 1 + max(max(argument_numbers(run).values(), default=0) for run in runs)
         made: Merged | str
         try:
@@ -85,15 +89,24 @@ def write_table(
     pieces: Mapping[Piece, int],
     numbers: Mapping[Argument, int],
     flag_bytes: int,
+    width: int,
 ) -> list[int]:
     cuts = dict(zip(run.steps, run.tiling.cuts, strict=True)) if run.tiling else {}
+
+    def row(index: int) -> list[int]:
+        step = run.steps[index]
+        words = [pieces[step.shape.piece], 1, *cuts.get(index, (0, 0)), *step.shape.block]
+        for argument, constant in step.entries:
+            words += numbers[argument] + (argument.field == "val") if argument else 0, constant
+        return words
+
+    # Equal rows become one that runs many times. A compiler can then see one time follow another.
+    repeats = width == 1 and not (run.options and run.options.is_loose)
     table = [flag_bytes] + [0] * len(strands)
     for strand, indices in enumerate(strands, 1):
         table[strand] = len(table)
-        for index in indices:
-            step = run.steps[index]
-            table += pieces[step.shape.piece], *cuts.get(index, (0, 0)), *step.shape.block
-            for argument, constant in step.entries:
-                table += numbers[argument] + (argument.field == "val") if argument else 0, constant
+        for (number, _, *rest), equal in groupby(map(row, indices)):
+            times = len(list(equal))
+            table += (number, times, *rest) if repeats else (number, 1, *rest) * times
         table.append(0)
     return table

@@ -16,7 +16,7 @@ from devgraph.compiler.analyses.footprints.windows import Window, find_window
 from devgraph.compiler.ir.types import Refusal
 from devgraph.engine.ir.views import Operand, Root, View
 from devgraph.engine.passes.accesses import ADDRESSES
-from devgraph.engine.passes.merging.steps import Context, Shape, Step
+from devgraph.engine.passes.merging.steps import MAX_SIZE, Context, Shape, Step
 
 _MAX_USES = 256
 # A tile may have this many times the usual number of work-items.
@@ -103,7 +103,7 @@ class Tiling:
             raise Refusal("the run before it is full")
         pairs = [(use, other) for use in uses for other in self._uses if _meet(use, other)]
         by_groups = piece.by_groups or any(u.window and u.window.whole_groups for u in uses)
-        unit, slab = shape.block[axis] if by_groups else 1, math.prod(shape.size[:axis])
+        unit, slab = shape.block[axis] if by_groups else 1, math.prod(shape.size[:axis]) or 1
         thickness = Fraction(-(-form.tile // (slab * unit)) * unit)
         for use, other in pairs[:1]:
             thickness = other.pace / use.window.rate if use.window and other.pace else thickness
@@ -115,7 +115,7 @@ class Tiling:
             raise Refusal(_CROSSES)
         if thickness % unit or min(int(thickness), shape.size[axis]) * slab > _STRETCH * form.tile:
             raise Refusal("it cannot be cut into tiles that match those of the nodes before it")
-        return (axis, int(thickness)), uses
+        return (axis, min(int(thickness), 2 * MAX_SIZE)), uses
 
     def _place(self, operand: Operand) -> _Place:
         context = self._context
