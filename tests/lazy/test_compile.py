@@ -23,6 +23,22 @@ def plus_one(x):
     return x + 1
 
 
+def test_merging_gives_the_same_bits_in_fewer_dispatches(dev):
+    def steps(x, a):
+        for _ in range(3):
+            x = lazy.flip(x * a - lazy.mean(x, axis=0)) + lazy.sum(x, axis=1, keepdims=True)
+        return x
+
+    plain, merged = lazy.compile(steps), lazy.compile(merge=True)(steps)
+    # The results are fed back, so that the calls rebind their buffers.
+    ours = expected = lazy.asarray(np.random.default_rng(0).random((8, 16), np.float32), device=dev)
+    for a in (0.3, 0.7, -1.1):
+        ours, expected = merged(ours, a), plain(expected, a)
+        assert ours.numpy().tobytes() == expected.numpy().tobytes()
+    few, many = (f.lower(ours, 0.3).graph for f in (merged, plain))
+    assert few.stats.dispatches < many.stats.dispatches == len(many.nodes) == len(few.nodes)
+
+
 def test_results_stay_distinct_and_can_be_fed_back(dev):
     f = lazy.compile(plus_one)
     results = [f(lazy.asarray(X * k, device=dev)) for k in range(4)]

@@ -101,8 +101,8 @@ def test_a_compiled_function_pickles_by_name_or_with_its_function(cpu):
     assert triple(x).item() == 3
     assert pickle.loads(pickle.dumps(triple)) is triple
     assert pickle.loads(pickle.dumps(Layer().forward))(x).item() == 2
-    again = pickle.loads(pickle.dumps(lazy.compile(negate, fuse=False)))
-    assert (again(x).item(), again._fuse) == (-1, False)
+    again = pickle.loads(pickle.dumps(lazy.compile(negate, fuse=False, merge=True)))
+    assert (again(x).item(), again._fuse, again._merge) == (-1, False, True)
 
 
 def test_an_export_shares_the_memory_and_is_read_only(cpu):

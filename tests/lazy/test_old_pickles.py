@@ -32,3 +32,8 @@ def test_arrays_functions_and_primitives_load():
 def test_an_array_that_was_pickled_by_value_loads():
     by_value = b"cdevgraph.lazy.array\nfrom_host\n(cnumpy\narange\n(I3\ntRtR."
     assert pickle.loads(by_value).numpy().tolist() == [0, 1, 2]
+
+
+def test_a_compiled_function_from_before_merging_loads():
+    old = b"cdevgraph.lazy.compiler\nCompiled\n(coperator\nneg\nI01\nI64\ntR."
+    assert pickle.loads(old)(lazy.asarray([1, 2])).numpy().tolist() == [-1, -2]

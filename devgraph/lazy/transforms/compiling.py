@@ -34,7 +34,7 @@ from devgraph.lazy.transforms.recipe_graph import Feed, RecipeGraph
 from devgraph.runtime import Device, trees
 from devgraph.runtime import device as default_device
 from devgraph.runtime.keys import key_of
-from devgraph.runtime.layout import describe
+from devgraph.runtime.layout import as_flag, describe
 
 _MAX_SHORTCUTS = 1024
 _VARYING = (Array, float, np.number, np.bool_)
@@ -97,7 +97,13 @@ class _Variant:
     """A trace, compiled for one device and for the strides of the arguments."""
 
     def __init__(
-        self, traced: _Traced, device: Device, given: Sequence[Any], feeds: list[Feed], fuse: bool
+        self,
+        traced: _Traced,
+        device: Device,
+        given: Sequence[Any],
+        feeds: list[Feed],
+        fuse: bool,
+        merge: bool,
     ) -> None:
         self.traced = traced
         self.used = next(clock)
@@ -127,7 +133,9 @@ class _Variant:
             return writer.input(len(feeds) - 1, array)
 
         recipe = RecipeWriter(leaf).write(traced.arrays)
-        self.recipe_graph = RecipeGraph(device, recipe, feeds, variable, fuse=fuse, hot=True)
+        self.recipe_graph = RecipeGraph(
+            device, recipe, feeds, variable, fuse=fuse, merge=merge, hot=True
+        )
         placed = traced.device is not None
         self.specs = [spec(array._core.spec.type, device, placed) for array in traced.arrays]
         self.single = traced.structure is None and bool(traced.arrays)
@@ -173,11 +181,14 @@ def _feed(leaf: Any, device: Device) -> Feed:
 class Compiled:
     """What `lazy.compile` returns. Threads may share it."""
 
-    def __init__(self, function: Callable[..., object], fuse: bool, max_traces: int) -> None:
+    def __init__(
+        self, function: Callable[..., object], fuse: bool, max_traces: int, merge: bool = False
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._name: str = getattr(function, "__name__", type(function).__name__)
         self._fuse = fuse
+        self._merge = merge
         self._max_traces = max_traces
         self._variants: dict[_Key, _Variant] = {}
         self._shortcuts: dict[tuple[object, ...], _Variant] = {}
@@ -189,7 +200,8 @@ class Compiled:
 
     def __reduce__(self) -> str | tuple[object, ...]:
         """Pickles by name where a decorator took the function's own. Traces are left behind."""
-        return by_name(self) or (Compiled, (self._function, self._fuse, self._max_traces))
+        arguments = self._function, self._fuse, self._max_traces, self._merge
+        return by_name(self) or (Compiled, arguments)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         key: list[object] = []
@@ -282,7 +294,7 @@ class Compiled:
             given = [leaf for leaf in leaves if _varies(leaf)]
             evaluation.evaluate([leaf for leaf in given if isinstance(leaf, Array)], device)
             feeds = [_feed(leaf, device) for leaf in given]
-            variant = _Variant(traced, device, given, feeds, self._fuse)
+            variant = _Variant(traced, device, given, feeds, self._fuse, self._merge)
             if len(self._variants) >= self._max_traces:
                 del self._variants[min(self._variants, key=lambda old: self._variants[old].used)]
                 self._shortcuts.clear()
@@ -292,27 +304,39 @@ class Compiled:
 
 @overload
 def compile(
-    function: Callable[..., object], /, *, fuse: bool = ..., max_traces: int = ...
+    function: Callable[..., object],
+    /,
+    *,
+    fuse: bool = ...,
+    merge: bool = ...,
+    max_traces: int = ...,
 ) -> Compiled: ...
 @overload
 def compile(
-    *, fuse: bool = ..., max_traces: int = ...
+    *, fuse: bool = ..., merge: bool = ..., max_traces: int = ...
 ) -> Callable[[Callable[..., object]], Compiled]: ...
 def compile(
-    function: Callable[..., object] | None = None, /, *, fuse: bool = True, max_traces: int = 64
+    function: Callable[..., object] | None = None,
+    /,
+    *,
+    fuse: bool = True,
+    merge: bool = False,
+    max_traces: int = 64,
 ) -> Any:
     """Trace `function` once for each set of dtypes and shapes, and replay it as one graph.
 
     Arrays, Python floats and NumPy scalars, also inside tuples, lists and dicts, may change from
     call to call. Any other argument is a constant, and each value of it gets its own trace. The
     `max_traces` that were used last are kept. With `fuse=False` each operation is its own kernel.
+    With `merge=True` the graph's kernels are merged into fewer launches, with the same results.
     """
     if as_int(max_traces, "lazy.compile: max_traces") < 1:
         raise ArgumentError(
             f"lazy.compile: expected max_traces of 1 or more, got {describe(max_traces)}"
         )
+    merge = as_flag(merge, "lazy.compile: merge")
     if function is None:
-        return functools.partial(compile, fuse=fuse, max_traces=max_traces)
+        return functools.partial(compile, fuse=fuse, merge=merge, max_traces=max_traces)
     if not callable(function):
         raise ArgumentError(f"lazy.compile: expected a function, got {type(function).__name__}")
-    return Compiled(function, fuse, max_traces)
+    return Compiled(function, fuse, max_traces, merge)

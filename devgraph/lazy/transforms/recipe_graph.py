@@ -82,6 +82,7 @@ class RecipeGraph:
         variable: int,
         *,
         fuse: bool = True,
+        merge: bool = False,
         hot: bool = False,
     ) -> None:
         self.device = device
@@ -107,7 +108,7 @@ class RecipeGraph:
         )
 
         recorder = _Recorder(device, plan, feeds, variable)
-        self.graph = self._twin = recorder.record(program, outputs)
+        self.graph = self._twin = recorder.record(program, outputs, merge)
         self._inputs = [(f"in{feed}", feed) for feed in recorder.params]
         held = [value for value in feeds if isinstance(value, Buffer)]
         held += [output.spares[0].buffer for output in outputs.values()]
@@ -117,7 +118,7 @@ class RecipeGraph:
         # graph for each, nothing is rebound, which on small arrays costs more than the kernels.
         generated = all(isinstance(work, Launch) for work in plan.work)
         if hot and generated and len(plan.work) <= _FEW_NODES and nbytes <= _FEW_BYTES:
-            self._twin = _Recorder(device, plan, feeds, variable).record(program, outputs)
+            self._twin = _Recorder(device, plan, feeds, variable).record(program, outputs, merge)
         self._last: Buffer | None = None
         self._stand_ins: dict[Any, Buffer] = {}
         self._queue = device._core.queue
@@ -192,7 +193,7 @@ class _Recorder:
         self.params: dict[int, Any] = {}
         self.bound: dict[int, Any] = {}
 
-    def record(self, program: Program | None, outputs: Mapping[int, Output]) -> Graph:
+    def record(self, program: Program | None, outputs: Mapping[int, Output], merge: bool) -> Graph:
         for value, output in outputs.items():
             self.bound[value] = self.builder.param(output.name, output.spares[0].buffer)
         for work in self.plan.work:
@@ -203,7 +204,7 @@ class _Recorder:
                 self.builder.add_kernel(kernel, *args, grid=work.grid, block=work.block)
             else:
                 self.custom_call(work)
-        return self.builder.build()
+        return self.builder.build(merge=merge)
 
     def argument(self, value: int) -> Any:
         if value not in self.bound:
