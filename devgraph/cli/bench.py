@@ -1,4 +1,4 @@
-"""`devgraph bench`: eager against replay, and what patching and building cost."""
+"""`devgraph bench`: eager against replayed and merged, and what patching and building cost."""
 
 from __future__ import annotations
 
@@ -19,11 +19,13 @@ from devgraph.runtime import Device
 ROUNDS = 5
 # A sample repeats its work for about this long, so that the clock's own cost does not show.
 SAMPLE_SECONDS = 0.004
-COLUMNS = ("eager", "replay", "patched", "build")
+COLUMNS = ("eager", "replay", "merged", "patched", "build")
 
 
 def add_parser(commands: Any) -> None:
-    parser = commands.add_parser("bench", help="time eager launches, replays, patches and builds")
+    parser = commands.add_parser(
+        "bench", help="time eager launches, replays, merged replays, patches and builds"
+    )
     options.add_device(parser)
     parser.add_argument(
         "--max-nodes",
@@ -46,8 +48,8 @@ def _sample(work: Callable[[], object], repeats: int) -> float:
 def measure(dev: Device, shape: str, nodes: int) -> dict[str, Any]:
     """Times each way in turn, round after round, so that drift hits them all alike."""
     workload = Workload(dev, shape, nodes)
-    graph = workload.build(1)
-    correct = workload.is_right(graph)
+    graph, merged = workload.build(1), workload.build(1, merge=True)
+    correct = workload.is_right(graph) and workload.is_right(merged)
     values = itertools.cycle((2, 3))
 
     def waited(work: Callable[[], object]) -> Callable[[], None]:
@@ -60,6 +62,7 @@ def measure(dev: Device, shape: str, nodes: int) -> dict[str, Any]:
     ways = {
         "eager": waited(lambda: workload.launch(1)),
         "replay": waited(graph.replay),
+        "merged": waited(merged.replay),
         "patched": waited(lambda: graph.replay(a=next(values))),
         "build": lambda: workload.build(1),
     }
@@ -75,8 +78,14 @@ def measure(dev: Device, shape: str, nodes: int) -> dict[str, Any]:
             "min": min(seconds),
             "max": max(seconds),
         }
-    speedup = result["eager"]["median"] / result["replay"]["median"]
-    return result | {"speedup": speedup, "correct": correct, "fallbacks": portable.fallbacks(graph)}
+    return result | {
+        "speedup": result["eager"]["median"] / result["replay"]["median"],
+        "merged_speedup": result["replay"]["median"] / result["merged"]["median"],
+        "dispatches": graph.stats.dispatches,
+        "merged_dispatches": merged.stats.dispatches,
+        "correct": correct,
+        "fallbacks": portable.fallbacks(graph),
+    }
 
 
 def _table(dev: Device, results: list[dict[str, Any]]) -> str:
@@ -84,13 +93,18 @@ def _table(dev: Device, results: list[dict[str, Any]]) -> str:
         f"{dev.name}: {dev.description}",
         f"Microseconds a node, on {WIDTH} elements, wait included; medians of {ROUNDS} rounds.",
         "'patched' changes a scalar that every node uses, then replays.",
+        "'merged' replays the graph built with merge=True, which makes 'dispatches' launches.",
+        "'speed-up' is eager over replay, and 'merging' is replay over merged.",
         "",
-        f"{'shape':<9}{'nodes':>7}" + "".join(f"{c:>10}" for c in (*COLUMNS, "speed-up", "result")),
+        f"{'shape':<9}{'nodes':>7}"
+        + "".join(f"{c:>9}" for c in (*COLUMNS, "speed-up", "merging"))
+        + "  dispatches  result",
     ]
     for row in results:
-        times = "".join(f"{row[name]['median'] / row['nodes'] * 1e6:10.3f}" for name in COLUMNS)
+        times = "".join(f" {row[name]['median'] / row['nodes'] * 1e6:8.3f}" for name in COLUMNS)
         verdict = "ok" if row["correct"] else "WRONG"
-        lines.append(f"{row['shape']:<9}{row['nodes']:7}{times}{row['speedup']:9.1f}x{verdict:>10}")
+        gains = f"{row['speedup']:8.1f}x{row['merged_speedup']:8.1f}x{row['merged_dispatches']:12}"
+        lines.append(f"{row['shape']:<9}{row['nodes']:7}{times}{gains}{verdict:>8}")
     fallbacks = dict.fromkeys(fallback for row in results for fallback in row["fallbacks"])
     return "\n".join(lines + [f"SLOW PATH: {fallback}." for fallback in fallbacks])
 

@@ -1,4 +1,4 @@
-"""`devgraph demo`: a 2-D wave, launched kernel by kernel and then replayed as a graph."""
+"""`devgraph demo`: a 2-D wave, launched kernel by kernel, replayed as a graph, and merged."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from devgraph.builder import GraphBuilder
+from devgraph.builder import Graph, GraphBuilder
 from devgraph.cli import options, portable
 from devgraph.runtime import Buffer, Device, Program
 
@@ -29,7 +29,7 @@ Frame = Callable[[Buffer, Buffer, float], object]
 
 
 def add_parser(commands: Any) -> None:
-    parser = commands.add_parser("demo", help="simulate a wave, eagerly and as a replayed graph")
+    parser = commands.add_parser("demo", help="simulate a wave, eagerly, replayed and merged")
     options.add_device(parser)
     parser.add_argument(
         "--frames", type=options.up_to(MAX_FRAMES), default=20, help="(default: 20)", metavar="N"
@@ -45,6 +45,19 @@ def frame(dev: Device, program: Program, before: Buffer, now: Buffer, start: obj
         dev.launch(program["advance"], before, now, C2, SIDE, grid=grid, block=block)
         dev.launch(program["shake"], before, CELL, start, step * DT, grid=1, block=1)
         before, now = now, before
+
+
+def record(dev: Device, program: Program, merge: bool) -> Graph:
+    builder = GraphBuilder(dev)
+    fields = [
+        builder.param(name, dev.empty((SIDE, SIDE), np.float32)) for name in ("before", "now")
+    ]
+    frame(builder.recording_context(), program, fields[0], fields[1], builder.param("time", 0.0))
+    return builder.build(merge=merge)
+
+
+def replaying(graph: Graph) -> Frame:
+    return lambda before, now, start: graph.replay(before=before, now=now, time=start)
 
 
 def simulate(dev: Device, run_frame: Frame, frames: int) -> tuple[Field, float]:
@@ -83,32 +96,35 @@ def run(args: argparse.Namespace) -> int:
     print(f"{dev.name}: {dev.description}")
     print(f"A wave on {SIDE} x {SIDE} cells: {args.frames} frames of {2 * STEPS} kernels.\n")
     program = dev.compile(Path(__file__).with_name("wave.cl"))
-
-    builder = GraphBuilder(dev)
-    fields = [
-        builder.param(name, dev.empty((SIDE, SIDE), np.float32)) for name in ("before", "now")
-    ]
-    frame(builder.recording_context(), program, fields[0], fields[1], builder.param("time", 0.0))
-    graph = builder.build()
+    graph, merged_graph = record(dev, program, merge=False), record(dev, program, merge=True)
 
     eager, eager_seconds = simulate(dev, lambda *state: frame(dev, program, *state), args.frames)
-    replayed, replay_seconds = simulate(
-        dev, lambda before, now, t: graph.replay(before=before, now=now, time=t), args.frames
-    )
+    replayed, replay_seconds = simulate(dev, replaying(graph), args.frames)
+    merged, merged_seconds = simulate(dev, replaying(merged_graph), args.frames)
     expected = reference(args.frames)
     error = np.abs(np.stack([eager, replayed]) - expected).max() / np.abs(expected).max()
     if not error <= TOLERANCE * max(1, args.frames / 1000):
         print(f"WRONG: the result differs from NumPy's by {error:.1e} of its peak")
         return 1
+    if merged.tobytes() != replayed.tobytes():
+        print("WRONG: the merged result does not have the bits of the replayed one")
+        return 1
     print(picture(replayed), end="\n\n")
-    for name, seconds in (("eager", eager_seconds), ("replay", replay_seconds)):
-        each = seconds / (2 * STEPS) * 1e6
-        print(f"{name:<7}{seconds * 1e3:8.3f} ms a frame {each:8.2f} us a kernel")
     stats = graph.stats
+    for name, seconds, dispatches in (
+        ("eager", eager_seconds, 2 * STEPS),
+        ("replay", replay_seconds, stats.dispatches),
+        ("merged", merged_seconds, merged_graph.stats.dispatches),
+    ):
+        each = seconds / (2 * STEPS) * 1e6
+        count = f"{dispatches:5} {'dispatch' if dispatches == 1 else 'dispatches'}"
+        print(f"{name:<7}{seconds * 1e3:8.3f} ms a frame {each:8.2f} us a kernel {count}")
     print(
         f"Replay is {eager_seconds / replay_seconds:.1f} times as fast "
         f"(mode: {stats.mode}, instantiations: {stats.instantiations})."
     )
+    gain = replay_seconds / merged_seconds
+    print(f"Merged is {gain:.1f} times as fast as replay, with the same bits.")
     if fallbacks := portable.fallbacks(graph):
         print(*(f"SLOW PATH: {fallback}." for fallback in fallbacks), sep="\n")
     else:

@@ -59,10 +59,10 @@ class Workload:
     def launch(self, a: int) -> None:
         self._issue(self._device.launch, a)
 
-    def build(self, a: int) -> Graph:
+    def build(self, a: int, merge: bool = False) -> Graph:
         builder = GraphBuilder(self._device)
         self._issue(builder.add_kernel, builder.param("a", a))
-        return builder.build()
+        return builder.build(merge=merge)
 
     def _issue(self, add: Callable[..., object], a: object) -> None:
         kernel, rows, block = self._kernel, self._buffers, self._block

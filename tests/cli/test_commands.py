@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -28,12 +29,27 @@ def test_the_demo_matches_numpy(devgraph_device, capsys):
     out = capsys.readouterr().out
     assert "OK: both match NumPy" in out
     assert "instantiations: 1" in out or devgraph_device.name.startswith("hip")
+    dispatches = {way: int(n) for way, n in re.findall(r"^(\w+) .* (\d+) dispatch", out, re.M)}
+    assert dispatches["eager"] == dispatches["replay"] == 2 * demo.STEPS > dispatches["merged"]
 
 
 def test_the_demo_notices_a_wrong_result(monkeypatch, capsys):
     monkeypatch.setattr(demo, "STEPS", 10)
     assert main(["demo", "cpu", "--frames", "2"]) == 1
     assert "WRONG" in capsys.readouterr().out
+
+
+def test_the_demo_notices_a_merged_result_that_is_only_close(monkeypatch, capsys):
+    record, c2 = demo.record, demo.C2
+
+    def nudged(dev, program, merge):
+        with monkeypatch.context() as patch:
+            patch.setattr(demo, "C2", c2 + merge * 2**-25)
+            return record(dev, program, merge)
+
+    monkeypatch.setattr(demo, "record", nudged)
+    assert main(["demo", "cpu", "--frames", "1"]) == 1
+    assert "WRONG: the merged result" in capsys.readouterr().out
 
 
 def test_bench_reports_each_shape_and_size_as_json(capsys):
@@ -43,11 +59,26 @@ def test_bench_reports_each_shape_and_size_as_json(capsys):
     assert [(row["shape"], row["nodes"], row["correct"]) for row in rows] == [
         (shape, nodes, True) for shape in ("chain", "fan", "diamonds") for nodes in (1, 10, 12)
     ]
+    for row in rows:
+        assert row["dispatches"] == row["nodes"]
+        assert 1 <= row["merged_dispatches"] < max(row["nodes"], 2)
+        assert row["merged_speedup"] == row["replay"]["median"] / row["merged"]["median"]
     assert captured.err == ""
 
 
 def test_bench_notices_a_wrong_result(monkeypatch, capsys):
     monkeypatch.setattr(workloads, "SOURCE", workloads.SOURCE.replace("+ z[i]", "- z[i]"))
+    assert main(["bench", "cpu", "--max-nodes", "1"]) == 1
+    assert "WRONG" in capsys.readouterr().out
+
+
+def test_bench_notices_a_wrong_merged_result(monkeypatch, capsys):
+    build = workloads.Workload.build
+
+    def on_other_buffers(workload, a, merge=False):
+        return build(workloads.Workload(dg.device("cpu"), "chain", 1) if merge else workload, a)
+
+    monkeypatch.setattr(workloads.Workload, "build", on_other_buffers)
     assert main(["bench", "cpu", "--max-nodes", "1"]) == 1
     assert "WRONG" in capsys.readouterr().out
 
