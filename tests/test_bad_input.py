@@ -153,7 +153,9 @@ CALLS = {
     "External": lambda s: call(built(dg.External), print, (s.x, 1), **NODE),
     "Foreign": lambda s: call(built(dg.Foreign), 1, [s.x], [s.y], owner=s, **NODE),
     "Graph.check": lambda s: call(s.graph.check, nan=False),
-    "Graph.create": lambda s: call(dg.Graph.create, s.dev, lambda b, x: 0, s.x, cache=s.cache),
+    "Graph.create": lambda s: call(
+        dg.Graph.create, s.dev, lambda b, x: 0, s.x, cache=s.cache, merge=True
+    ),
     "Graph.launch": lambda s: call(s.graph.launch, False),
     "Graph.nodes": lambda s: call(s.graph.nodes.__getitem__, 0),
     "Graph.profile": lambda s: call(s.graph.profile().write_trace, "trace.json"),
@@ -186,7 +188,7 @@ CALLS = {
     "GraphBuilder.add_output": lambda s: call(s.b.add_output, s.x),
     "GraphBuilder.add_repeat": lambda s: call(s.b.add_repeat, 1, id, **NODE),
     "GraphBuilder.add_while": lambda s: call(s.b.add_while, s.x.view("i4")[0], id, 1, **NODE),
-    "GraphBuilder.build": lambda s: call(s.b.build, check_races=True),
+    "GraphBuilder.build": lambda s: call(s.b.build, check_races=True, merge=True),
     "GraphBuilder.param": lambda s: call(s.b.param, "q", 1),
     "GraphBuilder.recording_context": lambda s: call(s.b.recording_context().asarray, s.p, "f4"),
     "GraphBuilder.region": lambda s: call(s.b.region, lambda b: 0, deps=[]),
@@ -218,7 +220,7 @@ CALLS = {
     "an expression": lambda s: call(lambda a, b: s.b.add_memset(s.x, (s.n * a) / b), 1, 1),
     "apply": lambda s: call(lambda value: dg.apply(lambda n, other: other, s.n, value), 1),
     "backends": lambda s: call(dg.backends),
-    "build": lambda s: call(dg.build, s.dev, [], check_races=True),
+    "build": lambda s: call(dg.build, s.dev, [], check_races=True, merge=True),
     "device": lambda s: call(dg.device, "cpu"),
     "devices": lambda s: call(dg.devices, "cpu"),
     "equal": lambda s: call(dg.equal, s.n, 1),

@@ -41,6 +41,7 @@ _HARMLESS = re.compile(
 )
 _LOOSE = re.compile(r"fast.*math|unsafe|mad-enable|fmad=true|finite|signed-zeros|contract=fast")
 _FLOAT_PRAGMA = re.compile(r"#\s*pragma\s+.*\b(FP_CONTRACT|fp|float_control|STDC)\b")
+_ESTIMATED = re.compile("rsqrt|normalize|(native|half|fast)_.*")
 _NEVER = (
     (SUB_GROUP, "it has a warp or sub-group operation"),
     (GROUP_COPIES, "it has an asynchronous copy"),
@@ -129,6 +130,9 @@ class Piece:
         """Raises `Refusal` if it cannot be a step in this form."""
         if form not in self._functions:
             unit, kernel = self.unit, self.kernel
+            # Intel's CPU driver computes these one way in vectors, and another way for one value.
+            if form.width == 1 and any(map(_ESTIMATED.fullmatch, self.calls.builtins[kernel.name])):
+                raise Refusal("it calls a function whose last bits depend on how it is vectorised")
             # A GPU's compiler fuses a product into a sum or not by the code around them. Out of
             # line, a work-item is compiled as it is in its own kernel.
             name = f"{NEVER_INLINED * (form.width > 1)}dg_main"
