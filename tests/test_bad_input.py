@@ -165,6 +165,7 @@ CALLS = {
     "Graph.set_launch_dims by size": lambda s: call(
         lambda size: s.graph.set_launch_dims(0, size=size), 1
     ),
+    "Graph.why_not_merged": lambda s: call(s.graph.why_not_merged, 0),
     "Graph.set_params": lambda s: call(s.graph.set_params, 0),
     "Graph.set_val": lambda s: call(s.graph.set_val, 0, 0, 1),
     "Graph.set_val of a copy": lambda s: call(

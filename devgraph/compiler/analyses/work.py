@@ -20,9 +20,11 @@ _HALVINGS = 8
 
 
 class Work:
-    """Attributes:
-    has_loops: Whether the kernel or its helpers have any.
-    counted_by: The names of the symbols that decide how long they run.
+    """The cost of one kernel.
+
+    Attributes:
+        has_loops: Whether the kernel or its helpers have any.
+        counted_by: The names of the symbols that decide how long they run.
     """
 
     def __init__(self, unit: ir.Unit, kernel: ir.FunctionDef, footprints: Footprints) -> None:

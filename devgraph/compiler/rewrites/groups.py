@@ -58,9 +58,7 @@ def group_function(unit: ir.Unit, kernel: ir.FunctionDef, name: str, width: int)
 
 
 class _Group:
-    """Attributes:
-    places: What stands for each variable that is shared, or that is kept between regions.
-    """
+    """Writes the steps of a split kernel. Each kept variable becomes an array."""
 
     def __init__(
         self,

@@ -30,8 +30,8 @@ class MergedExec(Exec):
                 found[None].setdefault(0, {})[site._replace(node=self._kept[site.node])] = None
             elif site not in self._routes:
                 raise UpdateRefused("a merged kernel has this value in its table")
-            for target, encoder, part in self._routes.get(site, ()):
-                found[encoder].setdefault(part, {})[target] = None
+            for node, field, position, encoder, part in self._routes.get(site, ()):
+                found[encoder].setdefault(part, {})[Site(node, field, position)] = None
         setters = [self._encoded(encoder, parts) for encoder, parts in found.items()]
 
         def set_all(value: object) -> None:

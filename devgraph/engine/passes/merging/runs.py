@@ -38,7 +38,6 @@ class Run:
         steps: By their nodes' indices.
         arguments: Those of its kernel, with their present values.
         why_ended: Why the node at `stop` is not in it.
-        is_body: Whether it is all of a loop's body, and its kernel makes the passes too.
     """
 
     start: int
@@ -48,7 +47,6 @@ class Run:
     arguments: dict[Argument, int] = field(default_factory=dict)
     options: Options | None = None
     why_ended: str = ""
-    is_body: bool = False
 
 
 class Chooser:

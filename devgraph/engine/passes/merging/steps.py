@@ -80,11 +80,14 @@ class Cost(NamedTuple):
 
 @dataclass(slots=True)
 class Step:
-    """Attributes:
-    entries: For its size along each axis, and then for its kernel's parameters.
-    arguments: Those that the entries name, with their present values.
-    routes: The arguments that each of its sites is patched through. Sites are of lowered nodes.
-    operands: Its buffers by their parameters' positions. An edited one is left out.
+    """One node, as a merged kernel runs it.
+
+    Attributes:
+        entries: For its size along each axis, and then for its kernel's parameters.
+        arguments: Those that the entries name, with their present values.
+        routes: The arguments that each of its lowered node's sites is patched through.
+        operands: Its buffers by their parameters' positions. An edited one is left out.
+        device_only: The cells of the parameters that it takes to be in device memory.
     """
 
     shape: Shape = field(init=False)
@@ -98,9 +101,16 @@ class Step:
 
 @dataclass(slots=True)
 class Context:
-    """What the steps of one plan share. `moving` has the cells that depend on parameters."""
+    """What the steps of one plan share.
+
+    Attributes:
+        has_loops: Whether the backend's graphs hold loops.
+        moving: The cells that depend on parameters.
+        bases: For each allocation's serial, the address that stands for it.
+    """
 
     form: Form
+    has_loops: bool
     history: History
     values: Values
     moving: set[int]

@@ -30,9 +30,8 @@ class Kernels:
         self._made: dict[int, Merged | str] = {}
         self.leases: list[object] = []
 
-    def compile(self, runs: Iterable[Run]) -> None:
+    def compile(self, runs: Sequence[Run]) -> None:
         waiting: dict[Options | None, tuple[dict[Piece, None], list[Run]]] = {}
-        runs = list(runs)
         usual = next((run.options for run in runs if run.options), None)
         for run in runs:
             options = run.options or usual
