@@ -19,6 +19,7 @@ import re
 from collections.abc import Sequence
 
 from devgraph.compiler import ir
+from devgraph.compiler.ir.builtins import NEVER_INLINED
 from devgraph.compiler.ir.types import Type
 from devgraph.compiler.rewrites.items import Functions, Limit
 from devgraph.compiler.write.opencl import OpenCLWriter
@@ -36,9 +37,25 @@ kernel void {name}(global const ulong *table, global const volatile uchar *flag,
     global char *pointers[] = {{{pointers}}};
     ulong words[] = {{0, {words}}};
     {arena}
-    global const ulong *rows = table + table[1 + get_group_id(1)];
-    int flag_bytes = table[0], tiles = get_num_groups(0), more = 1;
-    for (long tile = get_group_id(0); more; tile += tiles) {{
+    long tile = get_group_id(0);
+    int strand = get_group_id(1), tiles = get_num_groups(0);
+{walk}}}
+"""
+
+# In a kernel whose group is one work-item, PoCL 7.1 compiles these loops so that each pass runs
+# twice. It leaves a function of their own alone.
+_APART = """\
+__attribute__((noinline)) void {name}(
+        global const ulong *table, global const volatile uchar *flag, ulong passes,
+        global char **pointers, ulong *words, long tile, int strand, int tiles{arena}) {{
+{walk}}}
+"""
+_CALL = "    {name}(table, flag, passes, pointers, words, tile, strand, tiles{arena});\n"
+
+_WALK = """\
+    global const ulong *rows = table + table[1 + strand];
+    int lane = {lane};
+    for (int flag_bytes = table[0], more = 1; more; tile += tiles) {{
         more = 0;
         for (ulong pass = 0; pass < passes; pass++) {{
             int goes_on = !flag_bytes;
@@ -52,7 +69,6 @@ kernel void {name}(global const ulong *table, global const volatile uchar *flag,
             }}
         }}
     }}
-}}
 """
 
 # The step's work-items are those from x0, y0 and z0 up to x1, y1 and z1.
@@ -69,7 +85,7 @@ if (row[3]) {{
 }}"""
 
 _SHARED_ITEMS = """\
-for (int at = get_local_id(0), w = x1 - x0, h = y1 - y0; at < w * h * (z1 - z0); at += {width}) {{
+for (int at = lane, w = x1 - x0, h = y1 - y0; at < w * h * (z1 - z0); at += {width}) {{
     int x = x0 + at % w, y = y0 + at / w % h, z = z0 + at / (w * h);
     {main};
 }}
@@ -124,16 +140,23 @@ def write_merged(kernels: Sequence[tuple[Functions, bool]], width: int, argument
     steps = [_Step(*each, number) for number, each in enumerate(kernels, 1)]
     numbers, by_groups = range(arguments), any(each.by_groups for each, _ in kernels)
     arena = f"local char arena[{ARENA_BYTES}] __attribute__((aligned({ARENA_ALIGN})));"
+    cases, helper = "".join(step.case(width) for step in steps), ""
+    walk = _WALK.format(
+        lane="get_local_id(0)" if width > 1 else 0, barrier=_BARRIER * (width > 1), cases=cases
+    )
+    if width == 1:
+        name = f"{NEVER_INLINED}walk"
+        helper = _APART.format(name=name, arena=", local char *arena" * by_groups, walk=walk)
+        walk = _CALL.format(name=name, arena=", arena" * by_groups)
     kernel = _KERNEL.format(
         name=NAME,
         params=", ".join(f"global char *p{at}, ulong w{at}" for at in numbers),
         pointers=", ".join(f"p{at}" for at in numbers),
         words=", ".join(f"w{at}" for at in numbers),
         arena=arena * by_groups,
-        barrier=_BARRIER * (width > 1),
-        cases="".join(step.case(width) for step in steps),
+        walk=walk,
     )
-    return "".join((*(step.functions for step in steps), _OWN_LINES, kernel))
+    return "".join((*(step.functions for step in steps), _OWN_LINES, helper, kernel))
 
 
 def _word(place: int) -> str:
@@ -225,7 +248,7 @@ class _Step:
         """Calls a function for the work-item, or the group that starts, at `x`, `y` and `z`."""
         answers = {
             "get_global_id": "{id}",
-            "get_local_id": "get_local_id(0)" if self._functions.by_groups else "{id} % b{axis}",
+            "get_local_id": "lane" if self._functions.by_groups else "{id} % b{axis}",
             "get_group_id": "{id} / b{axis}",
             "get_global_size": "s{axis}",
             "get_local_size": "b{axis}",
