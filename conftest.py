@@ -83,6 +83,9 @@ def pytest_itemcollected(item):
         subject = item.callspec.params.get("capability", item.originalname)
         applies = backend not in NEVER_APPLIES.get(subject, ())
         item.add_marker(pytest.mark.devgraph_only(where=lambda: applies))
+        # Each form costs compiles, and `make test` runs a GPU's on the CUDA stand-in.
+        if item.callspec.params.get("form") == "gpu" and backend in ("cpu", "opencl"):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -4,6 +4,7 @@ import gc
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from threading import Barrier
 
@@ -58,6 +59,20 @@ def optional_kernel(program, name, subject):
     if name not in program:
         skip_without(capability)
     return program[name]
+
+
+def each_form(test):
+    """Gives a test the `form` "gpu", and on a CPU "cpu" too. A GPU's forms run anywhere."""
+    applies = pytest.mark.devgraph_only(where=lambda device, form: form in ("gpu", device.kind))
+    return applies(pytest.mark.parametrize("form", ["cpu", "gpu"])(test))
+
+
+@contextmanager
+def merging_for(dev, form):
+    """Inside the block, graphs are merged as they are for that kind of device."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(dev._core, "info", replace(dev._core.info, kind=form))
+        yield
 
 
 class Calls:

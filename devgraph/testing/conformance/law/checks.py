@@ -154,7 +154,7 @@ class Trial:
             np.testing.assert_array_equal(buffer.numpy(), self.expected[name], f"in {name}")
 
 
-def check_builder(dev, calls, case, *, keep_scratch=False, launch=dg.Graph.replay):
+def check_builder(dev, calls, case, *, keep_scratch=False, launch=dg.Graph.replay, merge=False):
     """Records a case and replays it under each patch in turn, with no wait in between."""
     assume(children_build(case.steps))
     trial, b, built = Trial(dev, case, launch=launch), dg.GraphBuilder(dev), []
@@ -166,7 +166,7 @@ def check_builder(dev, calls, case, *, keep_scratch=False, launch=dg.Graph.repla
         recorder.walk(
             case.steps, scope(trial.pools, declare(b, resolve(trial.pools, case.bindings)))
         )
-        built.append(b.build())
+        built.append(b.build(merge=merge))
 
     if not trial.attempt(build, survey):
         return
@@ -205,7 +205,7 @@ def _restate(graph, index, node):
         graph.set_val(index, position, value)
 
 
-def check_node_list(dev, kernel, case):
+def check_node_list(dev, kernel, case, *, merge=False):
     """Builds a case with `dg.build` and makes each valid patch through `set_*`."""
     assume(not Survey(case.steps, case.bindings).invalid)
     trial = Trial(dev, case)
@@ -219,7 +219,7 @@ def check_node_list(dev, kernel, case):
     def records(bindings):
         return Lister(kernel, steps, scope(trial.pools, resolve(trial.pools, bindings))).nodes
 
-    with dg.build(dev, records(case.bindings)) as graph:
+    with dg.build(dev, records(case.bindings), merge=merge) as graph:
         for patch in [UNCHANGED, *case.patches]:
             bindings = trial.bindings | patch.bindings
             if Survey(steps, bindings).invalid:
@@ -236,7 +236,7 @@ def check_node_list(dev, kernel, case):
         trial.compare()
 
 
-def check_cached(dev, calls, case, threads=3):
+def check_cached(dev, calls, case, threads=3, *, merge=False):
     """Has each thread take the case from one cache, with its own memory and order of patches."""
     assume(children_build(case.steps))
     assume(not Survey(case.steps, case.bindings).invalid)
@@ -252,7 +252,8 @@ def check_cached(dev, calls, case, threads=3):
 
     def create(trial):
         windows = resolve(trial.pools, {name: case.bindings[name] for name in BUFFER_PARAMS})
-        return dg.Graph.create(dev, record, *trial.pools.values(), *windows.values(), cache=cache)
+        inputs = *trial.pools.values(), *windows.values()
+        return dg.Graph.create(dev, record, *inputs, cache=cache, merge=merge)
 
     def work(index):
         trial = Trial(dev, case, seed=index, fixed=())

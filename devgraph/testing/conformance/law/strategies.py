@@ -221,6 +221,14 @@ def cases(*levels, edges=("inferred",), length=(4, 14)):
     return _cases(st.lists(steps, min_size=length[0], max_size=length[1]))
 
 
+def mergeable(*levels, **options):
+    """`cases` that end in one node of each kind, so that most share one merged kernel."""
+    body = [Action("memset", Piece(base, 0, 1), None) for base in (*WINDOWS, "m0", "m1")]
+    body += [Action(kind, Piece("m0", 0, 1), Piece("m0", 1, 1)) for kind in ("copy", "fold")]
+    never = Control("if", None, 0, (tuple(body),))
+    return cases(*levels, **options).map(lambda case: case._replace(steps=(*case.steps, never)))
+
+
 def seeded(examples):
     """The default profile's 100 examples give `examples`, and another profile scales them."""
     return settings(

@@ -1,0 +1,102 @@
+"""Merged graphs. A backend needs nothing for them but to compile OpenCL C."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+
+from devgraph.testing.conformance.law import checks
+from devgraph.testing.conformance.law.strategies import (
+    CONTROL,
+    GROUPS,
+    HOSTS,
+    PLAIN,
+    mergeable,
+    seeded,
+)
+from devgraph.testing.conformance.law.twins import Twins
+from devgraph.testing.conformance.support import (
+    BLOCK,
+    assert_holds,
+    each_form,
+    merging_for,
+    skip_without,
+)
+
+SOURCE = Path(__file__).with_name("merging.cl")
+# Each kernel adds to the time of a compile. devgraph's own tests go on to the others.
+USED = ("scale", "add", "blur")
+# A launch that is too large to merge but in tiles.
+LARGE = 20_001
+
+
+@pytest.fixture(scope="session")
+def kernels(dev):
+    if "opencl" not in dev.languages:
+        skip_without("OpenCL C")
+    return dev.compile(SOURCE, kernels=USED)
+
+
+def add(b, kernel, y, x, a=1.0):
+    b.add_kernel(kernel, y, x, a, y.size, grid=(y.size + BLOCK - 1) // BLOCK, block=BLOCK)
+
+
+@pytest.mark.quick
+@each_form
+@pytest.mark.parametrize("size", [21, LARGE])
+@pytest.mark.parametrize("options", [(), ("-cl-mad-enable",)], ids=["exact", "mad"])
+def test_a_product_is_not_fused_into_the_next_steps_sum(dev, kernels, b, form, size, options):
+    program = dev.compile(SOURCE, kernels=USED, options=options) if options else kernels
+    # The square is 1 + 2**-11 + 2**-24, whose last term only a fused sum would keep.
+    factor = 1 + 2**-12
+    x, y, product = dev.asarray(np.full(size, factor, np.float32)), dev.empty(size), dev.empty(size)
+    b.add_memset(y, -1.0)
+    add(b, program["scale"], product, x, factor)
+    add(b, program["add"], y, product)
+    with merging_for(dev, form):
+        graph = b.build(merge=True)
+    graph.replay()
+    assert graph.stats.dispatches == 1
+    assert_holds(y, 2**-11)
+
+
+@pytest.mark.quick
+@each_form
+def test_a_merged_loop_makes_exactly_its_passes(dev, kernels, b, form):
+    counts, step = dev.empty(4), dev.asarray(np.float32([0, 0, 0, -1]))
+    passes, left = counts[:3], counts[3:]
+
+    def body(b):
+        b.add_memset(step[:3], 0.5)
+        add(b, kernels["scale"], step[:3], step[:3], 2.0)
+        add(b, kernels["add"], passes, step[:3])
+        add(b, kernels["add"], left, step[3:])
+
+    b.add_while(left.view(np.int32), body, b.param("limit", 1009))
+    with merging_for(dev, form):
+        graph = b.build(merge=True)
+        assert graph.stats.dispatches == 1
+        for limit, flag in [(1009, 2000), (1009, 67), (0, 5), (7, 0), (1, 5), (4099, 5000)]:
+            dev.memset(passes, 0)
+            dev.memset(left, flag)
+            graph.replay(limit=limit)
+            assert_holds(passes, min(limit, flag))
+
+
+@pytest.mark.quick
+@each_form
+@pytest.mark.parametrize(("size", "most", "count"), [(300, 2000, 10), (LARGE, LARGE + 9, 6)])
+def test_merged_graphs_leave_the_bytes_of_unmerged_ones(dev, kernels, form, size, most, count):
+    with merging_for(dev, form):
+        joined = [Twins(seed, USED, size, most).check(kernels) for seed in range(count)]
+    assert np.count_nonzero(joined) >= count * 2 // 3
+
+
+@pytest.mark.quick
+@each_form
+@seeded(10)
+@given(mergeable(PLAIN * 2 + CONTROL + GROUPS + HOSTS, PLAIN * 2 + CONTROL, PLAIN, length=(3, 7)))
+def test_merged_graphs_keep_the_law(dev, calls, form, case):
+    with merging_for(dev, form):
+        checks.check_builder(dev, calls, case, merge=True)
