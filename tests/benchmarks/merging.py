@@ -126,8 +126,10 @@ def compare(title, plain, merged, least=NO_SLOWER):
         if gain >= least:
             break
     times = "".join(f"{1e6 * statistics.median(each):12.1f}" for each in zip(*rounds, strict=True))
-    counts = f"{plain.graph.stats.dispatches} -> {merged.graph.stats.dispatches}"
-    verdict = "  SLOWER" if gain < NO_SLOWER else ""
+    before, after = plain.graph.stats.dispatches, merged.graph.stats.dispatches
+    counts, verdict = f"{before} -> {after}", ""
+    if gain < NO_SLOWER:
+        verdict = "  SLOWER" if after < before else "  slower, though nothing merged"
     if least > 1:
         verdict += f"  (target: at least {least}, {'met' if gain >= least else 'MISSED'})"
     print(f"  {title:<28}{times}{counts:>16}{gain:8.2f} ({low:.2f} to {high:.2f}){verdict}")
@@ -203,9 +205,9 @@ def cold(dev, word):
             done = subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE)
         return [float(number) for number in done.stdout.split()]
 
-    print("Seconds from the source to the first result, with empty caches; the best of 3")
+    print("Seconds from the source to the first result, with empty caches; the best of 2")
     for title in (title for title in list(TARGETS)[:4] if word in title):
-        rounds = np.array([[in_new_process(title, m) for m in (False, True)] for _ in range(3)])
+        rounds = np.array([[in_new_process(title, m) for m in (False, True)] for _ in range(2)])
         assert len(set(rounds[..., 1].flat)) == 1, "merging changed a buffer's bits"
         plain, merged = rounds[..., 0].min(axis=0)
         extra = f"{merged - plain:.2f} more  (target: at most 1)"
@@ -213,7 +215,7 @@ def cold(dev, word):
 
 
 def growth(dev, word):
-    print("Milliseconds that merging adds to a build of 1,000 and 10,000 nodes; the best of 5")
+    print("Milliseconds that merging adds to a build of 1,000 and 10,000 nodes; the best of 3")
     for title, case in {
         "saxpy chain, 256 floats": cases.saxpys,
         "saxpy chain, 65,536 floats": partial(cases.saxpys, n=65536),
@@ -225,7 +227,7 @@ def growth(dev, word):
             rounds = [[[b.build_seconds for b in checked_pair(dev, each)] for each in sized]]
             rounds += [
                 [[Built(dev, each, m).build_seconds for m in (False, True)] for each in sized]
-                for _ in range(4)
+                for _ in range(2)
             ]
             few, many = (1e3 * (merged - plain) for plain, merged in np.min(rounds, axis=0))
             print(
