@@ -78,13 +78,21 @@ def backend_in_suite(item):
     return None
 
 
+def is_costly_merge(item, backend):
+    """Merged kernels take long to compile. `make test` runs a GPU's forms on the CUDA stand-in."""
+    params = item.callspec.params
+    if "form" not in params:
+        return False
+    borrowed = params["form"] == "gpu" and backend in ("cpu", "opencl")
+    return borrowed or params.get("options") or item.originalname.endswith("keep_the_law")
+
+
 def pytest_itemcollected(item):
     if backend := backend_in_suite(item):
         subject = item.callspec.params.get("capability", item.originalname)
         applies = backend not in NEVER_APPLIES.get(subject, ())
         item.add_marker(pytest.mark.devgraph_only(where=lambda: applies))
-        # Each form costs compiles, and `make test` runs a GPU's on the CUDA stand-in.
-        if item.callspec.params.get("form") == "gpu" and backend in ("cpu", "opencl"):
+        if is_costly_merge(item, backend):
             item.add_marker(pytest.mark.slow)
 
 

@@ -1,12 +1,12 @@
-"""The conformance suite's random merged graphs, with more cases and with every kind of kernel.
+"""The conformance suite's random merged graphs, with more cases and with every kind of kernel."""
 
-Each new set of kernels in a run costs a compile, so a case draws from only a few of them.
-"""
+from math import prod
 
 import numpy as np
 import pytest
 from hypothesis import given
 
+from devgraph.engine.passes.merging import plans, runs
 from devgraph.testing.conformance import support
 from devgraph.testing.conformance.law import checks
 from devgraph.testing.conformance.law.strategies import (
@@ -17,20 +17,13 @@ from devgraph.testing.conformance.law.strategies import (
     mergeable,
     seeded,
 )
-from devgraph.testing.conformance.law.twins import KERNELS, Twins
+from devgraph.testing.conformance.law.twins import KERNELS, SOURCE, Twins
 from devgraph.testing.conformance.support import each_form, merging_for
-from devgraph.testing.conformance.test_merging import LARGE, SOURCE
 
 pytestmark = pytest.mark.slow
 
-FAMILIES = [
-    ("saxpy", "blur"),
-    ("root", "wave"),
-    ("pairs", "flip", "rows"),
-    ("plane", "place"),
-    ("sweep", "reduce"),
-]
-assert {"scale", "add"}.union(*FAMILIES) == set(KERNELS)
+# Estimates decide only what pays. With these, launches of a few work-items take every path.
+ESTIMATES = {"strands": {"spread_ns": 0}, "tiles": {"tile": 48, "tile_work": 10**6}}
 
 
 @pytest.fixture(scope="module")
@@ -38,17 +31,33 @@ def program(devgraph_device):
     return support.compile_kernels(devgraph_device)
 
 
-@each_form
-@pytest.mark.parametrize("family", FAMILIES, ids="-".join)
-def test_every_kind_of_kernel_keeps_its_bytes(devgraph_device, form, family):
+@pytest.fixture(params=ESTIMATES)
+def twins(request, devgraph_device, form, monkeypatch):
+    """Returns a function that checks some random cases."""
     program = devgraph_device.compile(SOURCE)
-    sizes = [(40, LARGE), (300, 1000), (LARGE, 5 * LARGE)] * 3
+
+    def check(kernels, sizes, patches):
+        cases = (Twins(f"{request.param} {n}", kernels, *size) for n, size in enumerate(sizes))
+        joined = [case.check(program, patches) for case in cases]
+        assert np.count_nonzero(joined) >= len(sizes) // 2
+
     with merging_for(devgraph_device, form):
-        joined = [
-            Twins(f"{family} {seed}", family, *size).check(program)
-            for seed, size in enumerate(sizes)
-        ]
-    assert np.count_nonzero(joined) >= 3
+        changed = plans.form_for(devgraph_device._core.info)._replace(**ESTIMATES[request.param])
+        monkeypatch.setattr(plans, "form_for", lambda info: changed)
+        if request.param == "tiles":
+            monkeypatch.setattr(runs.Chooser, "is_small", lambda _, s: prod(s.shape.size) <= 64)
+        yield check
+
+
+@each_form
+def test_every_kind_of_kernel_keeps_its_bytes(twins):
+    twins(KERNELS, [(150, 700), (100, 3000), (2100, 2500)] * 4, 8)
+
+
+@each_form
+def test_launches_that_suit_a_simulator_keep_their_bytes(twins):
+    """`.ci/run` has Oclgrind look for races in these."""
+    twins(KERNELS, [(100, 270)] * 5, 2)
 
 
 @each_form

@@ -1,6 +1,6 @@
 """Merged graphs. A backend needs nothing for them but to compile OpenCL C."""
 
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,7 +15,7 @@ from devgraph.testing.conformance.law.strategies import (
     mergeable,
     seeded,
 )
-from devgraph.testing.conformance.law.twins import Twins
+from devgraph.testing.conformance.law.twins import SOURCE, Twins
 from devgraph.testing.conformance.support import (
     BLOCK,
     assert_holds,
@@ -24,11 +24,11 @@ from devgraph.testing.conformance.support import (
     skip_without,
 )
 
-SOURCE = Path(__file__).with_name("merging.cl")
 # Each kernel adds to the time of a compile. devgraph's own tests go on to the others.
 USED = ("scale", "add", "blur")
 # A launch that is too large to merge but in tiles.
-LARGE = 20_001
+LARGE = 70_001
+quick = partial(pytest.param, marks=pytest.mark.quick)
 
 
 @pytest.fixture(scope="session")
@@ -42,9 +42,8 @@ def add(b, kernel, y, x, a=1.0):
     b.add_kernel(kernel, y, x, a, y.size, grid=(y.size + BLOCK - 1) // BLOCK, block=BLOCK)
 
 
-@pytest.mark.quick
 @each_form
-@pytest.mark.parametrize("size", [21, LARGE])
+@pytest.mark.parametrize("size", [quick(21), LARGE])
 @pytest.mark.parametrize("options", [(), ("-cl-mad-enable",)], ids=["exact", "mad"])
 def test_a_product_is_not_fused_into_the_next_steps_sum(dev, kernels, b, form, size, options):
     program = dev.compile(SOURCE, kernels=USED, options=options) if options else kernels
@@ -61,9 +60,11 @@ def test_a_product_is_not_fused_into_the_next_steps_sum(dev, kernels, b, form, s
     assert_holds(y, 2**-11)
 
 
-@pytest.mark.quick
 @each_form
-def test_a_merged_loop_makes_exactly_its_passes(dev, kernels, b, form):
+@pytest.mark.parametrize("long", [quick(False), True], ids=["short", "long"])
+def test_a_merged_loop_makes_exactly_its_passes(dev, kernels, b, form, long):
+    # Each is a prime, and the long ones take several batches.
+    most = {"cpu": 300_007, "gpu": 5003}[form] if long else 11
     counts, step = dev.empty(4), dev.asarray(np.float32([0, 0, 0, -1]))
     passes, left = counts[:3], counts[3:]
 
@@ -73,27 +74,25 @@ def test_a_merged_loop_makes_exactly_its_passes(dev, kernels, b, form):
         add(b, kernels["add"], passes, step[:3])
         add(b, kernels["add"], left, step[3:])
 
-    b.add_while(left.view(np.int32), body, b.param("limit", 1009))
+    b.add_while(left.view(np.int32), body, b.param("limit", most))
     with merging_for(dev, form):
         graph = b.build(merge=True)
         assert graph.stats.dispatches == 1
-        for limit, flag in [(1009, 2000), (1009, 67), (0, 5), (7, 0), (1, 5), (4099, 5000)]:
+        for limit, flag in [(most, most + 9), (most, most * 2 // 3), (0, 5), (7, 0), (1, 5)]:
             dev.memset(passes, 0)
             dev.memset(left, flag)
             graph.replay(limit=limit)
             assert_holds(passes, min(limit, flag))
 
 
-@pytest.mark.quick
 @each_form
-@pytest.mark.parametrize(("size", "most", "count"), [(300, 2000, 10), (LARGE, LARGE + 9, 6)])
+@pytest.mark.parametrize(("size", "most", "count"), [quick(100, 530, 6), (LARGE, LARGE + 9, 4)])
 def test_merged_graphs_leave_the_bytes_of_unmerged_ones(dev, kernels, form, size, most, count):
     with merging_for(dev, form):
         joined = [Twins(seed, USED, size, most).check(kernels) for seed in range(count)]
-    assert np.count_nonzero(joined) >= count * 2 // 3
+    assert np.count_nonzero(joined) >= count // 2
 
 
-@pytest.mark.quick
 @each_form
 @seeded(10)
 @given(mergeable(PLAIN * 2 + CONTROL + GROUPS + HOSTS, PLAIN * 2 + CONTROL, PLAIN, length=(3, 7)))

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import random
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,8 @@ from devgraph.testing.conformance.law.plans import WINDOWS, Window
 from devgraph.testing.conformance.law.recorders import declare
 from devgraph.testing.conformance.support import BLOCK
 
-# The kernels of merging.cl. The first ones may be given the same view twice.
+SOURCE = Path(__file__).parents[1] / "merging.cl"
+# Its kernels. The first ones may be given the same view twice.
 IN_PLACE = ("scale", "add", "saxpy", "root", "wave", "pairs", "sweep", "plane", "place")
 KERNELS = (*IN_PLACE, "blur", "flip", "rows", "reduce")
 # The parameters start on the first three, and steps name the last two.
@@ -148,7 +150,7 @@ class Twins:
 
     def _one_of_each(self):
         """Returns a branch with every kind of step, so that all cases share one merged kernel."""
-        step = Step("", ("m3", 0), ("m3", 8), 4, "a", "float32", staged=False, loose=False)
+        step = Step("", ("m3", 0), ("m3", 16), 16, "a", "float32", staged=False, loose=False)
         body = [step._replace(kind=kind) for kind in self._kernels]
         body += [step._replace(kind=k, dtype=d) for k in ("fill", "copy") for d in _DTYPES[1:]]
         body += [step._replace(kind="fill", dest=(base, 0)) for base in (*WINDOWS, "m4")]
