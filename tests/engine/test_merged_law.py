@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 
+import devgraph as dg
 from devgraph.engine.passes.merging import plans, runs
 from devgraph.testing.conformance import support
 from devgraph.testing.conformance.law import checks
@@ -74,3 +75,24 @@ def test_a_merged_node_list_keeps_the_law(program, form, case):
 def test_cached_merged_graphs_keep_the_law_under_threads(program, form, case):
     with merging_for(program.device, form):
         checks.check_cached(program.device, support.Calls(program), case, merge=True)
+
+
+def test_a_loop_that_a_patch_lengthens_may_reach_the_next_tile(devgraph_device):
+    dev, size = devgraph_device, 2**16
+    program = dev.compile("""
+        kernel void total(global int *sums, global const int *x, int count) {
+            int i = get_global_id(0), sum = 0;
+            for (int k = 0; k < count; k++) sum += x[64 * i + k];
+            sums[i] = sum;
+        }
+        kernel void rows(global int *x) {
+            for (int k = 0; k < 64; k++) x[64 * get_global_id(0) + k] = 1;
+        }""")
+    b, x, sums = dg.GraphBuilder(dev), dev.zeros(64 * size + 1, np.int32), dev.empty(size, np.int32)
+    b.add_kernel(program["rows"], x, grid=size // 8, block=8)
+    b.add_kernel(program["total"], sums, x, b.param("count", 2), grid=size // 8, block=8)
+    with merging_for(dev, "gpu"):
+        graph = b.build(merge=True)
+        assert graph.stats.dispatches == 1
+        graph.replay(count=65)
+    assert sums.numpy().tolist() == [65] * (size - 1) + [64]

@@ -7,6 +7,7 @@
 KERNEL(scale) { ID; if (i < n) y[i] = a * x[i]; }
 KERNEL(add) { ID; if (i >= n) return; y[i] = y[i] + x[i]; }
 KERNEL(saxpy) { ID; if (i < n) y[i] += a * x[i]; }
+KERNEL(damp) { ID; if (i < n) y[i] = (y[i] + x[i]) * a; }
 KERNEL(root) { ID; y[i] = x[i] / sqrt(1.5f + a * a + fabs(y[i])); }
 KERNEL(wave) { ID; y[i] = sin(x[i]) + a * exp(-fabs(y[i])); }
 KERNEL(pairs) { ID; if (2 * i + 1 < n) y[2 * i] = a - x[2 * i + 1]; }

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 
+import devgraph as dg
 from devgraph.testing.conformance.law import checks
 from devgraph.testing.conformance.law.strategies import (
     CONTROL,
@@ -61,28 +62,59 @@ def test_a_product_is_not_fused_into_the_next_steps_sum(dev, kernels, b, form, s
 
 
 @each_form
+@pytest.mark.parametrize("moved", ["slice", "parameter"])
+def test_a_patch_may_make_one_tile_depend_on_another(dev, kernels, b, form, moved):
+    shift, ones = 3000, dev.asarray(np.ones(LARGE, np.float32))
+    memory, total = dev.zeros(LARGE + shift), dev.empty(LARGE)
+    if moved == "slice":
+        start, patch = b.param("start", 0), {"start": shift}
+        read = memory[start : start + LARGE]
+    else:
+        read, patch = b.param("read", dev.zeros(LARGE)), {"read": memory[shift:]}
+    b.add_memset(total, 0.0)
+    add(b, kernels["scale"], memory[:LARGE], ones, 2.0)
+    add(b, kernels["add"], total, read)
+    with merging_for(dev, form):
+        graph = b.build(merge=True)
+        assert graph.stats.dispatches < 3
+        graph.replay(**patch)
+    assert_holds(total, [2] * (LARGE - shift) + [0] * shift)
+
+
+@each_form
 @pytest.mark.parametrize("long", [quick(False), True], ids=["short", "long"])
-def test_a_merged_loop_makes_exactly_its_passes(dev, kernels, b, form, long):
+def test_a_merged_loop_makes_exactly_its_passes(dev, kernels, form, long):
     # Each is a prime, and the long ones take several batches.
     most = {"cpu": 300_007, "gpu": 5003}[form] if long else 11
     counts, step = dev.empty(4), dev.asarray(np.float32([0, 0, 0, -1]))
     passes, left = counts[:3], counts[3:]
 
     def body(b):
+        add(b, kernels["add"], left, step[3:])  # It must wait until all have read the flag.
         b.add_memset(step[:3], 0.5)
         add(b, kernels["scale"], step[:3], step[:3], 2.0)
         add(b, kernels["add"], passes, step[:3])
-        add(b, kernels["add"], left, step[3:])
 
-    b.add_while(left.view(np.int32), body, b.param("limit", most))
-    with merging_for(dev, form):
+    def build(limit):
+        b = dg.GraphBuilder(dev)
+        b.add_while(left.view(np.int32), body, limit(b))
         graph = b.build(merge=True)
         assert graph.stats.dispatches == 1
-        for limit, flag in [(most, most + 9), (most, most * 2 // 3), (0, 5), (7, 0), (1, 5)]:
-            dev.memset(passes, 0)
-            dev.memset(left, flag)
-            graph.replay(limit=limit)
-            assert_holds(passes, min(limit, flag))
+        return graph
+
+    def passes_made(graph, flag, **patch):
+        dev.memset(passes, 0)
+        dev.memset(left, flag)
+        graph.replay(**patch)
+        return set(passes.numpy().tolist())
+
+    with merging_for(dev, form):
+        assert passes_made(build(lambda b: None), most) == {most}
+        for limit in (most, most - most % 8):
+            assert passes_made(build(lambda b, limit=limit: limit), most + 9) == {limit}
+        graph = build(lambda b: b.param("limit", 2))
+        for limit, flag in [(1, 5), (0, 5), (most, most + 9), (most, most * 2 // 3), (7, 0)]:
+            assert passes_made(graph, flag, limit=limit) == {min(limit, flag)}
 
 
 @each_form

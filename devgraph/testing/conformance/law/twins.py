@@ -22,7 +22,7 @@ from devgraph.testing.conformance.support import BLOCK
 
 SOURCE = Path(__file__).parents[1] / "merging.cl"
 # Its kernels. The first ones may be given the same view twice.
-IN_PLACE = ("scale", "add", "saxpy", "root", "wave", "pairs", "sweep", "plane", "place")
+IN_PLACE = ("scale", "add", "saxpy", "damp", "root", "wave", "pairs", "sweep", "plane", "place")
 KERNELS = (*IN_PLACE, "blur", "flip", "rows", "reduce")
 # The parameters start on the first three, and steps name the last two.
 _POOLS = ("m0", "m1", "m2", "m3", "m4")
@@ -143,7 +143,8 @@ class Twins:
         self._room = (most + _MOST_START + 5) // 2 * 2
         self._arrays = {name: np.empty(2 * self._room, np.float32) for name in (*_POOLS, "host")}
         # In a tame case most steps cover the same elements, so large ones merge too.
-        self._wildness = rng.choice([0, 0.1, 0.1, 0.3, 0.6])
+        self._wildness = rng.choice([0, 0, 0.1, 0.2, 0.6])
+        self._slides = rng.random() < 0.4
         self.bindings = {"n": size, "start": 0, "a": 0.7, "passes": 2}
         self.bindings |= {name: Window(f"m{k}", 0, self._room) for k, name in enumerate(WINDOWS)}
         self.steps = self._steps(rng.randint(3, 9), 0)
@@ -172,7 +173,7 @@ class Twins:
             else:
                 kind = rng.choice(rng.choice([self._kernels] * 3 + [("fill", "copy")]))
                 step = self._step(kind, fixed=rng.random() < 0.25)
-                steps += [step] * self._allows([step], self.bindings)
+                steps += [step] * rng.choice([1, 1, 1, 1, 3]) * self._allows([step], self.bindings)
         return steps
 
     def _step(self, kind, fixed):
@@ -181,10 +182,14 @@ class Twins:
         staged = not fixed and rng.random() < 0.15
         dtype = "float32" if staged or kind in KERNELS else rng.choice(_DTYPES)
         # A parameter may be bound to an odd float, where no float64 can start.
-        bases = _POOLS[3:] + WINDOWS * (not fixed and dtype != "float64")
-        starts = [1, 2, 256, *["start"] * 3 * (not fixed)]
+        # No step has both "p0" and "p1", so that a patch may make them overlap in any way.
+        windows = (*[rng.choice(WINDOWS[:2])] * 3, "p2")
+        bases = _POOLS[3:] + windows * (not fixed and dtype != "float64")
+        usual = [0] + ["start"] * (self._slides and not fixed)
         rare = (*bases, "host") if kind == "copy" else bases
-        dest, src = ((self._pick(bases, rare), self._pick([0], starts)) for _ in range(2))
+        dest, src = (
+            (self._pick(bases, rare), self._pick(usual, [*usual, 1, 2, 256])) for _ in range(2)
+        )
         count = self._pick([size if fixed else "n"], [size, size - 3, size // 2, 5, 1, 0])
         a = rng.choice([0.3, -0.9, *["a"] * 2 * (not fixed)])
         return Step(kind, dest, src, count, a, dtype, staged, rng.random() < 0.4)
@@ -192,10 +197,10 @@ class Twins:
     def _value(self, name):
         rng, size, room = self._rng, self._size, self._room
         if name in WINDOWS:
-            pool = rng.choice([self.bindings[name].pool, rng.choice(_POOLS)])
-            return Window(pool, rng.choice([0, 0, 1, 3, 256, size, room]), room)
+            pool = rng.choice([self.bindings[name].pool, "m0", rng.choice(_POOLS)])
+            return Window(pool, rng.choice([0, 1, 3, 256, size, room]), room)
         sizes = [0, 1, size, size - 1, size // 3, min(size + 9, self._most), self._most]
-        starts, passes = [0, 0, 1, 7, 256, _MOST_START], [0, 1, 2, 3, 11]
+        starts, passes = [0, 1, 7, 256, _MOST_START], [0, 1, 2, 3, 11]
         return rng.choice({"n": sizes, "start": starts, "passes": passes}.get(name, [0.6, -0.1]))
 
     def _edit(self, graphs, nodes, pools):
