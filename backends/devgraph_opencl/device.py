@@ -133,4 +133,5 @@ def _describe(device: cl.Device) -> DeviceInfo:
         # A pointer takes 8 bytes more for its offset. CPU drivers do not enforce their limit.
         max_param_bytes=device.max_parameter_size // (1 if is_cpu(device) else 2),
         float64="cl_khr_fp64" in device.extensions.split(),
+        vectorizes_loops=bool(version),
     )

@@ -46,6 +46,8 @@ class DeviceInfo:
         float64: Whether kernels can use `double`.
         cache_bytes: How much dropped device memory the core may keep and use again. It does so at
             once, with no call to the backend, and relies on the order of the queue.
+        vectorizes_loops: On a CPU, whether the compiler vectorises a loop inside a kernel as well
+            as it does work-items. If so, heavier launches are worth merging.
     """
 
     description: str
@@ -66,6 +68,7 @@ class DeviceInfo:
     dlpack: tuple[int, int] | None = None
     float64: bool = True
     cache_bytes: int = 0
+    vectorizes_loops: bool = False
 
 
 class Fence(ABC):

@@ -80,11 +80,14 @@ _LOOPING = 8
 _CPU_DRIVER = Form(1, 0.01, _LOOPING, 10, 3000, 20_000, 2048, 256, 2**31)
 # A synchronous backend calls a kernel as a function, so there is little to save.
 _CPU = _CPU_DRIVER._replace(scalar=256, small_ns=400, spread_ns=4000)
+_SCALAR_CPU = _CPU_DRIVER._replace(unit_ns=0.08, scalar=2, small_ns=10_000, tile_work=12)
 _GPU = Form(MAX_GROUP, 5.0, 1, 500, 5000, 4000, MAX_GROUP, 2048, 2**20)
 
 
 def form_for(info: DeviceInfo) -> Form:
-    return _GPU if info.kind != "cpu" else _CPU if info.synchronous else _CPU_DRIVER
+    if info.kind != "cpu":
+        return _GPU
+    return _SCALAR_CPU if not info.vectorizes_loops else _CPU if info.synchronous else _CPU_DRIVER
 
 
 class Options(NamedTuple):
@@ -149,7 +152,7 @@ class Piece:
             return 1
         if self.functions(form).fast is None or self._gains_from_lockstep:
             return form.scalar
-        return _LOOPING if self.work.has_loops else 1
+        return min(_LOOPING, form.scalar) if self.work.has_loops else 1
 
     @cached_property
     def _gains_from_lockstep(self) -> bool:

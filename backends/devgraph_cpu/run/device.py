@@ -45,6 +45,7 @@ class CpuDevice(Device):
             kind="cpu",
             languages=("opencl", "cuda"),
             synchronous=True,
+            vectorizes_loops=True,
             max_items=2**31 - 1,
             max_local_bytes=LOCAL_BYTES,
             max_alloc_bytes=machine.memory_bytes(),
