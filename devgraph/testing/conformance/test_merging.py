@@ -64,21 +64,25 @@ def test_a_product_is_not_fused_into_the_next_steps_sum(dev, kernels, b, form, s
 @each_form
 @pytest.mark.parametrize("moved", ["slice", "parameter"])
 def test_a_patch_may_make_one_tile_depend_on_another(dev, kernels, b, form, moved):
-    shift, ones = 3000, dev.asarray(np.ones(LARGE, np.float32))
-    memory, total = dev.zeros(LARGE + shift), dev.empty(LARGE)
+    shift, total = 3000, dev.empty(LARGE)
+    memory, elsewhere = dev.zeros(LARGE + shift), dev.zeros(LARGE + 1)
     if moved == "slice":
-        start, patch = b.param("start", 0), {"start": shift}
+        start, values = b.param("moved", 0), [0, shift]
         read = memory[start : start + LARGE]
     else:
-        read, patch = b.param("read", dev.zeros(LARGE)), {"read": memory[shift:]}
-    b.add_memset(total, 0.0)
-    add(b, kernels["scale"], memory[:LARGE], ones, 2.0)
+        values = [elsewhere[1:], elsewhere[:-1]] * 4 + [memory[shift:]]
+        read = b.param("moved", dev.zeros(LARGE))
+    # `total` orders all three, so the patch needs no new edge.
+    b.add_memset(total, 1.0)
+    add(b, kernels["scale"], memory[:LARGE], total, 2.0)
     add(b, kernels["add"], total, read)
     with merging_for(dev, form):
         graph = b.build(merge=True)
         assert graph.stats.dispatches < 3
-        graph.replay(**patch)
-    assert_holds(total, [2] * (LARGE - shift) + [0] * shift)
+        for value in values:
+            dev.memset(memory, 0)
+            graph.replay(moved=value)
+    assert_holds(total, [3] * (LARGE - shift) + [1] * shift)
 
 
 @each_form
