@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
-from devgraph.backend import DeviceInfo, KernelInfo, Source
+from devgraph.backend import DeviceInfo, KernelInfo, LimitError, Source
 from devgraph.compiler import ir
 from devgraph.compiler.analyses.calls import CallGraph
 from devgraph.compiler.analyses.footprints import find_footprints
@@ -239,6 +239,8 @@ def compile_merged(
 
     Each piece comes with whether all its launches are along x alone.
     """
+    if "llvmpipe" in device._core.info.description:
+        raise LimitError("Mesa's llvmpipe silently ends a work-item's loops after 65,535 rounds")
     # With few sizes to choose from, more graphs find their kernel in a cache.
     arguments = min(4 ** math.ceil(math.log(max(needed, 2), 4)), most_arguments(device._core.info))
     kernels = [(piece.functions(form), is_flat) for piece, is_flat in pieces.items()]

@@ -30,7 +30,8 @@ def test_the_demo_matches_numpy(devgraph_device, capsys):
     assert "OK: both match NumPy" in out
     assert "instantiations: 1" in out or devgraph_device.name.startswith("hip")
     dispatches = {way: int(n) for way, n in re.findall(r"^(\w+) .* (\d+) dispatch", out, re.M)}
-    assert dispatches["eager"] == dispatches["replay"] == 2 * demo.STEPS > dispatches["merged"]
+    assert dispatches["eager"] == dispatches["replay"] == 2 * demo.STEPS
+    assert dispatches["merged"] < dispatches["replay"] or "llvmpipe" in devgraph_device.description
 
 
 def test_the_demo_notices_a_wrong_result(monkeypatch, capsys):

@@ -147,3 +147,12 @@ def test_a_submitter_whose_times_mean_nothing_does_not_win(open_rig, fake_clock)
         for _ in range(30):
             graph.launch(wait=True)
     assert graph.submitter_name == "loop"
+
+
+def test_merging_makes_no_loop_that_the_driver_cuts_short(dev):
+    """Mesa's llvmpipe ends a work-item's loops after 65,535 rounds in all."""
+    bump = dev.compile("kernel void bump(global int *x) { x[get_global_id(0)]++; }")["bump"]
+    x, b = dev.zeros(1024, "int32"), dg.GraphBuilder(dev)
+    b.add_repeat(70, lambda b: b.add_kernel(bump, x, grid=128, block=8))
+    b.build(merge=True).replay()
+    assert x.numpy().tolist() == [70] * 1024

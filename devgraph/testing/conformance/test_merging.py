@@ -36,6 +36,8 @@ quick = partial(pytest.param, marks=pytest.mark.quick)
 def kernels(dev):
     if "opencl" not in dev.languages:
         skip_without("OpenCL C")
+    if "llvmpipe" in dev.description:
+        skip_without("loops of more than 65,535 rounds, or nothing is merged")
     return dev.compile(SOURCE, kernels=USED)
 
 
