@@ -84,7 +84,8 @@ def is_costly_merge(item, backend):
     if "form" not in params:
         return False
     borrowed = params["form"] == "gpu" and backend in ("cpu", "opencl")
-    return borrowed or params.get("options") or item.originalname.endswith("keep_the_law")
+    long = (params.get("long") or params.get("most", 0) > 1000) and backend != "cpu"
+    return borrowed or long or params.get("options") or item.originalname.endswith("keep_the_law")
 
 
 def pytest_itemcollected(item):
