@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import devgraph as dg
+from tests.interrupts import assert_usable_from_another_thread, interrupts
+from tests.testing import variants
 
 SOURCE = """
 kernel void axpy(global float *y, global const float *x, float a, int n) {
@@ -123,17 +125,85 @@ def test_only_the_first_edit_of_a_site_builds_again(dev, k):
     assert [node.vals[0] for node in twins.merged.nodes] == [1, 7, 3]
 
 
+def test_edits_that_take_turns_between_blocks_stop_building_again(dev, k):
+    twins = Twins(dev, lambda b, x, y, z: [launch(b, k["axpy"], y, x, 1, SMALL) for _ in range(4)])
+
+    def edit(graph, block):
+        graph.set_launch_dims(1, block=block)
+        graph.launch()
+
+    assert twins.each(lambda g, *_: edit(g, 16)) == (1, 2)
+    for block in (32, 16, 32):
+        assert twins.each(lambda g, *_, block=block: edit(g, block)) == (3, 3)
+    assert "block has been edited" in twins.merged.why_not_merged(1)
+
+
+def test_an_edit_changes_one_of_many_equal_nodes_and_a_patch_changes_all(dev, k):
+    def record(b, x, y, z):
+        a = b.param("a", 0.5)
+        for dest, n in ((y, 9), (y, 9), (y[1:], 9), (z, 9), (y, 8), (y, 9)):
+            launch(b, k["axpy"], dest, x, a, n)
+
+    twins = Twins(dev, record)
+    assert twins.each(lambda g, *_: (g.set_val(1, 1, 20), g.replay(a=3.0))) == (1, 2)
+    assert twins.each(lambda g, *_: (g.set_val(1, 1, 30), g.replay(a=4.0))) == (1, 2)
+
+
 @slow
-def test_a_copy_leaves_its_run_when_a_parameter_becomes_pinned(dev):
+@pytest.mark.parametrize("forked", [False, True])
+def test_a_copy_leaves_its_run_when_a_parameter_becomes_pinned(dev, forked):
     x, host = dev.zeros(8, np.int32), dev.pinned(8, np.int32)
-    b = dg.GraphBuilder(dev)
-    b.add_memset(x, b.param("value", 1))
-    b.add_copy(b.param("out", dev.zeros(8, np.int32)), x)
-    graph = b.build(merge=True)
+
+    def record(b, out):
+        b.add_memset(x, 7)
+        b.add_copy(out, x)
+
+    graph = dg.Graph.create(dev, record, dev.zeros(8, np.int32), cache=dg.GraphCache(), merge=True)
     assert graph.stats.dispatches == 1
-    graph.replay(out=host, value=7, wait=True)
-    assert host.numpy().tolist() == [7] * 8
+    graph.replay(out=host, wait=True)
+    if forked:
+        graph.set_val(0, 0, 9)
+        graph.replay(wait=True)
+    assert host.numpy().tolist() == [9 if forked else 7] * 8
     assert (graph.stats.dispatches, graph.why_not_merged(1)) == (2, "it copies pinned memory")
+
+
+@pytest.mark.usefixtures("registry")
+@pytest.mark.parametrize("name", ["no_graphs", "control", "bare_control"])
+def test_a_backend_without_opencl_c_gets_the_recorded_nodes(name):
+    dg.register(variants.Variants({name: variants.SOUND[name]}))
+    dev = dg.device(name)
+    x, y = dev.zeros(4), dev.zeros(4)
+    graph = dg.build(dev, [dg.Memset(x, 3), dg.Copy(y, x), dg.Repeat(0, [])], merge=True)
+    graph.replay()
+    assert (y.numpy().tolist(), graph.stats.dispatches) == ([3] * 4, 2)
+    assert "does not take OpenCL C" in graph.why_not_merged(1)
+
+
+@slow
+@pytest.mark.parametrize("n", [SMALL // 2, 10 * SMALL], ids=["in place", "building again"])
+def test_an_interrupted_patch_is_whole_or_absent(n):
+    dev = dg.device("cpu")
+    axpy, ones = dev.compile(SOURCE)["axpy"], dev.asarray(np.ones(1024, np.float32))
+    y = dev.zeros(1024, np.float32)
+
+    def total(graph):
+        dev.memset(y, 0)
+        graph.launch()
+        return y.numpy().sum()
+
+    for interrupt in interrupts(repeats=1, within=("replay/", "merging/plans", "merging/tables")):
+        b = dg.GraphBuilder(dev)
+        a, size = b.param("a", 1.0), b.param("n", SMALL)
+        launch(b, axpy, y, ones, a, size)
+        launch(b, axpy, y, ones, a, size)
+        graph = b.build(merge=True)
+        graph.replay(a=1.0, n=SMALL)
+        interrupt(lambda graph=graph: graph.replay(a=7.0, n=n))
+        assert total(graph) in (2 * SMALL, 14 * n)
+        graph.replay(a=7.0, n=n)
+        assert (total(graph), graph.stats.dispatches) == (14 * n, 1)
+    assert_usable_from_another_thread(dev)
 
 
 @slow

@@ -184,6 +184,19 @@ def test_native_loops_join(native, kernels, joined):
     assert total.numpy()[0] == 82
 
 
+def test_a_loop_that_only_merging_made_native_cannot_join(hip, kernels, joined):
+    total = hip.zeros(1, np.int32)
+    graph = dg.build(hip, [dg.Repeat(3, [bump(kernels, total, 1)])], merge=True)
+    assert graph.stats.mode == "native"
+    with joined() as replay:
+        with pytest.raises(dg.StateError, match="only a native graph can join"):
+            graph.replay()
+        hip.launch(kernels["bump"], total, 10, grid=1, block=1)
+    replay()
+    graph.replay()
+    assert total.numpy()[0] == 13
+
+
 def test_a_tensor_of_the_capturing_library_joins(gpu, host, kernels, stream, joined):
     memory = gpu.zeros(1, np.int32)
     with joined() as replay:

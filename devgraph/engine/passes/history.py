@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from devgraph.backend import Site
+from devgraph.backend import Dims, Site
 
 
 @dataclass(slots=True)
@@ -18,12 +18,14 @@ class History:
         aliased: The cells of the parameters that have been in conflict with other memory.
         pinned: The cells of the parameters that have been bound to pinned memory.
         largest: For each size or count that can change, the value that was furthest from zero.
+        blocks: For each edited launch size, the blocks that it has been merged with.
     """
 
     edited: set[Site] = field(default_factory=set)
     aliased: set[int] = field(default_factory=set)
     pinned: set[int] = field(default_factory=set)
     largest: dict[Hashable, int] = field(default_factory=dict)
+    blocks: dict[Site, set[Dims]] = field(default_factory=dict)
 
 
 class Fate(NamedTuple):

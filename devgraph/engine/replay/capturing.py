@@ -12,6 +12,7 @@ from devgraph.engine.passes.lowering import lower
 from devgraph.engine.passes.scratch import Scratch, place_scratch
 from devgraph.engine.replay import edits
 from devgraph.engine.replay.bindings import Bindings
+from devgraph.engine.replay.fallbacks import lacking
 from devgraph.runtime.memory import Block, Lease
 from devgraph.runtime.queue import Queue
 
@@ -48,6 +49,10 @@ class Captured:
             last = self._last = capture, schedule, place_scratch(recording, schedule)
         _, _, scratch = last
         nodes, _ = lower(recording.block, schedule, instance.values_with(scratch), False)
+        # A merged graph may be native only because its loops have become kernels.
+        graphs = queue.driver.graphs
+        if recording.merge and graphs and (reasons := lacking(graphs, nodes)[1]):
+            raise _not_native("; ".join(reasons))
         needed = [op.needs_open() for op in walk(recording.block)]
         leases = bindings.leases() + [each._core.memory.lease for each in scratch.buffers.values()]
         for lease in leases:
@@ -62,7 +67,11 @@ class Captured:
 
 def _check_native(bindings: Bindings) -> None:
     if bindings.instance.mode != "native":
-        raise StateError(
-            "the stream is capturing a graph, which only a native graph can join, and in this one "
-            f"{bindings.instance.reason}; replay it before or after the capture"
-        )
+        raise _not_native(bindings.instance.reason)
+
+
+def _not_native(reason: str | None) -> StateError:
+    return StateError(
+        "the stream is capturing a graph, which only a native graph can join, and in this one "
+        f"{reason}; replay it before or after the capture"
+    )

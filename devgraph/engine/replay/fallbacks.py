@@ -51,7 +51,7 @@ def instantiate(driver: backend.Device, graphs: Graphs | None, nodes: Sequence[N
     """Returns an exec for `nodes`: the backend's own if it declares all their kinds."""
     if graphs is None:
         return Built(Batches(driver, None, nodes), [], "loop", ["the backend has no graphs"])
-    missing, reasons = _lacking(graphs, nodes)
+    missing, reasons = lacking(graphs, nodes)
     try:
         if nodes and not reasons and not missing:
             whole = graphs.build(nodes)
@@ -69,7 +69,7 @@ def instantiate(driver: backend.Device, graphs: Graphs | None, nodes: Sequence[N
     return Built(batches, batches.parts, "batched", reasons or [usual])
 
 
-def _lacking(graphs: Graphs, nodes: Sequence[Node]) -> tuple[set[type], list[str]]:
+def lacking(graphs: Graphs, nodes: Sequence[Node]) -> tuple[set[type], list[str]]:
     """Returns the kinds that a backend lacks for `nodes`, and why one graph cannot hold them."""
     every = all_nodes(nodes)
     missing = {kind for kind in set(map(type, every)) if not kind_of_node(kind).declared_by(graphs)}
@@ -193,7 +193,7 @@ class Batches(Exec):
             if bodies_of(node):
                 inner = range(numbered, numbered + len(all_nodes([node])) - 1)
                 numbered = inner.stop
-                declared = not (graphs is None or drive_all or any(_lacking(graphs, [node])))
+                declared = not (graphs is None or drive_all or any(lacking(graphs, [node])))
             if len(batch.nodes) + len(batch.inner) + len(inner) >= limit:
                 self._flush(batch)
             stands_for = batch.stands_for

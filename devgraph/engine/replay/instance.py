@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
+from copy import deepcopy
 from functools import cached_property
 from operator import attrgetter
 
@@ -76,6 +77,7 @@ class Instance:
         twin = Instance(self.recording.clone())
         twin.mode, twin.reason, twin.scratch = self.mode, self.reason, self.scratch
         twin.instantiations, twin.spared, twin.turn = self.instantiations, self.spared, self.turn
+        twin._history = deepcopy(self._history)
         twin.owner = _STALE if self.owner is _STALE else None
         return twin
 

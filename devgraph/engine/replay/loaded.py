@@ -56,9 +56,10 @@ class Loaded:
         self._takes_zero = graphs is None or graphs.supports_zero_size
         self.switches = set() if self._takes_zero else slots.sizes
         nodes, self._site_map = lower(recording.block, schedule, values, self._takes_zero)
-        needed = {op.needs_open() for op in walk(recording.block)}
+        ops = walk(recording.block)
+        needed = {op.needs_open() for op in ops}
         self.plan: Plan | None = None
-        self.spared = len(self._site_map.dropped)
+        self.spared = sum(ops[number].is_dispatch for number in self._site_map.dropped)
         # A table could not be uploaded while the stream is capturing.
         if history and queue.capture() is None:
             from devgraph.engine.passes.merging import merge  # It loads the compiler.

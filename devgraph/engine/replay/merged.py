@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from devgraph.backend import Dims, Exec, Setter, Site, UpdateRefused
@@ -25,13 +26,16 @@ class MergedExec(Exec):
 
     def bind(self, sites: Sequence[Site]) -> Setter:
         found: dict[Encoder | None, dict[int, dict[Site, None]]] = defaultdict(dict)
-        for site in sites:
-            if site.node in self._kept:
-                found[None].setdefault(0, {})[site._replace(node=self._kept[site.node])] = None
-            elif site not in self._routes:
+        merged = {}
+        for old, field, position in sites:
+            if old in self._kept:
+                found[None].setdefault(0, {})[Site(self._kept[old], field, position)] = None
+            elif routes := self._routes[old].get((field, position)):
+                merged[id(routes)] = routes
+            else:
                 raise UpdateRefused("a merged kernel has this value in its table")
-            for node, field, position, encoder, part in self._routes.get(site, ()):
-                found[encoder].setdefault(part, {})[Site(node, field, position)] = None
+        for node, field, position, encoder, part in chain.from_iterable(merged.values()):
+            found[encoder].setdefault(part, {})[Site(node, field, position)] = None
         setters = [self._encoded(encoder, parts) for encoder, parts in found.items()]
 
         def set_all(value: object) -> None:

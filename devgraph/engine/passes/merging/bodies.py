@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from devgraph.backend import NO_LIMIT, Empty, Loop, Node, Site, all_nodes, bodies_of
 from devgraph.compiler.ir.types import Refusal
 from devgraph.engine.ir.ops.base import AnyOp
+from devgraph.engine.ir.ops.kernel import KernelOp
+from devgraph.engine.ir.views import span_of
 from devgraph.engine.passes.history import Fate
 from devgraph.engine.passes.merging.runs import Chooser, Item, Run
 from devgraph.engine.passes.merging.steps import Context, StepMaker
@@ -60,24 +62,26 @@ class Body:
     def fates(self, refusal: Callable[[Run], str | None]) -> Iterator[Fate]:
         """Yields each node's. `refusal` says why a wanted run did not get its kernel."""
         why, wanted = "no node with work comes before it", {run.start for run in self.wanted()}
-        runs = {index: run for run in self.runs for index in range(run.start, run.stop)}
-        for index, item in enumerate(self.items):
-            run, own = runs.get(index), item if isinstance(item, str) else None
-            if run and run.start in wanted:
-                if not (own := refusal(run)):
-                    yield Fate(self.first + run.start, why if index == run.start else None)
-                    why = run.why_ended
-                    continue
-            elif run and not run.steps:
+        runs = {run.start: run for run in self.runs}
+        index = 0
+        while index < len(self.items):
+            run, item = runs.get(index), self.items[index]
+            own = item if isinstance(item, str) else None
+            if run and not run.steps:
                 own = run.why_ended
-            yield Fate(None, own or (why if item else "it has no work"))
-            why = (
-                f"the node before it stays as it is: {own}"
-                if own
-                else run.why_ended
-                if run
-                else why
-            )
+            elif run and index in wanted:
+                own = refusal(run)
+            count = run.stop - index if run else 1
+            if index in wanted and not own:
+                yield Fate(self.first + index, why)
+                yield from [Fate(self.first + index, None)] * (count - 1)
+            else:
+                yield from [Fate(None, own or (why if item else "it has no work"))] * count
+            if own:
+                why = f"the node before it stays as it is: {own}"
+            elif run:
+                why = run.why_ended
+            index += count
 
 
 class Survey:
@@ -88,6 +92,8 @@ class Survey:
     ) -> None:
         self._context, self._ops = context, ops
         self._chooser = Chooser(context, most_arguments)
+        self._edited = {site.node for site in context.history.edited}
+        self._items: dict[Hashable, Item] = {}
 
     def body(self, nodes: Sequence[Node], first: int, loop: tuple[Loop, int] | None) -> Body:
         """`loop` is the one that runs these nodes, with its number."""
@@ -108,10 +114,18 @@ class Survey:
             return None
         if bodies_of(node):
             return "it is a loop or a branch, and only what is inside one is merged"
-        try:
-            return StepMaker(self._context, *self._ops[place], place).step(node)
-        except Refusal as refusal:
-            return str(refusal)
+        op, number = self._ops[place]
+        if not op.is_dispatch:
+            return "it is not a kernel, a fill or a copy"
+        # A node with an edited site has arguments of its own.
+        key = number if number in self._edited else _likeness(op)
+        if (item := self._items.get(key)) is None:
+            try:
+                item = StepMaker(self._context, op, number).step(node)
+            except Refusal as refusal:
+                item = str(refusal)
+            self._items[key] = item
+        return item
 
     def _only_run(self, body: Body, has_flag: bool) -> Run | None:
         """Returns a run of all the work in a loop's body, if it can follow itself."""
@@ -140,3 +154,9 @@ class Survey:
         if limit < NO_LIMIT or not loop.bufs:
             batch = next(n for n in range(min(batch, _MAX_DIVISOR), 0, -1) if limit % n == 0)
         return Passes(batch, "backend", False) if batch > 1 and source is None else None
+
+
+def _likeness(op: AnyOp) -> Hashable:
+    """Returns what two kernels, fills or copies have in common only if their steps are equal."""
+    work = (op.launched, op.options, op.dims) if isinstance(op, KernelOp) else (type(op),)
+    return *work, *op.packed, *(None if each is None else span_of(each) for each in op.bufs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
@@ -36,13 +36,17 @@ class Route(NamedTuple):
     part: int = 0
 
 
+Routes = dict[tuple[Field, int], tuple[Route, ...]]
+
+
 @dataclass(slots=True)
 class Plan:
     """Merged nodes. "Old" numbers and sites are those of the lowered nodes that they came from.
 
     Attributes:
         kept: The new number of each old node that is as it was.
-        routes: For the other old sites that can be patched in place.
+        routes: For the other old nodes, by the field and position of each site that can be patched
+            in place. The nodes of a run share these where they are equal.
         fates: By the ops' recorded numbers.
         saved: How many fewer dispatches there are.
         apart: The cells of the parameters that must not come into conflict with other memory.
@@ -52,7 +56,7 @@ class Plan:
 
     nodes: list[Node] = field(default_factory=list)
     kept: dict[int, int] = field(default_factory=dict)
-    routes: dict[Site, list[Route]] = field(default_factory=dict)
+    routes: dict[int, Routes] = field(default_factory=dict)
     fates: list[Fate] = field(default_factory=list)
     saved: int = 0
     apart: set[int] = field(default_factory=set)
@@ -94,15 +98,19 @@ class _Builder:
         self._device, self._form, self._kernels, self._plan = device, form, kernels, plan
         # Until all nodes are made and can be numbered, a new one is known by its identity.
         self._kept: dict[int, Node] = {}
-        self._routes: list[tuple[Site, object, Route]] = []
+        self._loop_routes: list[tuple[Site, object, Route]] = []
+        self._runs: list[tuple[Body, Run, object]] = []
 
     def build(self, top: Body) -> None:
         plan = self._plan
         plan.nodes = self._nodes(top)
         numbers = {id(node): number for number, node in enumerate(all_nodes(plan.nodes))}
         plan.kept = {old: numbers[id(node)] for old, node in self._kept.items()}
-        for site, node, route in self._routes:
-            plan.routes.setdefault(site, []).append(route._replace(node=numbers[id(node)]))
+        for (old, kind, position), node, route in self._loop_routes:
+            routes, new = plan.routes.setdefault(old, {}), route._replace(node=numbers[id(node)])
+            routes[kind, position] = (*routes.get((kind, position), ()), new)
+        for body, run, node in self._runs:
+            self._route(body, run, numbers[id(node)])
 
     def _made(self, body: Body) -> dict[int, Run]:
         return {run.start: run for run in body.wanted() if not self._kernels.refusal(run)}
@@ -117,7 +125,7 @@ class _Builder:
             deps = tuple({places[d]: None for each in members for d in each.deps if d < index})
             if run:
                 node = self._kernel(body, run, None, 1)._replace(deps=deps)
-                self._route(run, node)
+                self._runs.append((body, run, node))
             elif isinstance(node, Loop) and inner[0].passes and self._made(inner[0]):
                 node = self._loop(node._replace(deps=deps), body.first + index, inner[0])
             else:
@@ -136,7 +144,7 @@ class _Builder:
         if repeated_by == "backend":
             limit = limit if limit == NO_LIMIT and loop.bufs else limit // batch
             node, launched = loop._replace(vals=(limit,), bodies=[[kernel]]), kernel
-            self._routes.append((Site(place, "buf", 0), node, Route(0, "buf", 0)))
+            self._loop_routes.append((Site(place, "buf", 0), node, Route(0, "buf", 0)))
         elif repeated_by == "engine":
             vals = (limit, *kernel.vals[1:])
             node = launched = Batched(kernel, kernel.bufs, vals, loop.flag_bytes, batch, loop.deps)
@@ -144,9 +152,9 @@ class _Builder:
             node = launched = kernel._replace(deps=loop.deps)
         if can_change:
             encoder = Count(batch, 1) if repeated_by == "nothing" else None
-            self._routes.append((Site(place, "val", 0), node, Route(0, "val", 0, encoder)))
-        self._routes.append((Site(place, "buf", 0), launched, Route(0, "buf", 1)))
-        self._route(run, launched)
+            self._loop_routes.append((Site(place, "val", 0), node, Route(0, "val", 0, encoder)))
+        self._loop_routes.append((Site(place, "buf", 0), launched, Route(0, "buf", 1)))
+        self._runs.append((body, run, launched))
         return cast(Node, node)
 
     def _kernel(self, body: Body, run: Run, loop: Loop | None, passes: int) -> Kernel:
@@ -172,11 +180,16 @@ class _Builder:
         grid, vals = (tiles, len(groups), 1), tuple(map(pack_word, (passes, *words)))
         return Kernel(merged.handle, grid, (form.width, 1, 1), (table, *(flag or [0]), *bufs), vals)
 
-    def _route(self, run: Run, node: object) -> None:
+    def _route(self, body: Body, run: Run, node: int) -> None:
         """The table and the flag come before the pointers, and the passes before the words."""
-        numbers = argument_numbers(run)
-        for step in run.steps.values():
-            for site, argument in step.routes:
-                field, _, encoder, part = argument
-                position = numbers[argument] + (2 if field == "buf" else 1)
-                self._routes.append((site, node, Route(0, field, position, encoder, part)))
+        numbers, known = argument_numbers(run), dict[Hashable, Routes]()
+        for index, step in run.steps.items():
+            if (routes := known.get(key := tuple(step.routes))) is None:
+                routes = known[key] = {}
+                for old_field, old_position, argument in step.routes:
+                    field, _, encoder, part = argument
+                    position = numbers[argument] + (2 if field == "buf" else 1)
+                    site = old_field, old_position
+                    new = Route(node, field, position, encoder, part)
+                    routes[site] = (*routes.get(site, ()), new)
+            self._plan.routes[body.first + index] = routes

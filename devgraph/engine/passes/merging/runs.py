@@ -25,6 +25,7 @@ _LEAST_SPREAD = 4
 _MAX_STRANDS = 1024
 # A launch that one group takes at one go loses nothing, unless it is known to be this much longer.
 _LONG = 64
+_NOT_SMALL = "it is not small, and the nodes before it do not keep to their tiles"
 
 Item = Step | str | None
 """A node's step, or why it has none. It is None for a node with no work."""
@@ -72,7 +73,7 @@ class Chooser:
         def add_small(step: Step) -> None:
             nonlocal total
             if not self.is_small(step):
-                raise Refusal("it is not small, and the nodes before it do not keep to their tiles")
+                raise Refusal(_NOT_SMALL)
             total += min(step.cost.most_ns, _LONG * self._form.small_ns)
             if total > _MAX_NS:
                 raise Refusal("the run before it is full")
@@ -80,7 +81,11 @@ class Chooser:
         return self._extend(Run(start, start), items, stop, add_small)
 
     def longest(self, items: Sequence[Item], start: int, stop: int) -> Run:
+        """Returns the longer of the runs from `start` with tiles and without."""
         whole = self.whole(items, start, stop)
+        sizes = (math.prod(step.shape.size) for step in whole.steps.values())
+        if whole.steps and whole.why_ended != _NOT_SMALL and max(sizes) <= self._form.tile:
+            return whole
         tiling = Tiling(self._context, self._windows)
 
         def add_tiles(step: Step) -> None:

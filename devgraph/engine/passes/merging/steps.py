@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from devgraph import backend
 from devgraph.backend import Dims, Field, Site
@@ -36,6 +36,7 @@ _LEAST_COUNT = 16
 # Ids are ints in a merged kernel, and must not overflow as it counts them.
 MAX_SIZE = 2**30
 _MAX_PERIOD = 64
+_T = TypeVar("_T")
 
 Entry = tuple[Argument | None, int]
 """A value in a step's row: an argument, if any, and a constant to add to it."""
@@ -78,14 +79,14 @@ class Cost(NamedTuple):
     most_ns: float
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Step:
-    """One node, as a merged kernel runs it.
+    """One node, as a merged kernel runs it. Nodes that are alike in every argument share one.
 
     Attributes:
         entries: For its size along each axis, and then for its kernel's parameters.
         arguments: Those that the entries name, with their present values.
-        routes: The arguments that each of its lowered node's sites is patched through.
+        routes: The field and position of each site that can change, with each of its arguments.
         operands: Its buffers by their parameters' positions. An edited one is left out.
         device_only: The cells of the parameters that it takes to be in device memory.
     """
@@ -94,9 +95,9 @@ class Step:
     cost: Cost = field(init=False)
     entries: list[Entry] = field(default_factory=list)
     arguments: dict[Argument, int] = field(default_factory=dict)
-    routes: list[tuple[Site, Argument]] = field(default_factory=list)
+    routes: list[tuple[Field, int, Argument]] = field(default_factory=list)
     operands: dict[int, Operand | None] = field(default_factory=dict)
-    device_only: set[int] = field(default_factory=set)
+    device_only: tuple[int, ...] = ()
 
 
 @dataclass(slots=True)
@@ -107,6 +108,7 @@ class Context:
         has_loops: Whether the backend's graphs hold loops.
         moving: The cells that depend on parameters.
         bases: For each allocation's serial, the address that stands for it.
+        known: What `shared` has been given.
     """
 
     form: Form
@@ -116,6 +118,11 @@ class Context:
     moving: set[int]
     bases: dict[Hashable, int] = field(default_factory=dict)
     costs: dict[Shape, Cost] = field(default_factory=dict)
+    known: dict[Any, Any] = field(default_factory=dict)
+
+    def shared(self, value: _T) -> _T:
+        """Returns the first of all equal values, so that the cycle collector has fewer to scan."""
+        return cast(_T, self.known.setdefault(value, value))
 
     def source(self, site: Site, item: object) -> Hashable | None:
         """Names what can change a recorded site, if anything can."""
@@ -148,10 +155,10 @@ class Context:
 
 
 class StepMaker:
-    """Makes the step for one op, whose recorded and lowered numbers are `number` and `place`."""
+    """Makes the step for one op, whose recorded number is `number`."""
 
-    def __init__(self, context: Context, op: AnyOp, number: int, place: int) -> None:
-        self._context, self._op, self._place = context, op, place
+    def __init__(self, context: Context, op: AnyOp, number: int) -> None:
+        self._context, self._op = context, op
         self._sources = {
             (field, position): context.source(Site(number, field, position), item)
             for field, position, item in op.sites()
@@ -162,16 +169,15 @@ class StepMaker:
         """Raises `Refusal`, with the reason, if the node cannot be one."""
         step = self._step
         if isinstance(node, backend.Kernel):
-            step.shape = self._kernel(node)
+            shape = self._kernel(node)
         elif isinstance(node, backend.Memset):
-            step.shape = self._fill(node)
-        elif isinstance(node, backend.Copy):
-            step.shape = self._copy(node)
+            shape = self._fill(node)
         else:
-            raise Refusal("it is not a kernel, a fill or a copy")
-        if max(step.shape.most) > MAX_SIZE:
+            shape = self._copy(cast(backend.Copy, node))
+        if max(shape.most) > MAX_SIZE:
             raise Refusal("it is too large to gain")
-        step.cost = self._context.cost(step.shape)
+        step.shape = self._context.shared(shape)
+        step.cost = self._context.cost(shape)
         return step
 
     def _kernel(self, node: backend.Kernel) -> Shape:
@@ -184,6 +190,11 @@ class StepMaker:
             raise Refusal("its block depends on a parameter")
         if piece.by_groups and math.prod(node.block) > MAX_GROUP:
             raise Refusal(f"it has barriers or local memory, and a block of more than {MAX_GROUP}")
+        if type(site := self._sources["dims", 0]) is Site:
+            blocks = self._context.history.blocks.setdefault(site, set())
+            blocks.add(node.block)
+            if len(blocks) > 1:
+                raise Refusal("its block has been edited more than once")
         size, most = self._launch(node, op)
         bufs, vals = iter(enumerate(node.bufs)), iter(enumerate(node.vals))
         integers, used = [], 0
@@ -258,7 +269,7 @@ class StepMaker:
         for operand in operands:
             root, fixed = operand.root if type(operand) is View else None, fixed_buffer(operand)
             if type(root) is Root:
-                self._step.device_only.add(root.cell.index)
+                self._step.device_only += (root.cell.index,)
                 pinned = root.pinned or root.cell.index in self._context.history.pinned
             else:
                 pinned = fixed is not None and fixed._core.memory.pinned
@@ -296,18 +307,18 @@ class StepMaker:
             _, _, serial, _ = (
                 values[operand.span.index] if isinstance(operand, View) else operand._core.span
             )
-        argument = Argument("buf", ("allocation", serial), None, 0)
+        argument = self._context.shared(Argument("buf", ("allocation", serial), None, 0))
         base = step.arguments[argument] = self._context.bases.setdefault(serial, address)
         step.entries.append((argument, (address - base) % 2**64))
 
     def _add(self, field: Field, position: int, value: Any, encoder: Encoder) -> None:
-        step, source = self._step, self._sources[field, position]
+        step, source, shared = self._step, self._sources[field, position], self._context.shared
         words: Sequence[int] = encoder(value)
         if source is None:
             step.entries += [(None, word) for word in words]
             return
         for part, word in enumerate(words):
-            argument = Argument("buf" if field == "buf" else "val", source, encoder, part)
+            argument = shared(Argument("buf" if field == "buf" else "val", source, encoder, part))
             step.arguments[argument] = word
-            step.entries.append((argument, 0))
-            step.routes.append((Site(self._place, field, position), argument))
+            step.entries.append(shared((argument, 0)))
+            step.routes.append(shared((field, position, argument)))

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from devgraph.backend import UnsupportedError
 from devgraph.engine.passes.merging.arguments import Argument
 from devgraph.engine.passes.merging.runs import MAX_PIECES, Run
+from devgraph.engine.passes.merging.steps import Step
 from devgraph.runtime import Device
 from devgraph.runtime.merging import Form, Options, Piece, compile_merged
 from devgraph.runtime.rewriting import REFUSALS
@@ -51,6 +54,8 @@ class Kernels:
         needed = 1 + max(max(argument_numbers(run).values(), default=0) for run in runs)
         made: Merged | str
         try:
+            if "opencl" not in self._device.languages:
+                raise UnsupportedError(f"{self._device.name} does not take OpenCL C")
             info, lease, arguments = compile_merged(
                 self._device, self._form, pieces, options or Options(), needed
             )
@@ -92,9 +97,9 @@ def write_table(
 ) -> list[int]:
     cuts = dict(zip(run.steps, run.tiling.cuts, strict=True)) if run.tiling else {}
 
-    def row(index: int) -> list[int]:
-        step = run.steps[index]
-        words = [pieces[step.shape.piece], 1, *cuts.get(index, (0, 0)), *step.shape.block]
+    @lru_cache(maxsize=256)
+    def row(step: Step, cut: tuple[int, int]) -> list[int]:
+        words = [pieces[step.shape.piece], 1, *cut, *step.shape.block]
         for argument, constant in step.entries:
             words += numbers[argument] + (argument.field == "val") if argument else 0, constant
         return words
@@ -104,7 +109,8 @@ def write_table(
     table = [flag_bytes] + [0] * len(strands)
     for strand, indices in enumerate(strands, 1):
         table[strand] = len(table)
-        for (number, _, *rest), equal in groupby(map(row, indices)):
+        rows = (row(run.steps[index], cuts.get(index, (0, 0))) for index in indices)
+        for (number, _, *rest), equal in groupby(rows):
             times = len(list(equal))
             table += (number, times, *rest) if repeats else (number, 1, *rest) * times
         table.append(0)
