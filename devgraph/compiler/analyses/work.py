@@ -78,24 +78,3 @@ def _is_bounded(nest: Nest) -> bool:
     return nest.is_counted or any(
         step.op in ("*", "/", "<<", ">>") and step.type.is_integer for step in steps
     )
-
-
-def leaves_a_choice(unit: ir.Unit) -> bool:
-    """Whether a compiler that may reorder floating-point work could do so here in several ways.
-
-    It cannot with at most one product and one sum, outside loops and helpers.
-    """
-    nodes = list(ir.walk(*unit.functions.values()))
-    ops = [
-        node.name if isinstance(node, ir.Builtin) else node.op[0].replace("-", "+")
-        for node in nodes
-        if isinstance(node, ir.Builtin | ir.Binary | ir.Assign | ir.Increment)
-        and getattr(node, "op", True)
-        and any(each.type.is_real for each in (node, *_operands(node)))
-    ]
-    repeats = any(isinstance(node, ir.Loop | ir.Goto | ir.Call) for node in nodes)
-    return bool(ops) and (repeats or sorted(ops) not in (["*"], ["+"], ["*", "+"]))
-
-
-def _operands(node: ir.Node) -> list[ir.Expression]:
-    return [child for child in ir.children(node) if isinstance(child, ir.Expression)]

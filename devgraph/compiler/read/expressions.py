@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
+from dataclasses import replace
 
 from devgraph.compiler import ir
 from devgraph.compiler.ir.constants import LOGICAL, NAN_MACRO, PRECEDENCE
@@ -64,12 +65,31 @@ class Expressions(Declarators):
                 if not (isinstance(value, ir.Constant) or literal_of(value))
             ]
             for index in varying[:-1]:
-                value = result[index]
-                if value.type.kind != "void":
-                    place = self.temporary(value.type)
-                    steps.append(ir.Assign(value.type, "", place, value))
-                    result[index] = load(place)
+                result[index] = self._settled(result[index], steps)
         return result
+
+    def _settled(self, value: ir.Expression, steps: list[ir.Expression]) -> ir.Expression:
+        """Adds `steps` that evaluate a value, and returns what gives it afterwards.
+
+        Of a real product they evaluate only the factors, so that it can still fuse with a sum.
+        """
+        match value:
+            case ir.Comma() if value.type.is_real:
+                steps += value.steps
+                return self._settled(value.value, steps)
+            case ir.Unary(op="+" | "-") if value.type.is_real:
+                return replace(value, operand=self._settled(value.operand, steps))
+            case ir.Binary(op="*") if value.type.is_real:
+                left, right = self._saved(value.left, steps), self._saved(value.right, steps)
+                return replace(value, left=left, right=right)
+        return self._saved(value, steps)
+
+    def _saved(self, value: ir.Expression, steps: list[ir.Expression]) -> ir.Expression:
+        if value.type.kind == "void" or isinstance(value, ir.Constant):
+            return value
+        place = self.temporary(value.type)
+        steps.append(ir.Assign(value.type, "", place, value))
+        return load(place)
 
     def _arguments(self, steps: list[ir.Expression]) -> list[ir.Expression]:
         """Parses up to the closing parenthesis."""

@@ -121,7 +121,7 @@ class _Group:
         return replace(statement, body=body)
 
     def _region(self, region: Region) -> ir.Statement:
-        at, item, label = self._at, ir.value_of(self._item), f"dg_next{self._regions}"
+        at, item, label = self._at, ir.value_of(self._item), f"next {self._regions}"
         self._regions += 1
         x, y, z = map(ir.value_of, self._answers["get_local_size"])
         is_row = binary(binary(y, "*", z), "==", 1)
@@ -147,6 +147,9 @@ class _Group:
         if (changed := ir.rewrite(work, leaving)) is not work:
             work = ir.Compound(at, (changed, ir.Label(at, label)))
         test = binary(item, "<", binary(binary(x, "*", y), "*", z))
-        step = assign(named(self._item), whole(self._width, INT), "+")
         start = ir.Evaluate(at, assign(named(self._item), ir.value_of(self._lane)))
+        if self._width > 1:
+            # A compiler would take a product out of a loop, and so away from its sum.
+            return ir.Compound(at, (start, ir.If(at, test, work, None)))
+        step = assign(named(self._item), whole(1, INT), "+")
         return ir.Compound(at, (start, ir.Loop(at, test, step, work)))

@@ -78,9 +78,9 @@ def new_answers(called: set[str]) -> Answers:
 
 
 def helper_of(kernel: ir.FunctionDef, name: str, body: Sequence[ir.Statement]) -> ir.FunctionDef:
-    return ir.FunctionDef(
-        kernel.at, name, kernel.result, kernel.params, ir.Compound(kernel.at, tuple(body))
-    )
+    """Its name ends in a space, so that none of the program's own helpers has it."""
+    at = kernel.at
+    return ir.FunctionDef(at, f"{name} ", kernel.result, kernel.params, ir.Compound(at, (*body,)))
 
 
 def item_functions(unit: ir.Unit, kernel: ir.FunctionDef, name: str, in_rows: bool) -> Functions:

@@ -170,12 +170,20 @@ class _Step:
         self._functions, self._is_flat, self._number = functions, is_flat, number
         unit = functions.finished()
         self._writer = OpenCLWriter(unit, f"k{number}")
+        for name in unit.functions:
+            self._writer.name(name, name.rstrip())
         self.functions = self._adapted(self._writer.program())
 
     def _adapted(self, text: str) -> str:
-        """Takes back the promises that other steps may break. No name or string has these words."""
+        """Takes back the promises that other steps may break. No name or string has these words.
+
+        A kernel with `__constant` parameters must have no other data in that space.
+        """
         text = re.sub(r"\brestrict\b", "", text)
-        return text if self._functions.unit.constants else text.replace("__constant ", "__global ")
+        types = (param.type for param in self._functions.main.params)
+        if any(of.kind == "pointer" and of.target.leaf.space == "constant" for of in types):
+            return text.replace("__constant ", "__global ")
+        return text
 
     def case(self, width: int) -> str:
         functions, place = self._functions, _HEAD + 6
