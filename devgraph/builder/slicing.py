@@ -1,7 +1,7 @@
 """Views of views, where bounds or the first axis may be cells.
 
 Bounds that are known when recording narrow the bytes that a node is taken to touch. A computed
-bound leaves them as they were.
+bound leaves them as they were, though `x[:n]` is still known to start where `x` does.
 """
 
 from __future__ import annotations
@@ -39,8 +39,10 @@ def take_rows(table: Table, view: View, start: object, stop: object) -> View:
         taken = replace(view, span=span, rows=max(last - first, 0))
     else:
         taken = replace(view, span=span, rows=table.cell(rows, (span,)))
-    if not view.anchored or isinstance(first, Cell) or isinstance(last, Cell):
+    if not view.anchored or isinstance(first, Cell):
         taken.anchored = False
+    elif isinstance(last, Cell):
+        taken.anchored = first == 0
     else:
         taken.low += first * row_bytes
         taken.high = view.high if last is None else view.low + max(first, last) * row_bytes

@@ -100,6 +100,17 @@ def test_parameters_that_come_to_overlap_leave_the_tiles(dev, k):
     assert "overlapped" in twins.merged.why_not_merged(1)
 
 
+@pytest.mark.parametrize(("start", "dispatches"), [(0, 1), (1, 2)])
+def test_a_slice_whose_end_moves_shares_tiles_with_its_buffer(dev, k, start, dispatches):
+    def record(b, x, y, z):
+        n = b.param("n", LARGE)
+        launch(b, k["axpy"], y[start:n], x, 0.5, n - start)
+        launch(b, k["axpy"], z, y, 0.5, LARGE)
+
+    twins = Twins(dev, record, LARGE)
+    assert twins.each(lambda g, *_: g.replay(n=5000)) == (dispatches, 1)
+
+
 def test_a_large_stencil_stays_apart_and_a_small_one_merges(dev, k):
     for n, dispatches in ((SMALL, 1), (LARGE, 3)):
 
