@@ -117,6 +117,18 @@ def test_odd_kernels_merge_with_the_same_bits(dev, form, language):
     np.testing.assert_array_equal(merged, replayed(dev, kernels, False)[1])
 
 
+def test_a_launch_that_is_edited_to_have_no_rows_does_nothing(dev):
+    (kernel,) = compiled(dev, "opencl", ["y[i] += 1;"])
+    y, b = dev.zeros(8, np.float32), dg.GraphBuilder(dev)
+    for _ in range(2):
+        b.add_kernel(kernel, y, y, 0.0, 0, grid=1, block=8)
+    graph = b.build(merge=True)
+    for grid in (1, (1, 0, 1), (1, 1, 0)):
+        graph.set_launch_dims(0, grid=grid, block=8)
+        graph.replay()
+    assert (graph.stats.dispatches, y.numpy().tolist()) == (1, [4] * 8)
+
+
 APART_ON_GPUS = {
     "y[i] = __expf(x[i]);": "__expf",
     "y[i] = rsqrtf(x[i]);": "rsqrtf",
