@@ -1,5 +1,8 @@
 """What merges, what stays apart and why, and what a patch costs a merged graph."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -245,6 +248,25 @@ def test_programs_with_clashing_names_and_other_defines_merge(dev):
     graph = dg.build(dev, [dg.Kernel(each, 1, 8, (x,)) for each in kernels], merge=True)
     graph.replay()
     assert (x.numpy().tolist(), graph.stats.dispatches) == ([34] * 8, 1)
+
+
+PROFILED = """
+import cProfile, devgraph as dg
+dev = dg.device("cpu")
+x = dev.zeros(8)
+def work():
+    for value in range(20):
+        dg.build(dev, [dg.Memset(x, 0), dg.Memset(x, value)], merge=True).replay()
+cProfile.Profile().runcall(work)
+print(x.numpy()[0])
+"""
+
+
+@slow
+def test_merged_graphs_can_be_dropped_under_a_profiler():
+    """Python 3.11 spins there if a lease is dropped while another is being released."""
+    done = subprocess.run([sys.executable, "-c", PROFILED], capture_output=True, timeout=120)
+    assert done.stdout.split() == [b"19.0"], done.stderr
 
 
 APART = {

@@ -51,7 +51,8 @@ class Plan:
         saved: How many fewer dispatches there are.
         apart: The cells of the parameters that must not come into conflict with other memory.
         device_only: The cells of the parameters that must not be bound to pinned memory.
-        needed: What must stay alive while a backend holds the nodes.
+        needed: The leases of the merged kernels, which must outlast the backend's graph.
+        tables: The leases of their tables. Like scratch, these are let go with the plan.
     """
 
     nodes: list[Node] = field(default_factory=list)
@@ -62,6 +63,7 @@ class Plan:
     apart: set[int] = field(default_factory=set)
     device_only: set[int] = field(default_factory=set)
     needed: list[object] = field(default_factory=list)
+    tables: list[object] = field(default_factory=list)
 
 
 def merge(
@@ -164,7 +166,7 @@ class _Builder:
         merged, numbers = self._kernels.of(run), argument_numbers(run)
         rows = write_table(run, groups, merged.numbers, numbers, flag_bytes, form.width)
         memory, table = allocate(queue, 8 * len(rows), False)
-        plan.needed.append(memory.lease)
+        plan.tables.append(memory.lease)
         queue.driver.upload(table, np.array(rows, np.uint64))
         plan.apart |= run.tiling.apart if run.tiling else set()
         plan.device_only.update(*(step.device_only for step in run.steps.values()))
