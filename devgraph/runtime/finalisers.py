@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from operator import call, methodcaller
@@ -33,7 +34,7 @@ def deferred(work: Callable[[], None]) -> Callable[[], object]:
     call or turn of a loop, and what the work raises comes out there. Python drops such requests
     beyond a few dozen at a time. Other threads get no interrupts, and do the work at once.
     """
-    return partial(methodcaller("request"), _PerThread(_PendingCall(work)))
+    return partial(methodcaller("request", _PendingCall(work)), _THREAD)
 
 
 class _PendingCall:
@@ -47,10 +48,17 @@ class _PendingCall:
         self.work = work
 
     def __bool__(self) -> bool:
+        # Under a tracer or a profiler, Python 3.11 spins if one pending call asks for another.
         try:
-            self.work()
-        except CleanupWarning as warning:  # Warnings are errors, but this is not the caller's.
-            _Unraisable(warning)
+            _THREAD.request = _WAITING.append
+            _WAITING.append(self)
+            while _WAITING:
+                try:
+                    _WAITING.popleft().work()
+                except CleanupWarning as warning:  # Warnings are errors, but not the caller's.
+                    _Unraisable(warning)
+        finally:
+            _THREAD.request = _REQUEST
         return False
 
 
@@ -65,6 +73,13 @@ class _Unraisable:
 
 
 class _PerThread(threading.local):
-    def __init__(self, pending: _PendingCall) -> None:
+    def __init__(self) -> None:
         in_main = threading.get_ident() == threading.main_thread().ident
-        self.request = partial(_add_pending_call, _IS_TRUE, pending) if in_main else pending.work
+        self.request: Callable[[_PendingCall], object] = (
+            _REQUEST if in_main else methodcaller("work")
+        )
+
+
+_REQUEST = partial(_add_pending_call, _IS_TRUE)
+_WAITING: deque[_PendingCall] = deque()
+_THREAD = _PerThread()

@@ -42,12 +42,16 @@ def floats(dev, n, seed=0):
     return dev.asarray(np.random.default_rng(seed).random(n, np.float32))
 
 
-def saxpys(dev, n=256, nodes=NODES, outputs=1):
-    """A chain, or as many independent chains as there are `outputs`."""
+def saxpys(dev, n=256, nodes=NODES, outputs=1, alike=True):
+    """A chain, or as many independent chains as there are `outputs`.
+
+    Nodes that are all `alike` share one row of a merged kernel's table.
+    """
     saxpy, b = dev.compile(SOURCE)["saxpy"], dg.GraphBuilder(dev)
     x, a = b.param("x", floats(dev, n)), b.param("a", 0.3)
-    for y in [floats(dev, n, 1 + at) for at in range(outputs)] * (nodes // outputs):
-        b.add_kernel(saxpy, y, x, a, n, grid=n // 256, block=256)
+    ys = [floats(dev, n, 1 + at) for at in range(outputs)] * (nodes // outputs)
+    for at, y in enumerate(ys):
+        b.add_kernel(saxpy, y, x, a if alike else 1 / (1 + at), n, grid=n // 256, block=256)
     return b.build()
 
 

@@ -181,12 +181,16 @@ def peers(dev, word):
     plain, merged = checked_pair(dev, partial(cpu.our_chain, n=256, nodes=cpu.NODES))
     others = {"unmerged": plain.work, "warp": cpu.warp_chain(256), "jax.jit": jax_chain()}
     others["C loop"] = c_chain()
-    times = cpu.race(merged=merged.work, **{name: way for name, way in others.items() if way})
+    _, varied = checked_pair(dev, partial(cases.saxpys, alike=False))
+    ours = {"merged": merged.work, "varied": varied.work}
+    times = cpu.race(**ours, **{name: way for name, way in others.items() if way})
     cpu.report(f"A chain of {cpu.NODES} saxpys on 256 floats", times)
     for name, way in others.items():
         cpu.ratio(times, name, "merged", "at least 10" if name == "warp" else "")
         if not way:
             print(f"  {name} is missing")
+    print("  In `varied`, each node of the merged chain has a scalar of its own.")
+    cpu.ratio(times, "warp", "varied")
 
 
 def first_replay(device, title, merge):

@@ -257,6 +257,11 @@ x = dev.zeros(8)
 def work():
     for value in range(20):
         dg.build(dev, [dg.Memset(x, 0), dg.Memset(x, value)], merge=True).replay()
+        # This graph holds the last reference to its program, which is released inside its release.
+        k = dev.compile("kernel void k(global float *x) { x[1] = 1; }")["k"]
+        graph = dg.build(dev, [dg.Kernel(k, 1, 1, (x,))])
+        del k
+        del graph
 cProfile.Profile().runcall(work)
 print(x.numpy()[0])
 """

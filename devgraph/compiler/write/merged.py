@@ -188,9 +188,7 @@ class _Step:
     def case(self, width: int) -> str:
         functions, place = self._functions, _HEAD + 6
         sx, sy, sz = (_word(_HEAD + 2 * axis) for axis in range(3))
-        # An edit can still empty a flat launch along y or z.
-        flat = f"({sx}) * ({sy}) * ({sz})", 1, 1, 0
-        lines = [_BOX.format(*(flat if self._is_flat else (sx, sy, sz, "row[2]")))]
+        lines = [_BOX.format(sx, *((1, 1, 0) if self._is_flat else (sy, sz, "row[2]")))]
         for index, param in enumerate(functions.main.params):
             of, count = param.type.plain, word_count(param.type)
             if of.kind != "pointer":

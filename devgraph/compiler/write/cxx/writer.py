@@ -18,6 +18,7 @@ from devgraph.compiler.write.cxx.spelling import ASSIGNMENT, Spelling, cxx_name,
 from devgraph.compiler.write.cxx.target import Target
 
 OWN_LINES = '#line 1 "<devgraph>"\n'
+_UNORDERED_LOOP = "#ifndef __clang__\n#pragma GCC ivdep\n#pragma GCC unroll 4\n#endif\n"
 
 # Tables past CUDA's 64 KiB of constant memory go to global memory.
 _CONSTANT_BYTES = 48 << 10
@@ -142,7 +143,7 @@ class CxxWriter(Spelling):
             return f"do\n{body}while ({test});\n"
         match loop.body.body:
             case [ir.Evaluate(value=ir.Call(name=name))] if name.startswith(UNORDERED):
-                return f"#pragma GCC ivdep\nfor (; {test}; {step})\n{body}"
+                return f"{_UNORDERED_LOOP}for (; {test}; {step})\n{body}"
         return f"for (; {test}; {step})\n{body}"
 
     def _declaration(self, variable: ir.Variable, value: ir.Expression | None) -> str:

@@ -69,7 +69,7 @@ class Launch:
         most = self.most
         if block != self.block or size[0] > most[0] or size[1] > most[1] or size[2] > most[2]:
             raise UpdateRefused(_OUTGROWN)
-        return size
+        return size if all(size) else (0, 0, 0)  # A kernel for flat launches reads only x.
 
 
 @dataclass(frozen=True, slots=True)

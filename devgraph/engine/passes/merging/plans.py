@@ -162,7 +162,7 @@ class _Builder:
     def _kernel(self, body: Body, run: Run, loop: Loop | None, passes: int) -> Kernel:
         plan, form, queue = self._plan, self._form, self._device._core.queue
         flag, flag_bytes = (loop.bufs, loop.flag_bytes) if loop else ((), 0)
-        groups = [list(run.steps)] if flag else strands(run, body.nodes, form.spread_ns)
+        groups = [list(run.steps)] if flag else strands(run, body.nodes, form)
         merged, numbers = self._kernels.of(run), argument_numbers(run)
         rows = write_table(run, groups, merged.numbers, numbers, flag_bytes, form.width)
         memory, table = allocate(queue, 8 * len(rows), False)

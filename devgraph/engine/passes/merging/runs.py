@@ -16,11 +16,13 @@ from devgraph.compiler.ir.types import Refusal
 from devgraph.engine.passes.merging.arguments import Argument
 from devgraph.engine.passes.merging.steps import Context, Step
 from devgraph.engine.passes.merging.tiles import Tiling, Windows
-from devgraph.runtime.merging import Options
+from devgraph.runtime.merging import Form, Options
 
 # These bound how long a kernel runs, and how long it takes to compile.
 _MAX_STEPS, _MAX_NS = 4096, 100_000_000
 MAX_PIECES = 32
+# A device with a watchdog is taken to run this many tiles side by side.
+_TILES_AT_ONCE = 100
 _LEAST_SPREAD = 4
 _MAX_STRANDS = 1024
 # A launch that one group takes at one go loses nothing, unless it is known to be this much longer.
@@ -68,17 +70,7 @@ class Chooser:
 
     def whole(self, items: Sequence[Item], start: int, stop: int) -> Run:
         """Returns the longest run from `start` that has no tiles."""
-        total = 0.0
-
-        def add_small(step: Step) -> None:
-            nonlocal total
-            if not self.is_small(step):
-                raise Refusal(_NOT_SMALL)
-            total += min(step.cost.most_ns, _LONG * self._form.small_ns)
-            if total > _MAX_NS:
-                raise Refusal("the run before it is full")
-
-        return self._extend(Run(start, start), items, stop, add_small)
+        return self._extend(Run(start, start), items, stop, self._check_small)
 
     def longest(self, items: Sequence[Item], start: int, stop: int) -> Run:
         """Returns the longer of the runs from `start` with tiles and without."""
@@ -118,6 +110,7 @@ class Chooser:
         self, run: Run, items: Sequence[Item], stop: int, admit: Callable[[Step], None]
     ) -> Run:
         pieces, counts = set(), {"buf": 0, "val": 0}
+        ns_left: float = _MAX_NS * (_TILES_AT_ONCE if run.tiling else 1)
         run.why_ended = "independent nodes run side by side in a dispatch of their own"
         for index in range(run.start, stop):
             step = items[index]
@@ -134,7 +127,10 @@ class Chooser:
                     counts[argument.field] += 1
                 if max(counts.values()) > self._most:
                     raise Refusal("a merged kernel would need too many buffers or parameters")
-                if len(run.steps) == _MAX_STEPS or len(pieces) > MAX_PIECES:
+                ns = step.cost.most_ns
+                ns_left -= ns if ns < math.inf else _LONG * self._form.small_ns
+                is_long = run.steps and (ns_left < 0 or len(run.steps) == _MAX_STEPS)
+                if is_long or len(pieces) > MAX_PIECES:
                     raise Refusal("the run before it is full")
                 admit(step)
             except Refusal as refusal:
@@ -148,6 +144,10 @@ class Chooser:
         form, ns = self._form, step.cost.ns
         at_one_go = math.prod(step.shape.size) <= form.width
         return ns <= form.small_ns or (at_one_go and not _LONG * form.small_ns < ns < math.inf)
+
+    def _check_small(self, step: Step) -> None:
+        if not self.is_small(step):
+            raise Refusal(_NOT_SMALL)
 
     def _check_tiles(self, step: Step) -> None:
         form, work = self._form, step.cost.work
@@ -178,9 +178,10 @@ def tile_count(run: Run) -> int:
     return max([1, *(-(-step.shape.size[axis] // thick) for step, (axis, thick) in pairs)])
 
 
-def strands(run: Run, nodes: Sequence[Node], spread_ns: int) -> list[list[int]]:
+def strands(run: Run, nodes: Sequence[Node], form: Form) -> list[list[int]]:
     """Returns the indices of the steps in each strand."""
-    if run.tiling or sum(step.cost.ns for step in run.steps.values()) < spread_ns:
+    ns = sum(step.cost.ns for step in run.steps.values())
+    if run.tiling or ns < form.spread_ns:
         return [list(run.steps)]
     leaders = {index: index for index in range(run.start, run.stop)}
 
@@ -194,8 +195,10 @@ def strands(run: Run, nodes: Sequence[Node], spread_ns: int) -> list[list[int]]:
             if dep >= run.start:
                 leaders[leader(index)] = leader(dep)
     numbers: dict[int, int] = {}
+    parts = {index: numbers.setdefault(leader(index), len(numbers)) for index in run.steps}
+    # A CPU runs its groups in turn, so each should have enough work to be worth starting.
+    count = int(min(_MAX_STRANDS, 2 * ns / form.spread_ns if form.width == 1 else math.inf))
     found: dict[int, list[int]] = {}
-    for index in run.steps:
-        number = numbers.setdefault(leader(index), len(numbers))
-        found.setdefault(number % _MAX_STRANDS, []).append(index)
+    for index, part in parts.items():
+        found.setdefault(part * count // len(numbers), []).append(index)
     return list(found.values())
