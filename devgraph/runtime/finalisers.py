@@ -46,19 +46,21 @@ class _PendingCall:
 
     def __init__(self, work: Callable[[], None]) -> None:
         self.work = work
+        self._shared = _THREAD, _WAITING, _REQUEST  # At exit, the module's own names may be gone.
 
     def __bool__(self) -> bool:
         # Under a tracer or a profiler, Python 3.11 spins if one pending call asks for another.
+        thread, waiting, request = self._shared
         try:
-            _THREAD.request = _WAITING.append
-            _WAITING.append(self)
-            while _WAITING:
+            thread.request = waiting.append
+            waiting.append(self)
+            while waiting:
                 try:
-                    _WAITING.popleft().work()
+                    waiting.popleft().work()
                 except CleanupWarning as warning:  # Warnings are errors, but not the caller's.
                     _Unraisable(warning)
         finally:
-            _THREAD.request = _REQUEST
+            thread.request = request
         return False
 
 

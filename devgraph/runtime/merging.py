@@ -295,8 +295,12 @@ def most_arguments(info: DeviceInfo) -> int:
 
 
 def compile_merged(
-    device: PublicDevice, form: Form, pieces: Mapping[Piece, bool], options: Options, needed: int
-) -> tuple[KernelInfo, Lease, int]:
+    device: PublicDevice,
+    form: Form,
+    pieces: Mapping[Piece, bool],
+    options: Options,
+    needed: Iterable[int],
+) -> tuple[KernelInfo, Lease, int, int]:
     """Returns the kernel, what keeps it loaded, and its number of pointers and of words.
 
     Each piece comes with whether all its launches are along x alone.
@@ -304,10 +308,11 @@ def compile_merged(
     if "llvmpipe" in device._core.info.description:
         raise LimitError("Mesa's llvmpipe silently ends a work-item's loops after 65,535 rounds")
     # With few sizes to choose from, more graphs find their kernel in a cache.
-    arguments = min(4 ** math.ceil(math.log(max(needed, 2), 4)), most_arguments(device._core.info))
+    most = most_arguments(device._core.info)
+    pointers, words = (min(4 ** math.ceil(math.log(max(count, 2), 4)), most) for count in needed)
     kernels = [(piece.functions(form), is_flat) for piece, is_flat in pieces.items()]
-    text = write_merged(kernels, form.width, arguments)
-    return *_compiled(device, text, options.words), arguments
+    text = write_merged(kernels, form.width, pointers, words)
+    return *_compiled(device, text, options.words), pointers, words
 
 
 @lru_cache(maxsize=32)

@@ -186,7 +186,9 @@ def instructions(text):
 def test_nvrtc_fuses_the_same_products_in_a_merged_kernel(dev):
     form = merging.form_for(dev._core.info)
     for body, kernel in zip(CUDA_BODIES, compiled(dev, "cuda", CUDA_BODIES), strict=True):
-        text = write_merged([(merging.piece_of(kernel._core).functions(form), True)], form.width, 4)
+        text = write_merged(
+            [(merging.piece_of(kernel._core).functions(form), True)], form.width, 4, 4
+        )
         own = instructions(CUDA + CUDA_KERNEL.format(0, body))
         assert own.pop("ld.global.nc")
         assert instructions(CxxWriter(read_unit(Source(text)), Target.GPU).program()) == own, body

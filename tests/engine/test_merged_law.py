@@ -24,7 +24,7 @@ from devgraph.testing.conformance.support import each_form, merging_for
 pytestmark = pytest.mark.slow
 
 # Estimates decide only what pays. With these, launches of a few work-items take every path.
-ESTIMATES = {"strands": {"spread_ns": 0}, "tiles": {"tile": 48, "tile_work": 10**6}}
+ESTIMATES = {"strands": {"spread_ns": 1}, "tiles": {"tile": 48, "tile_work": 10**6}}
 
 
 @pytest.fixture(scope="module")

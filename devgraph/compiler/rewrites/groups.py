@@ -72,7 +72,7 @@ class _Group:
         self._storage = CarriedVariables(split)
         if sum(variable.type.size for variable in self._storage.kept) > _MAX_KEPT_BYTES:
             raise Refusal("its work-items keep too much across barriers")
-        self._lane, self._item = ir.Variable("lane", INT), ir.Variable("item", INT)
+        self._item = ir.Variable("item", INT)
         self._arrays = [
             ir.Variable(v.name, Type("array", inner=v.type.plain, length=MAX_GROUP // width))
             for v in self._storage.kept
@@ -87,8 +87,7 @@ class _Group:
 
     def body(self) -> list[ir.Statement]:
         at, lane = self._at, ir.value_of(self._answers["get_local_id"][0])
-        start = [ir.Declare(at, self._lane, lane), ir.Declare(at, self._item)]
-        start += [ir.Declare(at, array) for array in self._arrays]
+        start = [ir.Declare(at, self._item, lane), *(ir.Declare(at, each) for each in self._arrays)]
         return [*start, ir.rewrite(self._steps(self._split.steps), self._placed)]
 
     def _placed(self, node: ir.Node) -> ir.Node:
@@ -121,20 +120,16 @@ class _Group:
         return replace(statement, body=body)
 
     def _region(self, region: Region) -> ir.Statement:
-        at, item, label = self._at, ir.value_of(self._item), f"next {self._regions}"
+        at, label = self._at, f"next {self._regions}"
         self._regions += 1
-        x, y, z = map(ir.value_of, self._answers["get_local_size"])
-        is_row = binary(binary(y, "*", z), "==", 1)
-        parts = binary(item, "%", x), binary(binary(item, "/", x), "%", y)
-        general = (*parts, binary(item, "/", binary(x, "*", y)))
-        ids = []
-        for axis, (own, group, local, size) in enumerate(
-            zip(*(self._answers[name] for name in _IDS), strict=True)
-        ):
-            place = ir.Conditional(INT, is_row, whole(0, INT) if axis else item, general[axis])
-            first = binary(ir.value_of(group), "*", ir.value_of(size))
-            ids.append(assign(named(local), place))
-            ids.append(assign(named(own), binary(first, "+", ir.value_of(local))))
+        own, groups, ids, sizes = (self._answers[name] for name in _IDS)
+        first = [
+            binary(ir.value_of(g), "*", ir.value_of(n)) for g, n in zip(groups, sizes, strict=True)
+        ]
+        body: list[ir.Statement] = [
+            ir.Evaluate(at, assign(named(each), binary(start, "+", ir.value_of(local))))
+            for each, start, local in zip(own, first, ids, strict=True)
+        ]
 
         def leaving(node: ir.Node) -> ir.Node:
             if not isinstance(node, ir.Return):
@@ -142,14 +137,27 @@ class _Group:
             effects = [ir.Evaluate(node.at, node.value)] if node.value else []
             return ir.Compound(node.at, (*effects, ir.Goto(node.at, label)))
 
-        body = [ir.Evaluate(at, each) for each in ids] + self._storage.recomputed_in(region)
-        work = ir.Compound(at, (*body, *region.statements))
+        work = ir.Compound(at, (*body, *self._storage.recomputed_in(region), *region.statements))
         if (changed := ir.rewrite(work, leaving)) is not work:
             work = ir.Compound(at, (changed, ir.Label(at, label)))
-        test = binary(item, "<", binary(binary(x, "*", y), "*", z))
-        start = ir.Evaluate(at, assign(named(self._item), ir.value_of(self._lane)))
-        if self._width > 1:
-            # A compiler would take a product out of a loop, and so away from its sum.
-            return ir.Compound(at, (start, ir.If(at, test, work, None)))
-        step = assign(named(self._item), whole(1, INT), "+")
-        return ir.Compound(at, (start, ir.Loop(at, test, step, work)))
+        return self._each_item(work) if self._width == 1 else self._own_item(work)
+
+    def _each_item(self, work: ir.Compound) -> ir.Statement:
+        at, zero, one = self._at, whole(0, INT), whole(1, INT)
+        work = ir.Compound(at, (work, ir.Evaluate(at, assign(named(self._item), one, "+"))))
+        axes = zip(self._answers["get_local_id"], self._answers["get_local_size"], strict=True)
+        for local, size in axes:
+            test = binary(ir.value_of(local), "<", ir.value_of(size))
+            loop = ir.Loop(at, test, assign(named(local), one, "+"), work)
+            work = ir.Compound(at, (ir.Evaluate(at, assign(named(local), zero)), loop))
+        return ir.Compound(at, (ir.Evaluate(at, assign(named(self._item), zero)), work))
+
+    def _own_item(self, work: ir.Compound) -> ir.Statement:
+        """This is no loop, or a compiler could take a product out of it and away from its sum."""
+        at, item = self._at, ir.value_of(self._item)
+        x, y, z = map(ir.value_of, self._answers["get_local_size"])
+        row, plane = binary(item, "/", x), binary(x, "*", y)
+        places = binary(item, "%", x), binary(row, "%", y), binary(item, "/", plane)
+        ids = map(assign, map(named, self._answers["get_local_id"]), places)
+        work = ir.Compound(at, (*(ir.Evaluate(at, each) for each in ids), work))
+        return ir.If(at, binary(item, "<", binary(plane, "*", z)), work)

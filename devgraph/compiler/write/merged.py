@@ -132,13 +132,15 @@ def word_count(param: Type) -> int:
     return -(-param.size // 8)
 
 
-def write_merged(kernels: Sequence[tuple[Functions, bool]], width: int, arguments: int) -> str:
-    """Returns the program for groups of `width`, with that many pointers and as many words.
+def write_merged(
+    kernels: Sequence[tuple[Functions, bool]], width: int, pointers: int, words: int
+) -> str:
+    """Returns the program for groups of `width`, which takes that many pointers and words.
 
     Each kernel comes with whether all its launches are along x alone.
     """
     steps = [_Step(*each, number) for number, each in enumerate(kernels, 1)]
-    numbers, by_groups = range(arguments), any(each.by_groups for each, _ in kernels)
+    by_groups = any(each.by_groups for each, _ in kernels)
     arena = f"local char arena[{ARENA_BYTES}] __attribute__((aligned({ARENA_ALIGN})));"
     cases, helper = "".join(step.case(width) for step in steps), ""
     walk = _WALK.format(
@@ -148,11 +150,12 @@ def write_merged(kernels: Sequence[tuple[Functions, bool]], width: int, argument
         name = f"{NEVER_INLINED}walk"
         helper = _APART.format(name=name, arena=", local char *arena" * by_groups, walk=walk)
         walk = _CALL.format(name=name, arena=", arena" * by_groups)
+    bufs, vals = [f"p{at}" for at in range(pointers)], [f"w{at}" for at in range(words)]
     kernel = _KERNEL.format(
         name=NAME,
-        params=", ".join(f"global char *p{at}, ulong w{at}" for at in numbers),
-        pointers=", ".join(f"p{at}" for at in numbers),
-        words=", ".join(f"w{at}" for at in numbers),
+        params=", ".join([*map("global char *{}".format, bufs), *map("ulong {}".format, vals)]),
+        pointers=", ".join(bufs),
+        words=", ".join(vals),
         arena=arena * by_groups,
         walk=walk,
     )

@@ -172,7 +172,7 @@ class _Builder:
         plan.device_only.update(*(step.device_only for step in run.steps.values()))
         plan.saved += len(run.steps) - 1
 
-        bufs, words = [0] * merged.arguments, [0] * merged.arguments
+        bufs, words = [0] * merged.pointers, [0] * merged.words
         for argument, value in run.arguments.items():
             (bufs if argument.field == "buf" else words)[numbers[argument]] = value
         tiles = min(tile_count(run), self._device._core.info.max_grid[0])

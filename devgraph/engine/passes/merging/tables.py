@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby
@@ -22,7 +23,8 @@ class Merged(NamedTuple):
 
     handle: Any
     numbers: dict[Piece, int]
-    arguments: int
+    pointers: int
+    words: int
 
 
 class Kernels:
@@ -51,19 +53,20 @@ class Kernels:
         shapes = {step.shape for run in runs for step in run.steps.values()}
         deep = {shape.piece for shape in shapes if shape.most[1:] != (1, 1)}
         pieces = {piece: piece not in deep for piece in sorted(wanted, key=attrgetter("name"))}
-        needed = 1 + max(max(argument_numbers(run).values(), default=0) for run in runs)
+        counts = [Counter(argument.field for argument in run.arguments) for run in runs]
+        needed = [max(count[field] for count in counts) for field in ("buf", "val")]
         made: Merged | str
         try:
             if "opencl" not in self._device.languages:
                 raise UnsupportedError(f"{self._device.name} does not take OpenCL C")
-            info, lease, arguments = compile_merged(
+            info, lease, pointers, words = compile_merged(
                 self._device, self._form, pieces, options or Options(), needed
             )
         except REFUSALS as error:
             made = f"the merged kernel does not compile: {error}"
         else:
             self.leases.append(lease)
-            made = Merged(info.handle, {p: n for n, p in enumerate(pieces, 1)}, arguments)
+            made = Merged(info.handle, {p: n for n, p in enumerate(pieces, 1)}, pointers, words)
             limits, width = self._device._core.info, self._form.width
             if min(info.max_block, limits.max_block[0]) < width:
                 made = f"the device cannot run the merged kernel in groups of {width}"
