@@ -40,7 +40,8 @@ VERDICTS = (WRONG, SAME, SAME_MADE_UP, VARIES, FAILS)
 # Many kernels for `cpu` never end on PoCL. One that did end gets far longer once written back.
 FIRST_SECONDS, LATER_SECONDS = 15, 120
 # The reader has the portable macros and types, so sources that ask for PoCL's own are left out.
-ASKS_THE_DEVICE = re.compile(r"dg_ask_|// This differs between devices")
+# So are merged kernels, which need a real table, and which their own tests compare with launches.
+LEFT_OUT = re.compile(r"dg_ask_|kernel void dg_merged|// This differs between devices")
 MADE_UP_BYTES = 1 << 18
 
 
@@ -148,7 +149,7 @@ class Recording:
         self.sources, self.written, self.refused, self.names = {}, {}, {}, set()
         for path in sorted(folder.glob("*.source")):
             source = pickle.loads(path.read_bytes())
-            if ASKS_THE_DEVICE.search(source.text):
+            if LEFT_OUT.search(source.text):
                 continue
             # cpu takes options such as -O0, and PoCL does not.
             options = tuple(each for each in source.options if not each.startswith("-O"))

@@ -16,7 +16,8 @@ from devgraph.compiler.ir.types import Refusal
 from devgraph.engine.passes.merging.arguments import Argument
 from devgraph.engine.passes.merging.steps import Context, Step
 from devgraph.engine.passes.merging.tiles import Tiling, Windows
-from devgraph.runtime.merging import Form, Options
+from devgraph.runtime.merge_rules import Options
+from devgraph.runtime.merging import Form
 
 # These bound how long a kernel runs, and how long it takes to compile.
 _MAX_STEPS, _MAX_NS = 4096, 100_000_000

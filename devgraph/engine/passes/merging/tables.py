@@ -14,7 +14,8 @@ from devgraph.engine.passes.merging.arguments import Argument
 from devgraph.engine.passes.merging.runs import MAX_PIECES, Run
 from devgraph.engine.passes.merging.steps import Step
 from devgraph.runtime import Device
-from devgraph.runtime.merging import Form, Options, Piece, compile_merged
+from devgraph.runtime.merge_rules import Options
+from devgraph.runtime.merging import Form, Piece, compile_merged
 from devgraph.runtime.rewriting import REFUSALS
 
 
