@@ -258,7 +258,7 @@ class Recorder:
             raise within(f"parameter {min(names)!r}", tensors.immutable_error())
         recording = self.recording.clone()
         recording.check_races = as_flag(check_races, "check_races")
-        recording.merge = as_flag(merge, "merge")
+        recording.merge = merge is not False and as_flag(merge, "merge")
         kept = set()
         for number, output in enumerate(recording.outputs):
             root = output.root if isinstance(output, View) else None

@@ -8,6 +8,7 @@ work for the interpreter to run once the finaliser is over.
 from __future__ import annotations
 
 import ctypes
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -46,22 +47,30 @@ class _PendingCall:
 
     def __init__(self, work: Callable[[], None]) -> None:
         self.work = work
-        self._shared = _THREAD, _WAITING, _REQUEST  # At exit, the module's own names may be gone.
+        # At exit, the module's own names may be gone.
+        self._tracer, self._profiler = sys.gettrace, sys.getprofile
+        self._shared = _THREAD, _WAITING, _REQUEST
 
     def __bool__(self) -> bool:
-        # Under a tracer or a profiler, Python 3.11 spins if one pending call asks for another.
+        try:
+            if self._tracer() or self._profiler():
+                self._work_in_turn()
+            else:
+                self.work()
+        except CleanupWarning as warning:  # Warnings are errors, but this is not the caller's.
+            _Unraisable(warning)
+        return False
+
+    def _work_in_turn(self) -> None:
+        """Under a tracer or a profiler, Python 3.11 spins if one pending call asks for another."""
         thread, waiting, request = self._shared
         try:
             thread.request = waiting.append
             waiting.append(self)
             while waiting:
-                try:
-                    waiting.popleft().work()
-                except CleanupWarning as warning:  # Warnings are errors, but not the caller's.
-                    _Unraisable(warning)
+                waiting.popleft().work()
         finally:
             thread.request = request
-        return False
 
 
 class _Unraisable:

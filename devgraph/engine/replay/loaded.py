@@ -59,7 +59,9 @@ class Loaded:
         ops = walk(recording.block)
         needed = {op.needs_open() for op in ops}
         self.plan: Plan | None = None
-        self.spared = sum(ops[number].is_dispatch for number in self._site_map.dropped)
+        self.spared = 0
+        for number in self._site_map.dropped:
+            self.spared += ops[number].is_dispatch
         # A table could not be uploaded while the stream is capturing.
         if history and queue.capture() is None:
             from devgraph.engine.passes.merging import merge  # It loads the compiler.
