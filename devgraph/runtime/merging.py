@@ -14,7 +14,7 @@ from devgraph.backend import DeviceInfo, KernelInfo, LimitError, Source
 from devgraph.compiler import ir
 from devgraph.compiler.analyses.calls import CallGraph
 from devgraph.compiler.analyses.footprints import find_footprints
-from devgraph.compiler.analyses.interfaces import alignment
+from devgraph.compiler.analyses.interfaces import alignment, shared_variables
 from devgraph.compiler.analyses.usage import Usage
 from devgraph.compiler.analyses.work import Work
 from devgraph.compiler.ir.builtins import (
@@ -24,7 +24,7 @@ from devgraph.compiler.ir.builtins import (
 from devgraph.compiler.ir.types import Refusal
 from devgraph.compiler.read.parser import read_unit
 from devgraph.compiler.rewrites.global_ids import with_global_ids
-from devgraph.compiler.rewrites.groups import MAX_GROUP, group_function, shared_variables
+from devgraph.compiler.rewrites.groups import MAX_GROUP, group_function
 from devgraph.compiler.rewrites.items import Functions, item_functions
 from devgraph.compiler.rewrites.lockstep import in_lockstep
 from devgraph.compiler.write.merged import NAME, write_merged

@@ -32,10 +32,14 @@ def alignment(variable: ir.Variable) -> int:
     return max(variable.align, variable.type.align, 16 * (variable.type.kind == "array"))
 
 
+def shared_variables(kernel: ir.FunctionDef) -> list[ir.Variable]:
+    parts = ir.statements_of(kernel.body)
+    return [p.variable for p in parts if isinstance(p, ir.Declare) and p.variable.shared]
+
+
 def local_bytes(kernel: ir.FunctionDef) -> int:
     """Returns the size of the `__local` variables that a kernel declares."""
     size = 0
-    for statement in ir.statements_of(kernel.body):
-        if isinstance(statement, ir.Declare) and statement.variable.shared:
-            size += -size % alignment(statement.variable) + statement.variable.type.size
+    for variable in shared_variables(kernel):
+        size += -size % alignment(variable) + variable.type.size
     return size

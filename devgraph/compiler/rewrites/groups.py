@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from devgraph.compiler import ir
 from devgraph.compiler.analyses.calls import CallGraph
+from devgraph.compiler.analyses.interfaces import shared_variables
 from devgraph.compiler.ir.types import INT, UINT, VOID, Refusal, Type, pointer
 from devgraph.compiler.rewrites.inlining import with_barriers_inlined
 from devgraph.compiler.rewrites.items import Functions, helper_of, new_answers
@@ -30,11 +31,6 @@ MAX_GROUP = 256
 _MAX_KEPT_BYTES = 128
 _IDS = ("get_global_id", "get_group_id", "get_local_id", "get_local_size")
 _BOTH_FENCES = 3
-
-
-def shared_variables(kernel: ir.FunctionDef) -> list[ir.Variable]:
-    parts = ir.statements_of(kernel.body)
-    return [p.variable for p in parts if isinstance(p, ir.Declare) and p.variable.shared]
 
 
 def group_function(unit: ir.Unit, kernel: ir.FunctionDef, name: str, width: int) -> Functions:

@@ -20,7 +20,6 @@ from collections.abc import Sequence
 
 from devgraph.compiler import ir
 from devgraph.compiler.ir.builtins import NEVER_INLINED
-from devgraph.compiler.ir.types import Type
 from devgraph.compiler.rewrites.items import Functions, Limit
 from devgraph.compiler.write.opencl import OpenCLWriter
 
@@ -128,10 +127,6 @@ _START = """\
 """
 
 
-def word_count(param: Type) -> int:
-    return -(-param.size // 8)
-
-
 def write_merged(
     kernels: Sequence[tuple[Functions, bool]], width: int, pointers: int, words: int
 ) -> str:
@@ -193,7 +188,7 @@ class _Step:
         sx, sy, sz = (_word(_HEAD + 2 * axis) for axis in range(3))
         lines = [_BOX.format(sx, *((1, 1, 0) if self._is_flat else (sy, sz, "row[2]")))]
         for index, param in enumerate(functions.main.params):
-            of, count = param.type.plain, word_count(param.type)
+            of, count = param.type.plain, -(-param.type.size // 8)
             if of.kind != "pointer":
                 words = ", ".join(_word(place + 2 * word) for word in range(count))
                 union = f"union {{ ulong words[{count}]; {self._writer.spell(of, 'value')}; }}"
