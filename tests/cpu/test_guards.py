@@ -125,7 +125,10 @@ def random_guards(rng):
                     at = f"(uint)({index()})"
                     lines.append(f"if ({at} < 64 && *out % 2) *out += x[{at}] + (long){at};")
                 case "work":
-                    lines.append(f"*out = 3 * *out + (ulong)({index()}) % 1001;")
+                    a, b = (f"({of})({each})" for each in (index(), rng.choice(fixed)))
+                    values = [a, f"min({a}, {b})", f"max({b}, {a})", f"{test(1)} ? x[3] : 2"]
+                    value = rng.choice([*values, f"as_uint((float){a})"])
+                    lines.append(f"*out = 3 * *out + (ulong)({value}) % 1001;")
         last = f"if ({test()}) {{ {block(depth + 1)} }}" if depth < 2 else "*out += 5;"
         del rising[known:]
         return " ".join([*lines, last, "else *out += 7;" * (depth < 2 and rng.random() < 0.3)])

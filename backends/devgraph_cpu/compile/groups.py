@@ -12,10 +12,12 @@ from devgraph.compiler.ir.builtins import ITEM_QUERIES
 from devgraph.compiler.ir.types import VOID
 from devgraph.compiler.rewrites.guards import INSIDE, Cut, lift_guards
 from devgraph.compiler.rewrites.indices import WideIndices, without_overflow, wrapping_parts
+from devgraph.compiler.rewrites.interiors import with_interior
 from devgraph.compiler.rewrites.lockstep import WIDTH
 from devgraph.compiler.rewrites.splitting import Control, Region, SplitKernel, Step
 from devgraph.compiler.rewrites.storage import CarriedVariables
 from devgraph.compiler.write.cxx.writer import CxxWriter
+from devgraph_cpu.compile.lengths import is_long
 
 # The most work-items in a group, as in kernel.hpp.
 MAX_ITEMS = 1024
@@ -32,6 +34,15 @@ _SCALAR = ir.Variable("scalar", VOID)
 def fits(split: SplitKernel) -> bool:
     """Whether there is room for what the work-items keep across barriers."""
     return sum(variable.type.size for variable in CarriedVariables(split).kept) <= _MAX_KEPT_BYTES
+
+
+def tile_width(split: SplitKernel, unit: ir.Unit) -> int | None:
+    """Guesses a short kernel's block along x from its tiles, the local arrays with two axes."""
+    arrays = [v.type for v in split.usage.variables if v.shared and v.type.kind == "array"]
+    # A row often has a spare element, which keeps a GPU's banks of memory apart.
+    widths = {(of.target.length or 0) // 8 * 8 for of in arrays if of.target.kind == "array"}
+    width = min(widths, default=0)
+    return width if width in (16, 32) and not is_long([split.function.body], unit) else None
 
 
 class GroupWriter:
@@ -95,6 +106,8 @@ class GroupWriter:
             statements = [ir.rewrite(statement, _with_return_noted) for statement in statements]
         row = Row(statements, split.usage, split.uniform)
         lifted = lift_guards(statements, row, storage.kept)
+        if self._has_ids and not is_long(statements, self._cxx.unit):
+            lifted = with_interior(lifted, row)
         wide = WideIndices(row, statements[0].at)
         widened = map(wide.statement, lifted.statements) if self._has_ids else lifted.statements
         body = self._item(region, [*widened])

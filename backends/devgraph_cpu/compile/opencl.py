@@ -19,7 +19,7 @@ from devgraph.compiler.write.cxx.spelling import cxx_name
 from devgraph.compiler.write.cxx.target import Target
 from devgraph.compiler.write.cxx.writer import OWN_LINES, CxxWriter
 from devgraph_cpu.compile.compiler import header
-from devgraph_cpu.compile.groups import MAX_ITEMS, GroupWriter, fits
+from devgraph_cpu.compile.groups import MAX_ITEMS, GroupWriter, fits, tile_width
 from devgraph_cpu.compile.lengths import is_long
 from devgraph_cpu.compile.program import EntryPoint, Translation
 from devgraph_cpu.compile.tiling import tile_footprints
@@ -110,6 +110,8 @@ def _entry_point(cxx: CxxWriter, kernel: ir.FunctionDef, index: int) -> tuple[st
     bounded = merged and (len(regions) > 1 or any(region.leaves for region in regions))
     merging = str(merged).lower() + ", true" * bounded
     long = any(is_long(region.statements, cxx.unit) for region in regions)
+    if split and not vote and (width := tile_width(split, cxx.unit)):
+        call = f"dg::usually<{width}>(dg_ctx, [&](const dg::Item &dg_ctx) DG_LAMBDA {{ {call}; }})"
     reads = "".join(
         f"    auto dg_arg{position} = dg_in.{kind}<{cxx.type(param.type.plain)}>();\n"
         for position, (kind, param) in enumerate(zip(kinds, kernel.params, strict=True))

@@ -103,6 +103,14 @@ static DG_FORCE void each_group(const Launch *launch, u64 first, u64 last, Servi
     }
 }
 
+// Calls `body(group)`, and compiles it once more for flat groups of the likely `width`. A loop over
+// so short a row costs as much to start as to run, unless its length is a constant.
+template <int width, class Body> static DG_FORCE void usually(Item group, Body body) {
+    if (group.width != width || group.block.z != 1) return body(group);
+    group.width = group.block.x = width, group.block.z = 1;
+    body(group);
+}
+
 template <class T, int alignment> struct Slot {
     alignas(alignment) T value;
 };

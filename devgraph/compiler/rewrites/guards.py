@@ -9,7 +9,7 @@ which its comparisons all favour the work, and for the rest.
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from devgraph.compiler import ir
@@ -52,11 +52,16 @@ class Term(NamedTuple):
 
 @dataclass(slots=True)
 class Lifted:
-    """Statements for the work-items that pass all the `clips`, with the cuts of their `span`."""
+    """Statements for the work-items that pass all the `clips`, with the cuts of their `span`.
+
+    A test may rely on going the other way outside the span. Whoever narrows the span must first
+    replace the nodes that are keys of `inexact`.
+    """
 
     statements: list[ir.Statement]
     clips: list[Cut]
     span: list[Cut]
+    inexact: dict[ir.Node, ir.Node] = field(default_factory=dict)
 
 
 def lift_guards(
@@ -85,7 +90,7 @@ def lift_guards(
         if not returns:
             inner = lift_guards(statement.then.body, row, kept)
             body = ir.Compound(statement.at, tuple(inner.statements))
-            return Lifted([*before, body], clips + inner.clips, inner.span)
+            return replace(inner, statements=[*before, body], clips=clips + inner.clips)
     else:
         return Lifted(before, clips, [])
     return _with_span(Lifted([*before, *statements[index:]], clips, []), row)
@@ -103,13 +108,20 @@ def _with_span(lifted: Lifted, row: Row) -> Lifted:
         cuts = [term.cut for term in terms if term.cut]
         if not any(cut.rising for cut in cuts):
             continue
-        inside = ir.value_of(INSIDE)
-        tests = [ir.Conditional(INT, inside, _TRUE, t.test) if t.cut else t.test for t in terms]
+        test, inside = assuming(terms, passes), ir.value_of(INSIDE)
         if all(cut.exact for cut in cuts) and inputs_of(guard.test):
-            tests = [inside, *(term.test for term in terms if not term.cut)]
-        lifted.statements[index] = replace(guard, test=_joined(tests, passes))
+            test = _joined([inside, *(term.test for term in terms if not term.cut)], passes)
+            lifted.inexact[inside] = assuming([term for term in terms if term.cut], True)
+        lifted.statements[index] = replace(guard, test=test)
         return replace(lifted, span=cuts)
     return lifted
+
+
+def assuming(terms: Sequence[Term], passes: bool) -> ir.Expression:
+    """Returns the test of `terms_of` again. Within the span, it skips the terms that have cuts."""
+    inside = ir.value_of(INSIDE)
+    tests = [ir.Conditional(INT, inside, _TRUE, t.test) if t.cut else t.test for t in terms]
+    return _joined(tests, passes)
 
 
 def _only_returns(guard: ir.If) -> bool:

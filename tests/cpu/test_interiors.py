@@ -1,0 +1,61 @@
+"""What is simplified in the interior of a row must give the same at its edges."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from devgraph.backend import Source
+from devgraph_cpu.compile import opencl
+
+# Each value of `long i = id + shift`, and its model.
+CASES = {
+    "min(i, n)": min,
+    "max(n, i - 2)": lambda i, n: max(n, i - 2),
+    "clamp(i, -3L, max(n, 0L))": lambda i, n: min(max(i, -3), max(n, 0)),
+    "i >= 0 && i < n ? i % 5 : 9": lambda i, n: i % 5 if 0 <= i < n else 9,
+    "i <= 1 || i == n - 2 || i % 3 == 0 ? 1 : 2": (
+        lambda i, n: 1 if i <= 1 or i == n - 2 or i % 3 == 0 else 2
+    ),
+    "(double)i": lambda i, n: i,
+    "(float)(ulong)i / 4": lambda i, n: int(np.float32(i % 2**64) / 4),
+}
+GUARDS = {"1": lambda k: True, "k > 2 && k < 37": lambda k: 2 < k < 37}
+
+
+def kernel(name, value, guard):
+    return f"""kernel void {name}(global long *out, long shift, long n) {{
+        long k = get_global_id(0), i = k + shift;
+        if ({guard}) out[k] = {value}; else out[k] = 7;
+    }}"""
+
+
+@pytest.mark.parametrize("guard", GUARDS)
+def test_the_interior_and_the_edges_agree_with_the_model(cpu, guard):
+    texts = [kernel(f"k{index}", value, guard) for index, value in enumerate(CASES)]
+    assert all("dg_inside ?" in opencl.generate(Source(text)).text for text in texts)
+    program, out = cpu.compile("\n".join(texts)), cpu.zeros(40, np.int64)
+    shifts = (0, -9, 2**31 - 20, -(2**31) - 20, 2**40)
+    for (index, model), shift, n in itertools.product(
+        enumerate(CASES.values()), shifts, (-5, 0, 20, 2**31)
+    ):
+        cpu.launch(program[f"k{index}"], out, shift, n, grid=2, block=20)
+        expected = [model(k + shift, n) if GUARDS[guard](k) else 7 for k in range(40)]
+        assert out.numpy().tolist() == expected, (index, shift, n)
+
+
+def test_a_kernel_with_a_tile_runs_in_blocks_of_any_shape(cpu):
+    text = """kernel void k(global int *out) {
+        local int tile[8][17];
+        int x = get_local_id(0), y = get_local_id(2) * get_local_size(1) + get_local_id(1);
+        tile[y][x] = 100 * y + x;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        out[y * get_global_size(0) + get_global_id(0)] = tile[y][get_local_size(0) - 1 - x];
+    }"""
+    assert "dg::usually<16>" in opencl.generate(Source(text)).text
+    mirror = cpu.compile(text)["k"]
+    for x, y, z in ((16, 8, 1), (16, 2, 4), (17, 3, 1), (5, 8, 1)):
+        out = cpu.zeros((y * z, 2 * x), np.int32)
+        cpu.launch(mirror, out, grid=2, block=(x, y, z))
+        expected = 100 * np.arange(y * z)[:, None] + np.tile(np.arange(x)[::-1], 2)
+        np.testing.assert_array_equal(out.numpy(), expected)
