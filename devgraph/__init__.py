@@ -110,7 +110,7 @@ _LAYERS = ("backend", "runtime", "engine", "builder")
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("backend", "lazy"):
+        if name in ("backend", "lang", "lazy"):
             return import_module(f"devgraph.{name}")
         if name in __all__:
             for layer in _LAYERS:
@@ -124,4 +124,4 @@ if not TYPE_CHECKING:
         raise AttributeError(f"module 'devgraph' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return [*__all__, "backend", "lazy"]
+        return [*__all__, "backend", "lang", "lazy"]

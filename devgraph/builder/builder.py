@@ -22,7 +22,7 @@ from devgraph.engine.ir.ops.empty import EmptyOp
 from devgraph.engine.ir.ops.external import ExternalOp
 from devgraph.engine.ir.ops.foreign import Foreign, ForeignOp
 from devgraph.engine.ir.ops.host import HostOp
-from devgraph.engine.ir.ops.kernel import KernelOp
+from devgraph.engine.ir.ops.kernel import KernelOp, kernel_op
 from devgraph.engine.ir.ops.memset import MemsetOp
 from devgraph.engine.ir.recording import Bound, Recording
 from devgraph.engine.ir.views import Root, View, is_operand, usable
@@ -32,6 +32,7 @@ from devgraph.runtime import Device, Function, launch, layout
 from devgraph.runtime.arguments import within
 from devgraph.runtime.function import check_function
 from devgraph.runtime.layout import describe
+from devgraph.runtime.outlines import GenericKernel
 from devgraph.runtime.sharing import tensors
 
 Body = Callable[["GraphBuilder"], object]
@@ -70,7 +71,7 @@ class GraphBuilder:
 
     def add_kernel(
         self,
-        kernel: Function,
+        kernel: Function | GenericKernel,
         /,
         *args: object,
         grid: object = None,
@@ -92,10 +93,14 @@ class GraphBuilder:
         core, origin = self._core, caller()
         table, unwrap, device = core.scope.table, core.scope.unwrap, core.device
         try:
-            op = KernelOp(name, origin, check_function(kernel, device))
+            if type(kernel) is Function:
+                op = KernelOp(name, origin, check_function(kernel, device))
+            else:
+                kernel, args = core.specialized(kernel, args)
+                op = kernel_op(name, origin, check_function(kernel, device))
         except Error as error:
             raise within(blocks.before_op(len(core.block), origin), error) from None
-        function = kernel._core
+        function = op.function._core
         try:
             if function.spreads_tuples:
                 args = launch.flattened(args)

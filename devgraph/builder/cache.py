@@ -94,15 +94,23 @@ class _Entries:
             dropped, self._entries = self._entries, OrderedDict()
         dropped.clear()
 
-    def find(self, key: Hashable, other_key: Callable[[], Hashable] | None = None) -> Any:
-        """Looks under `key`, and then under the one that `other_key` makes."""
+    def find(
+        self,
+        key: Hashable,
+        other_key: Callable[[], Hashable] | None = None,
+        why_stale: Callable[[Any], str | None] | None = None,
+    ) -> Any:
+        """Looks under `key`, and then under the one that `other_key` makes. A stale entry goes."""
         with self._lock:
             entry = self._live(key)
             if entry is None and other_key is not None:
                 entry = self._live(key := other_key())
+            if why := entry is not None and why_stale and why_stale(entry):
+                self._entries.pop(key, None)
+                entry = None
             if entry is None:
                 self._misses += 1
-                self._last_miss = self._explain(key)
+                self._last_miss = why or self._explain(key)
             else:
                 self._hits += 1
             return entry

@@ -14,6 +14,7 @@ from devgraph.engine.passes.accesses import fixed_range
 from devgraph.runtime import Buffer, Device, Function
 from devgraph.runtime.claims import Claims
 from devgraph.runtime.layout import HostArray, as_dtype
+from devgraph.runtime.outlines import GenericKernel
 
 
 class _Builder(Protocol):
@@ -36,7 +37,9 @@ class RecordingContext(Device):
         self._builder, self._recorder = builder, recorder
         self._token = object()  # It stands for this context, without keeping it alive.
 
-    def launch(self, kernel: Function, /, *args: object, **settings: object) -> None:
+    def launch(
+        self, kernel: Function | GenericKernel, /, *args: object, **settings: object
+    ) -> None:
         self._record(self._builder.add_kernel, kernel, *args, **settings)
 
     def copy(self, dest: Buffer, src: Buffer) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from devgraph.backend import ArgumentError
@@ -17,13 +17,25 @@ from devgraph.engine.replay.bindings import Bindings
 from devgraph.engine.replay.instance import Instance
 from devgraph.runtime import Buffer, Device, trees
 from devgraph.runtime.layout import as_flag, describe
+from devgraph.runtime.outlines import GenericKernel
 
 
 class _Template(NamedTuple):
-    """A cache entry: the shared instance, and the values of the parameters that `record` made."""
+    """A cache entry: the shared instance, and the values of the parameters that `record` made.
+
+    Attributes:
+        states: What each Python kernel in it had captured. The key has only those that it can see.
+    """
 
     instance: Instance
     defaults: Bound
+    states: dict[GenericKernel, Hashable]
+
+    def why_stale(self) -> str | None:
+        for kernel, state in self.states.items():
+            if kernel._core.state() != state:
+                return f"something that kernel {kernel.name} captures has changed"
+        return None
 
 
 def create(
@@ -46,18 +58,21 @@ def create(
     if merge is not False and as_flag(merge, "merge"):
         parts.append(("merge", True))
     if cache is None:
-        return _record(device, record, inputs, merge)
+        return _record(GraphBuilder(device), record, inputs, merge)
     key = keys.GraphKey((*parts, ("device", device)))
 
     def exact_key() -> keys.GraphKey:
         return keys.GraphKey((*key, keys.identities(record, inputs)))
 
-    template = cache._core.find(key, exact_key)
+    template = cache._core.find(key, exact_key, _Template.why_stale)
     if template is None:
-        graph = _record(device, record, inputs, merge)
+        graph = _record(builder := GraphBuilder(device), record, inputs, merge)
+        states = {kernel: kernel._core.state() for kernel in builder._core.generic}
         bindings = bindings_of(graph)
         named = {name: value for name, value in bindings.values.items() if isinstance(name, str)}
-        mine = _Template(bindings.instance, {n: v for n, v in named.items() if n not in buffers})
+        mine = _Template(
+            bindings.instance, {n: v for n, v in named.items() if n not in buffers}, states
+        )
         bindings.shared = True
         template = cache._core.insert(exact_key() if bindings.instance.turn else key, mine)
         if template is mine:
@@ -69,10 +84,9 @@ Graph.create = staticmethod(create)
 
 
 def _record(
-    device: Device, record: Callable[..., object], inputs: tuple[object, ...], merge: bool
+    builder: GraphBuilder, record: Callable[..., object], inputs: tuple[object, ...], merge: bool
 ) -> Graph:
     _check_arity(record, len(inputs))
-    builder = GraphBuilder(device)
     try:
         arguments = []
         for name, value in zip(keys.input_names(record, len(inputs)), inputs, strict=True):

@@ -176,6 +176,9 @@ class Expr(Symbolic):
     __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _refuse
     __hash__ = Symbolic.__hash__
 
+    def sample(self) -> object:
+        return self.scope.table.values[self._core.index]
+
     def index_into(self, buffer: Buffer, key: Any) -> Any:
         span = self.scope.table.constant(buffer._core.span)
         return BufferExpr(self.scope, View.whole(buffer, span))[key]

@@ -6,6 +6,7 @@ import inspect
 import math
 from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from devgraph.runtime import Buffer, Device
 from devgraph.runtime.arguments import check_buffer, within
 from devgraph.runtime.claims import Claims
 from devgraph.runtime.layout import DType, HostArray, Shape, as_flag, describe
+from devgraph.runtime.outlines import GenericKernel
 from devgraph.runtime.sharing import tensors
 
 _RESERVED_NAMES = ("wait", "deps")
@@ -69,6 +71,7 @@ class Recorder:
         chains: The nodes of each recording context in `block`, by a token for the context.
         values: The first value of each parameter.
         claims: What its recording contexts' work will touch, once there is some.
+        generic: The Python kernels that it has used.
     """
 
     def __init__(self, device: Device) -> None:
@@ -83,6 +86,7 @@ class Recorder:
         self.values: Bound = {}
         self._immutable: set[str] = set()  # The parameters that were given lazy arrays.
         self.claims: Claims | None = None
+        self.generic: set[GenericKernel] = set()
         self._unplaced = _UNPLACED
 
     def param(self, name: object, value: object, resizable: bool) -> Expr | BufferExpr:
@@ -126,6 +130,16 @@ class Recorder:
         if self.outer:
             self._made.append(root)
         return View.whole(root, cell)
+
+    def specialized(self, kernel: Any, args: tuple[object, ...]) -> tuple[Any, tuple[object, ...]]:
+        """Returns a Python kernel's outline and all its arguments, and any other as it is."""
+        if not isinstance(kernel, GenericKernel):
+            return kernel, args
+        self.generic.add(kernel)
+        try:
+            return kernel._core.specialize(self.device, args)
+        except Error as error:
+            raise within(f"kernel {kernel.name}", error) from error.__cause__
 
     def snapshot(self, host: HostArray) -> Buffer:
         """Returns a pinned copy of an array, for a copy node to read."""

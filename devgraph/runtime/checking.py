@@ -61,8 +61,10 @@ class _Variant:
     def __call__(self, function: FunctionCore) -> Checked | None:
         if (read := kernel_ir(function)) is None:
             return None
-        kernel = replace(read.kernel, required_block=read.kernel.required_block or self.block)
-        unit = replace(read.unit, functions={**read.unit.functions, kernel.name: kernel})
+        unit = read.to_check() if read.to_check else read.unit
+        kernel = unit.functions[read.kernel.name]
+        kernel = replace(kernel, required_block=kernel.required_block or self.block)
+        unit = replace(unit, functions={**unit.functions, kernel.name: kernel})
         try:
             made = with_checks(unit, kernel.name, _support(), self.nan)
             return Checked(read.compile(made.unit), *made[1:], kernel.takes_shared)
@@ -215,10 +217,13 @@ def launch_checked(
 
 def _describe(launch: Launch, report: Report) -> str:
     site = launch.checked.sites[report.site]
-    who = f"{site.at.file}:{site.at.line}: work-item ({report.x}, {report.y}, {report.z})"
+    item = tuple((report.x, report.y, report.z)[axis] for axis in launch.given.axes)
+    who = f"{site.at.file}:{site.at.line}: work-item {item}"
     if report.fault == Fault.ASSERT:
         return f"{who} fails an assert"
     verb = "writes" if site.writes else "reads"
+    if report.fault == Fault.AXIS:
+        return f"{who} {verb} index {report.at} of {site.path}, outside its {_count(report.region)}"
     if not report.region:
         return f"{who} {verb} through a null pointer"
     region = launch.checked.regions[report.region - 1]

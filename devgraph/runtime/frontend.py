@@ -23,6 +23,7 @@ from devgraph.runtime.launch import flattened, launch_options
 from devgraph.runtime.layout import HostArray
 from devgraph.runtime.messages import using_file
 from devgraph.runtime.origins import ProgramSource
+from devgraph.runtime.outlines import GenericKernel, OutlinedFunction, eager_launch
 from devgraph.runtime.program import Program
 from devgraph.runtime.queue import Queue
 from devgraph.runtime.sharing import borrowing, calls, kernels
@@ -148,7 +149,7 @@ class Device:
 
     def launch(
         self,
-        kernel: Function,
+        kernel: Function | GenericKernel,
         /,
         *args: object,
         grid: object = None,
@@ -163,7 +164,18 @@ class Device:
 
         In place of `grid`, `size` gives the exact number of work-items.
         """
-        check_function(kernel, self)
+        if type(kernel) is not Function and isinstance(kernel, GenericKernel | OutlinedFunction):
+            name, size, sized = kernel.name, None, size
+            try:
+                self._core.queue.check()
+                how = launch_options(self.name, self._core.info, shared_bytes, cluster, attributes)
+                kernel, args, grid, block = eager_launch(
+                    kernel, self, args, grid, block, sized, how
+                )
+            except Error as error:
+                within(f"kernel {name}", error)
+                raise
+        kernel = check_function(kernel, self)
         queue = self._core.queue
         try:
             options = launch_options(self.name, self._core.info, shared_bytes, cluster, attributes)

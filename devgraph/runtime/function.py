@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from types import FunctionType
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -60,7 +61,10 @@ class FunctionCore:
         specialization: What another library has settled for its kernel.
         origin: Its program's source, unless that came as a binary.
         derived: What `derive` has made, by the function that made it.
+        axes: The user's axis for each of the device's.
     """
+
+    axes: backend.Dims = (0, 1, 2)
 
     def __init__(
         self,
@@ -200,7 +204,10 @@ def _declaration(param: Param) -> str:
 
 def check_function(value: object, device: PublicDevice) -> Function:
     if not isinstance(value, Function):
-        raise ArgumentError(f"expected a kernel, as in program['name'], got {describe(value)}")
+        hint = "; decorate it with lang.kernel" * isinstance(value, FunctionType)
+        raise ArgumentError(
+            f"expected a kernel, as in program['name'], got {describe(value)}{hint}"
+        )
     if value.device is not device:
         raise ArgumentError(
             f"kernel {value.name} was compiled for {value.device.name}, not for {device.name}"

@@ -37,6 +37,10 @@ class Symbolic:
 
     __slots__ = ()
 
+    def sample(self) -> Any:
+        """Returns something that shows its type: a scalar's present value, or else itself."""
+        return self
+
     def index_into(self, buffer: Any, key: object) -> Any:
         """Returns `buffer[key]`, where this value is part of `key`."""
         raise ArgumentError(f"an index must be an int or a scalar expression, got {self!r}")

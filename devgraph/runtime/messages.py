@@ -11,7 +11,13 @@ from typing import Any
 
 from devgraph.backend import ArgumentError
 
-OWN_MODULES = ("devgraph.builder", "devgraph.engine", "devgraph.lazy", "devgraph.runtime")
+OWN_MODULES = (
+    "devgraph.builder",
+    "devgraph.engine",
+    "devgraph.lang",
+    "devgraph.lazy",
+    "devgraph.runtime",
+)
 
 
 def bad_input(usual: type[BaseException], message: str) -> ArgumentError:

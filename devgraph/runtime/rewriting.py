@@ -41,13 +41,22 @@ REFUSALS = (CompileError, LimitError, UnsupportedError)
 
 @dataclass(frozen=True, slots=True)
 class KernelIr:
-    """A kernel's trees. `unit` has that kernel and the functions that it reaches, and no others."""
+    """A kernel's trees. `unit` has that kernel and the functions that it reaches, and no others.
+
+    Attributes:
+        to_check: Makes the unit that a checked replay starts from, if that is another one.
+    """
 
     device: PublicDevice
     source: Source
     tokens: list[Token]
     unit: ir.Unit
     kernel: ir.FunctionDef
+    to_check: Callable[[], ir.Unit] | None = None
+
+    def describe(self, function: FunctionCore) -> None:
+        """Makes this the IR of a function that was compiled from it."""
+        function.derived[_read] = self
 
     def compile(self, unit: ir.Unit) -> FunctionCore:
         """Compiles a rewritten unit, whose kernel has the same name. Its IR is that unit."""
@@ -58,7 +67,7 @@ class KernelIr:
         )
         lease = Lease(core.queue, module.close)
         function = FunctionCore(self.device, kernel.name, module.kernels[kernel.name], lease, ())
-        function.derived[_read] = replace(self, unit=unit, kernel=kernel)
+        replace(self, unit=unit, kernel=kernel, to_check=None).describe(function)
         return function
 
 

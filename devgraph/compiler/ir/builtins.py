@@ -78,3 +78,6 @@ RELATIONS = {
 NEVER_INLINED = "dg_apart_"
 # The same for a helper whose calls cannot affect each other, in a loop that only calls it.
 UNORDERED = "dg_unordered_"
+# How the name begins of a test that only a checked Python kernel has. The rest names an axis. It
+# takes an index, the axis's length and whether the access writes, and gives whether it is inside.
+AXIS_CHECK = "within "

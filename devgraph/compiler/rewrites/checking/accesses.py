@@ -194,7 +194,7 @@ class Accesses:
     def fault(
         self, site: int, fault: Fault, at: ir.Expression, region: ir.Expression
     ) -> ir.Expression:
-        return self._call("dg_fault", site, whole(fault, INT), at, region)
+        return self._call("dg_fault", site, whole(fault, INT), at, cast(region, LONG))
 
     def _call(self, name: str, site: int, *args: ir.Expression) -> ir.Expression:
         state = self.state

@@ -5,7 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from devgraph.compiler import ir
-from devgraph.compiler.ir.builtins import ATOMIC, BARRIERS, COLLECTIVES, GROUP_COPIES, TRANSFER
+from devgraph.compiler.ir.builtins import (
+    ATOMIC,
+    AXIS_CHECK,
+    BARRIERS,
+    COLLECTIVES,
+    GROUP_COPIES,
+    TRANSFER,
+)
 from devgraph.compiler.ir.types import INT, UINT, ULONG, VOID, pointer
 from devgraph.compiler.rewrites.checking.accesses import Accesses, Steps
 from devgraph.compiler.rewrites.checking.ledger import Fault, Site
@@ -16,7 +23,9 @@ from devgraph.compiler.rewrites.making import (
     after,
     assign,
     binary,
+    cast,
     element,
+    known,
     literal,
     named,
     only_if,
@@ -39,6 +48,12 @@ def checked_builtin(
         report = accesses.fault(site, Fault.ASSERT, whole(0), whole(0, INT))
         steps.append(binary(plain[0], "||", report))
         return NOTHING
+    if name.startswith(AXIS_CHECK):
+        index, length = (accesses.settled(steps, each) for each in plain[:2])
+        site = accesses.site(Site(call.at, bool(known(plain[2])), 0, name.removeprefix(AXIS_CHECK)))
+        inside = binary(cast(index, ULONG), "<", cast(length, ULONG))
+        test = binary(inside, "||", accesses.fault(site, Fault.AXIS, index, length))
+        return read(accesses.kept(steps, test))
     if name in BARRIERS:
         _barrier(accesses, steps, call, plain[0])
         return NOTHING

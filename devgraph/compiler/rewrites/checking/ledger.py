@@ -36,7 +36,10 @@ class Head(NamedTuple):
 
 
 class Report(NamedTuple):
-    """One fault. `at` counts bytes in the region, but is the index itself for `Fault.INDEX`."""
+    """One fault. `at` counts bytes in the region, but is the index itself for `INDEX` and `AXIS`.
+
+    For `AXIS`, `region` is the length of the axis.
+    """
 
     rank: int
     site: int
@@ -55,6 +58,7 @@ class Fault(IntEnum):
     UNWRITTEN = 3
     NAN = 4
     ASSERT = 5
+    AXIS = 6
 
 
 class Site(NamedTuple):
@@ -62,7 +66,8 @@ class Site(NamedTuple):
 
     Attributes:
         extent: The bytes that are accessed, or for an index, the length of its array.
-        path: For an index, the members and axes that lead from the region to that array.
+        path: For an index, the members and axes that lead from the region to that array. For
+            an axis of a Python kernel's array, the words that name it.
     """
 
     at: Location
@@ -102,7 +107,7 @@ _WORD = {name: f"ledger[{index}]" for index, name in enumerate(Head._fields)}
 _WHO = "volatile __global uint *ledger, uint row, uint phase, int site"
 
 SUPPORT = f"""
-int dg_fault({_WHO}, int fault, long at, int region) {{
+int dg_fault({_WHO}, int fault, long at, long region) {{
     ulong x = get_global_id(0), y = get_global_id(1), z = get_global_id(2);
     ulong item = min(x + get_global_size(0) * (y + get_global_size(1) * z), 0xffffffUL);
     uint rank = phase < {RANKED_PHASES} ? ~(phase << 24 | (uint)item) : 1;

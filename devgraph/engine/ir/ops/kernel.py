@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self, cast
 
 from devgraph import backend
 from devgraph.backend import ArgumentError, Dims, Field, LaunchOptions
@@ -15,6 +15,7 @@ from devgraph.runtime import Device, Function, Local, arguments, launch, sizing
 from devgraph.runtime.arguments import ReadOnly
 from devgraph.runtime.function import FunctionCore, check_function
 from devgraph.runtime.layout import as_count, describe
+from devgraph.runtime.outlines import GenericKernel, Outline
 from devgraph.runtime.queue import Queue
 from devgraph.runtime.scalars import plain
 from devgraph.runtime.specializations import assumed_address
@@ -28,7 +29,7 @@ class Kernel(Record):
     parameters in declared order. `block` may be left out if the kernel fixes it.
     """
 
-    handle: Function
+    handle: Function | GenericKernel
     grid: Any = None
     block: Any = None
     bufs: Sequence[Any] = ()
@@ -65,10 +66,11 @@ class KernelOp(Op[Kernel, backend.Kernel]):
 
     @classmethod
     def blank(cls, record: Kernel, device: Device) -> Self:
-        return cls(record.name, record._core, check_function(record.handle, device))
+        function = check_function(_specialized(record, device).handle, device)
+        return cast(Self, kernel_op(record.name, record._core, function))
 
     def read(self, record: Kernel, table: Table, device: Device) -> None:
-        core = self.function._core
+        core, record = self.function._core, _specialized(record, device)
         for what, given, wanted in (
             ("bufs", record.bufs, core.pointers),
             ("vals", record.vals, core.values),
@@ -89,14 +91,14 @@ class KernelOp(Op[Kernel, backend.Kernel]):
         grid, block = self._as_given(*present(self.dims))
         return Kernel(
             self.function,
-            None if self.sizing else grid,
+            None if self.by_size else grid,
             block,
             tuple(map(present, self.given())),
             tuple(map(present, self.vals)),
             shared_bytes=self.options.shared_bytes,
             cluster=self.options.cluster,
             attributes=dict(self.options.attributes) or None,
-            size=tuple(int(present(n)) for n in self.sizes[:3]) if self.sizing else None,
+            size=tuple(int(present(n)) for n in self.sizes[:3]) if self.by_size else None,
             **common,
         )
 
@@ -151,8 +153,12 @@ class KernelOp(Op[Kernel, backend.Kernel]):
         """The kernel that its lowered node runs."""
         return (self.sizing and self.sizing.masked) or self.function._core
 
+    @property
+    def by_size(self) -> bool:
+        return self.sizing is not None
+
     def launch_sizes(self) -> tuple[str, Entries, Entries]:
-        return "size" if self.sizing else "grid", self.sizes[:3], self.sizes[3:]
+        return "size" if self.by_size else "grid", self.sizes[:3], self.sizes[3:]
 
     def choose(self, grid: object, size: object) -> Entries:
         if size is None and grid is not None:
@@ -239,6 +245,79 @@ class KernelOp(Op[Kernel, backend.Kernel]):
     def summary(cls, record: Kernel) -> tuple[str, str]:
         extent = f"size {_text(record.size)}" if record.size else f"grid {_text(record.grid)}"
         return record.handle.name, f"{extent}, block {_text(record.block)}"
+
+
+class OutlinedOp(KernelOp):
+    """A launch of a Python kernel. In `packed`, the lengths of its arrays follow the vals.
+
+    It has a `sizing` by grid too, since that holds the kernel that runs.
+    """
+
+    __slots__ = ("_by_size",)
+
+    def __init__(self, name: str | None, origin: Origin, function: Function) -> None:
+        super().__init__(name, origin, function)
+        self.packed += [b""] * len(self._outline.lengths)
+        self._by_size = False
+
+    def clone(self) -> Self:
+        twin = super().clone()
+        twin._by_size = self._by_size  # noqa: SLF001
+        return twin
+
+    @property
+    def _outline(self) -> Outline:
+        return cast(Outline, self.function._core)
+
+    @property
+    def by_size(self) -> bool:
+        return self._by_size
+
+    def _as_given(self, grid: Dims, block: Dims) -> tuple[Dims, Dims]:
+        return self._outline.exchanged(grid), self._outline.exchanged(block)
+
+    def _set_buf(self, table: Table, queue: Queue, position: int, value: object) -> None:
+        super()._set_buf(table, queue, position, value)
+        self._outline.check_array(position, operand := self.bufs[position])
+        for place, (owner, axis) in enumerate(self._outline.lengths, len(self.vals)):
+            if owner == position and operand is not None:
+                self.packed[place] = table.derive(sizing.packed_size, operand.shape[axis])
+
+    def choose(self, grid: object, size: object) -> Entries:
+        sizing.check_one_of(grid, size)
+        self._by_size = size is not None
+        self.sizing = self._outline.variant(self._by_size)
+        return launch.three(size, "size") if self._by_size else launch.three(grid, "grid")
+
+    def set_dims(self, table: Table, sizes: Entries) -> None:
+        outline, what = self._outline, "size" if self._by_size else "grid"
+        extent = tuple(n if type(n) is Cell else as_count(n, what) for n in sizes[:3])
+        block = tuple(
+            n if n is None or type(n) is Cell else as_count(n, "block") for n in sizes[3:]
+        )
+        self.dims = outline.dims(table.derive, self._by_size, self.options, extent, block)
+        self.sizes = extent + block
+        del self.packed[len(self.vals) + len(outline.lengths) :]
+        if self._by_size and self.sizing and not self.sizing.why_not:
+            self.packed += [table.derive(sizing.packed_size, n) for n in outline.exchanged(extent)]
+
+
+def kernel_op(name: str | None, origin: Origin, function: Function) -> KernelOp:
+    return (OutlinedOp if isinstance(function._core, Outline) else KernelOp)(name, origin, function)
+
+
+def _specialized(record: Kernel, device: Device) -> Kernel:
+    """Returns a record with an outline, and all its arguments, in place of a Python kernel."""
+    if not isinstance(kernel := record.handle, GenericKernel):
+        return record
+    if not all(isinstance(given, tuple | list) for given in (record.bufs, record.vals)):
+        raise ArgumentError("bufs and vals must be tuples")
+    function, args = kernel._core.specialize(
+        device, kernel._core.arranged(record.bufs, record.vals)
+    )
+    bufs = [args[pointer.argument] for pointer in function._core.pointers]
+    vals = [args[value.argument] for value in function._core.values]
+    return replace(record, handle=function, bufs=bufs, vals=vals)
 
 
 def _text(dims: Dims) -> str:

@@ -224,7 +224,8 @@ class StepMaker:
                 items = max(self._context.largest((source, axis), items), block)
             edited = type(source) is Site and (axis == 0 or items > block)
             size.append(-(-items // block) * block)
-            most.append(size[-1] * (_HEADROOM if edited or type(op.sizes[axis]) is Cell else 1))
+            varies = edited or type(op.sizes[op.launched.axes[axis]]) is Cell
+            most.append(size[-1] * (_HEADROOM if varies else 1))
         x, y, z = most
         self._add("dims", 0, (node.grid, node.block), Launch((x, y, z), node.block))
         return (size[0], size[1], size[2]), (x, y, z)

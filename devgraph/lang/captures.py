@@ -1,0 +1,232 @@
+"""Reads all that a kernel takes from outside: globals, closures, helpers, defaults, annotations.
+
+The translator sees the outside only through a `Captures`, so two with equal keys give equal code.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import typing
+from collections.abc import Mapping
+from functools import lru_cache
+from types import BuiltinFunctionType, CodeType, FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from devgraph.lang.sources import definition_of
+from devgraph.runtime import Buffer
+from devgraph.runtime.arguments import ReadOnly, is_tensor
+from devgraph.runtime.keys import key_of
+from devgraph.runtime.layout import Symbolic
+from devgraph.runtime.outlines import GenericKernel
+
+Path = tuple[Any, ...]
+"""A name, and the steps from it: the name of an attribute, or a tuple of one constant key."""
+
+_ARGUMENTS = (Buffer, Symbolic, ReadOnly, np.void)
+_OWN = ("devgraph.lang.intrinsics", "devgraph.lang.library")
+
+
+class Slot(NamedTuple):
+    """Stands for something captured that becomes an argument."""
+
+    place: int
+
+
+class Missing(NamedTuple):
+    """Stands for what could not be read, which is an error only if the kernel uses it."""
+
+    why: str
+
+
+class Items(NamedTuple):
+    """A captured tuple, with the field names of a named one."""
+
+    items: tuple[object, ...]
+    names: tuple[str, ...]
+
+
+class Elements(NamedTuple):
+    """The annotation of an array, with the scalar type that its elements must have."""
+
+    of: type
+
+
+class Function:
+    """A Python function with all that it took from outside, at one moment.
+
+    Attributes:
+        outer: The value of each path that its body reads.
+        annotations: A type, an `Elements` or a `Missing` for parameters and for "return".
+    """
+
+    __slots__ = ("annotations", "code", "defaults", "is_own", "outer")
+
+    def __init__(self, function: FunctionType) -> None:
+        self.code, self.is_own = function.__code__, function.__module__ in _OWN
+        self.outer: dict[Path, object] = {}
+        self.defaults: dict[str, object] = {}
+        self.annotations: dict[str, object] = {}
+
+
+class Captures:
+    """What a function and all the helpers that it names see now.
+
+    Attributes:
+        key: Covers all but the values of `arguments`.
+        arguments: The captured buffers, parameters and structs, which `Slot`s number.
+        names: What the source calls each of those.
+    """
+
+    def __init__(self, function: FunctionType) -> None:
+        self.arguments: list[object] = []
+        self.names: list[str] = []
+        self._key: list[object] = []
+        self._seen: dict[int, tuple[int, object, object]] = {}
+        self._todo: list[tuple[FunctionType, Function]] = []
+        self.function = self._function(function)
+        for each in self._todo:
+            self._read(*each)
+        self.key = tuple(self._key)
+
+    def _function(self, function: FunctionType) -> Function:
+        self._todo.append((function, held := Function(function)))
+        self._seen[id(function)] = len(self._seen), function, held
+        self._key.append(held.code)
+        return held
+
+    def _read(self, function: FunctionType, held: Function) -> None:
+        code = held.code
+        for path in _outer_paths(code, code.co_filename):
+            path, value = _follow(function, path)
+            self._key.append(len(path))
+            held.outer[path] = self._freeze(value, path)
+        defaults = dict(function.__kwdefaults__ or ())
+        if function.__defaults__:
+            names = code.co_varnames[: code.co_argcount]
+            defaults.update(zip(names[::-1], function.__defaults__[::-1], strict=False))
+        for name, value in defaults.items():
+            self._key.append(name)
+            held.defaults[name] = self._freeze(value, (name,))
+        if not held.is_own:
+            held.annotations = _annotations(function)
+            self._key += held.annotations.items()
+
+    def _freeze(self, value: Any, path: Path) -> object:
+        """Returns what the translator gets for a value, and adds it to the key."""
+        kind = type(value)
+        if isinstance(value, GenericKernel):
+            return self._freeze(value.__wrapped__, path)
+        if kind is BuiltinFunctionType or (kind is FunctionType and value.__module__ in _OWN):
+            self._key.append(value)
+        elif id(value) in self._seen:
+            number, _, held = self._seen[id(value)]
+            self._key.append((Slot, number))
+            return held
+        elif kind is FunctionType:
+            return self._function(value)
+        elif isinstance(value, tuple) and kind is not Missing:
+            names = getattr(kind, "_fields", ())
+            self._key.append((len(value), names))
+            return Items(tuple([self._freeze(item, path) for item in value]), names)
+        elif is_argument(value):
+            slot = Slot(len(self.arguments))
+            self._seen[id(value)] = len(self._seen), value, slot
+            self._key.append(Slot)
+            self.arguments.append(value)
+            self.names.append(".".join(step for step in path if type(step) is str))
+            return slot
+        else:
+            self._key.append((kind, key_of(value)))
+        return value
+
+
+def is_argument(value: object) -> bool:
+    return isinstance(value, _ARGUMENTS) or is_tensor(value)
+
+
+def path_of(node: ast.AST) -> Path | None:
+    """Returns the path that an expression such as `config.sizes["x"]` is, if it is one."""
+    steps: list[object] = []
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        if isinstance(node, ast.Attribute):
+            steps.append(node.attr)
+        elif isinstance(node.slice, ast.Constant):
+            steps.append((node.slice.value,))
+        else:
+            return None
+        node = node.value
+    return (node.id, *reversed(steps)) if isinstance(node, ast.Name) else None
+
+
+def _outer_paths(code: CodeType, file: str) -> tuple[Path, ...]:
+    try:
+        return _paths(code, file)
+    except LookupError:
+        return ()
+
+
+@lru_cache(maxsize=1024)
+def _paths(code: CodeType, file: str) -> tuple[Path, ...]:
+    if isinstance(found := definition_of(code), str):
+        raise LookupError
+    paths: dict[Path, None] = {}
+    own, todo = {*code.co_varnames, *code.co_cellvars}, list[ast.AST](found.body[::-1])
+    while todo:
+        if (path := path_of(node := todo.pop())) is None:
+            todo += list(ast.iter_child_nodes(node))[::-1]
+        elif path[0] not in own:
+            paths[path] = None
+    return tuple(paths)
+
+
+def _follow(function: FunctionType, path: Path) -> tuple[Path, object]:
+    """Returns as much of a path as is read outside the kernel, and the value there."""
+    name, free = path[0], function.__code__.co_freevars
+    try:
+        if name in free:
+            value = (function.__closure__ or ())[free.index(name)].cell_contents
+        else:
+            scope = function.__globals__
+            value = (scope if name in scope else vars(builtins))[name]
+    except (KeyError, ValueError):
+        return path[:1], Missing(f"name {name!r} is not defined")
+    for count in range(1, len(path)):
+        step = path[count]
+        if is_argument(value) if type(step) is str else not isinstance(value, Mapping):
+            return path[:count], value
+        try:
+            value = getattr(value, step) if type(step) is str else value[step[0]]
+        except Exception as error:
+            return path[: count + 1], Missing(f"reading it raises {type(error).__name__}: {error}")
+    return path, value
+
+
+def _annotations(function: FunctionType) -> dict[str, object]:
+    found: dict[str, object] = {}
+    try:
+        given = function.__annotations__
+    except NameError as error:  # From Python 3.14 on, they are evaluated only now.
+        return dict.fromkeys(function.__code__.co_varnames, Missing(str(error)))
+    for name, annotation in given.items():
+        try:
+            while isinstance(annotation, str):
+                annotation = eval(_expression(annotation), function.__globals__)
+        except Exception as error:
+            found[name] = Missing(str(error))
+        else:
+            if isinstance(annotation, type):
+                found[name] = annotation
+            elif getattr(annotation, "__name__", "") in ("ndarray", "NDArray"):
+                while inner := typing.get_args(annotation):
+                    annotation = inner[-1]
+                known = isinstance(annotation, type) and issubclass(annotation, np.generic)
+                found[name] = Elements(annotation if known else np.generic)
+    return found
+
+
+@lru_cache(maxsize=256)
+def _expression(text: str) -> CodeType:
+    return compile(text, "<annotation>", "eval")

@@ -1,0 +1,209 @@
+"""Launching kernels that devgraph writes itself, for the types of a call's arguments.
+
+An *outline* is such a kernel before it is compiled. It has the parameters that the user sees. What
+is compiled for it also takes the lengths of its arrays, may have two axes exchanged, and differs
+between launches by grid and by size.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from devgraph.backend import ArgumentError, Dims, Error, KernelInfo, LaunchOptions, UnsupportedError
+from devgraph.runtime import launch
+from devgraph.runtime.arguments import ReadOnly, check_buffer, is_tensor, within
+from devgraph.runtime.buffer import Buffer
+from devgraph.runtime.buffer_core import PublicDevice
+from devgraph.runtime.function import Function, FunctionCore, check_function
+from devgraph.runtime.launch import DimLimits
+from devgraph.runtime.layout import DType, Symbolic, describe
+from devgraph.runtime.memory import Lease
+from devgraph.runtime.queue import Queue
+from devgraph.runtime.scalars import plain
+from devgraph.runtime.sharing import tensors
+from devgraph.runtime.sizing import Sizing, check_one_of, sized_dims
+
+_T = TypeVar("_T")
+
+
+class ArrayKind(NamedTuple):
+    dtype: DType
+    rank: int
+
+    def __str__(self) -> str:
+        return f"a buffer of {self.dtype} with {self.rank} ax{'i' if self.rank == 1 else 'e'}s"
+
+
+Kind = ArrayKind | type | DType | None
+"""What a kernel is compiled for: an array's kind, `int`, `float`, `bool`, or a struct's dtype."""
+
+
+class Layout(NamedTuple):
+    """How a launch of an outline becomes one of its compiled kernel.
+
+    Attributes:
+        arrays: What each buf must be.
+        lengths: The place among the bufs and the axis of each length that follows the vals.
+        axes: The user's axis for each of the device's. It is its own inverse.
+    """
+
+    arrays: tuple[ArrayKind | None, ...]
+    lengths: tuple[tuple[int, int], ...]
+    axes: Dims
+
+
+class Versions(Protocol):
+    def specialize(self, on: Any, args: Sequence[object]) -> tuple[Function, tuple[object, ...]]:
+        """Returns the outline for a device and these arguments, and them with those it captures."""
+
+    def arranged(self, bufs: Sequence[object], vals: Sequence[object]) -> list[object]:
+        """Returns a record's bufs and vals in declared order."""
+
+    def state(self) -> Hashable:
+        """Returns a key for all that the kernel takes from outside."""
+
+
+class GenericKernel:
+    """The base of a kernel that has an outline for each device and set of argument types."""
+
+    name: str
+    _core: Versions
+    __wrapped__: Callable[..., object]
+
+
+def kind_of(value: Any, queue: Queue) -> Kind:
+    if type(value) in (float, int, bool):
+        return type(value)
+    if type(value) is ReadOnly:
+        value = value.buffer
+    if isinstance(value, Symbolic):
+        value = value.sample()
+    elif is_tensor(value):
+        value = tensors.share(queue, value)
+    if isinstance(value, Buffer | Symbolic) or (isinstance(value, np.ndarray) and value.ndim):
+        return ArrayKind(value.dtype, len(value.shape))  # type: ignore[union-attr]
+    if (number := plain(value)) is None:
+        return None
+    if isinstance(number, np.void):
+        return number.dtype
+    for kind in (bool, int, float):
+        if isinstance(number, kind):
+            return kind
+    raise ArgumentError(
+        f"expected a buffer, a real number or a structured scalar, got {describe(value)}; a Python "
+        "kernel can capture tuples, functions and dtypes, but not take them as arguments"
+    )
+
+
+class Outline(FunctionCore):
+    """Its `info` has no handle. `compile` gives the kernels that run."""
+
+    def __init__(self, device: PublicDevice, name: str, info: KernelInfo, layout: Layout) -> None:
+        super().__init__(device, name, info, Lease(device._core.queue, lambda: None), ())
+        self.arrays, self.lengths, self.axes = layout
+        self._variants: dict[bool, Sizing] = {}
+
+    def compile(self, by_size: bool) -> Sizing:
+        """Its `masked` is always set, and takes the size only `by_size` and with no `why_not`."""
+        raise NotImplementedError
+
+    def variant(self, by_size: bool) -> Sizing:
+        """The first call compiles, so it should come without the device's lock."""
+        if by_size not in self._variants:
+            self._variants.setdefault(by_size, self.compile(by_size))
+        return self._variants[by_size]
+
+    def check_array(self, position: int, array: Any) -> None:
+        given = None if array is None else ArrayKind(array.dtype, len(array.shape))
+        if given != (wanted := self.arrays[position]):
+            raise ArgumentError(f"the kernel was compiled for {wanted} here, got {given}")
+
+    def exchanged(self, entries: Sequence[_T]) -> tuple[_T, _T, _T]:
+        x, y, z = self.axes
+        return entries[x], entries[y], entries[z]
+
+    def dims(
+        self,
+        derive: Callable[..., _T],
+        by_size: bool,
+        options: LaunchOptions,
+        extent: Sequence[Any],
+        block: Sequence[Any],
+    ) -> _T:
+        """Returns the device's `(grid, block)`, through `derive`, from the user's entries."""
+        how = self.variant(by_size)
+        assert how.masked
+        if options.cluster and self.axes[0]:
+            raise UnsupportedError("this kernel's axes are exchanged, so it takes no cluster=")
+        limits = how.masked.dim_limits(options)
+        if by_size and all(entry is None for entry in block):
+            block = self.exchanged(how.block(limits, self.exchanged(extent)))
+        why_whole = how.why_not if by_size else None
+        return derive(_exchanged_dims, limits, self.axes, why_whole, *extent, *block)
+
+
+@launch.remembered
+def _exchanged_dims(
+    limits: DimLimits, axes: Dims, why_whole: str | None, *sizes: object
+) -> tuple[Dims, Dims]:
+    """Checks the entries in the user's order, so that messages have it too."""
+
+    def exchanged(dims: Dims) -> Dims:
+        return dims[axes[0]], dims[axes[1]], dims[axes[2]]
+
+    own = limits._replace(
+        max_block=exchanged(limits.max_block), max_grid=exchanged(limits.max_grid)
+    )
+    if why_whole is None:
+        grid, block = launch.launch_dims(own, *sizes)
+    else:
+        grid, block = sized_dims(own, why_whole, *sizes)
+    return exchanged(grid), exchanged(block)
+
+
+class OutlinedFunction(Function):
+    """A Python kernel for one set of argument types, as `graph.nodes` gives it."""
+
+    _core: Outline
+
+
+def eager_launch(
+    kernel: object,
+    device: PublicDevice,
+    args: tuple[object, ...],
+    grid: object,
+    block: object,
+    size: object,
+    options: LaunchOptions,
+) -> tuple[Function, tuple[object, ...], Dims, Dims]:
+    """Returns the compiled kernel, with the arguments, grid and block that it takes."""
+    if isinstance(kernel, GenericKernel):
+        kernel, args = kernel._core.specialize(device, args)
+    core = check_function(kernel, device)._core
+    assert isinstance(core, Outline)
+    core.check_count(len(args))
+    check_one_of(grid, size)
+    shapes = []
+    for position, pointer in enumerate(core.pointers):
+        try:
+            given: Any = args[pointer.argument]
+            given = given.buffer if type(given) is ReadOnly else given
+            if given is not None:
+                given = check_buffer(tensors.share_argument(core.queue, given), core.queue)
+            core.check_array(position, given)
+        except Error as error:
+            raise within(core.argument(pointer.argument), error) from error.__cause__
+        shapes.append(() if given is None else given.shape)
+    by_size = size is not None
+    extent = launch.three(size, "size") if by_size else launch.three(grid, "grid")
+    blocks = launch.three(block, "block")
+    groups, items = core.dims(lambda f, *given: f(*given), by_size, options, extent, blocks)
+    how = core.variant(by_size)
+    assert how.masked
+    args += tuple([shapes[position][axis] for position, axis in core.lengths])
+    if by_size and not how.why_not:
+        args += core.exchanged(extent)
+    return Function(how.masked), args, groups, items
