@@ -38,6 +38,7 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	MYPYPATH=docs/examples/plugin $(BIN)/mypy docs/examples/plugin/devgraph_numpy
+	$(BIN)/mypy tests/lang/typed.py
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.bench

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import devgraph as dg
-from devgraph import lazy
+from devgraph import lang, lazy
 
 SOURCE = """
 typedef struct { int a; float b; } pair;
@@ -81,6 +81,11 @@ BAD = {
     "a date": np.datetime64(0, "s"),
     "a record with an object": np.zeros((), [("a", "O")])[()],
 }
+
+
+@lang.kernel
+def written_in_python(x, a):
+    x[0] = a
 
 
 def scene():
@@ -225,6 +230,19 @@ CALLS = {
     "device": lambda s: call(dg.device, "cpu"),
     "devices": lambda s: call(dg.devices, "cpu"),
     "equal": lambda s: call(dg.equal, s.n, 1),
+    "lang.kernel": lambda s: call(lang.kernel, scene),
+    "lang.normal": lambda s: call(lang.normal, 1, 2),
+    "lang.uniform": lambda s: call(lang.uniform, 1, 2),
+    "a Python kernel's source": lambda s: call(written_in_python.source, s.x, 1.0),
+    "a Python kernel's launch": lambda s: call(
+        lambda **how: s.dev.launch(written_in_python, s.x, 1.0, **how),
+        size=1,
+        block=1,
+        cluster=None,
+    ),
+    "a Python kernel's record": lambda s: call(
+        built(dg.Kernel), written_in_python, bufs=[s.x], vals=[1.0], size=1, block=1
+    ),
     "lazy.compile": lambda s: call(
         lambda **options: lazy.compile(lambda: 0, **options)(), fuse=True, max_traces=1
     ),

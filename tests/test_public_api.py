@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import devgraph as dg
-from devgraph import lazy
+from devgraph import lang, lazy
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "api.md"
 PINNED = Path(__file__).with_name("public_api.txt")
@@ -47,7 +47,7 @@ def surface(module):
 
 
 CONSTRUCTED = {"DeviceGroup", "GraphBuilder", "GraphCache"}
-MODULES = (dg, dg.backend, lazy, lazy.graph)
+MODULES = (dg, dg.backend, lang, lazy, lazy.graph)
 
 
 def test_the_public_names_and_signatures_are_the_pinned_ones():

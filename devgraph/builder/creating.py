@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from devgraph.backend import ArgumentError
@@ -17,7 +17,7 @@ from devgraph.engine.replay.bindings import Bindings
 from devgraph.engine.replay.instance import Instance
 from devgraph.runtime import Buffer, Device, trees
 from devgraph.runtime.layout import as_flag, describe
-from devgraph.runtime.outlines import GenericKernel
+from devgraph.runtime.outlines import States
 
 
 class _Template(NamedTuple):
@@ -29,13 +29,10 @@ class _Template(NamedTuple):
 
     instance: Instance
     defaults: Bound
-    states: dict[GenericKernel, Hashable]
+    states: States
 
     def why_stale(self) -> str | None:
-        for kernel, state in self.states.items():
-            if kernel._core.state() != state:
-                return f"something that kernel {kernel.name} captures has changed"
-        return None
+        return self.states.why_stale()
 
 
 def create(
@@ -67,7 +64,7 @@ def create(
     template = cache._core.find(key, exact_key, _Template.why_stale)
     if template is None:
         graph = _record(builder := GraphBuilder(device), record, inputs, merge)
-        states = {kernel: kernel._core.state() for kernel in builder._core.generic}
+        states = States(builder._core.generic)
         bindings = bindings_of(graph)
         named = {name: value for name, value in bindings.values.items() if isinstance(name, str)}
         mine = _Template(

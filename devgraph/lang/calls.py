@@ -8,7 +8,6 @@ from __future__ import annotations
 import ast
 import inspect
 import math
-import operator
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -43,7 +42,7 @@ from devgraph.lang.values import (
     fits,
     weak_int,
 )
-from devgraph.runtime.layout import DType
+from devgraph.runtime.layout import DType, as_int
 
 MAX_COUNT = 2**48
 """No launch or array has more along an axis, so most sums of ids and lengths cannot overflow."""
@@ -292,7 +291,7 @@ _FUNCTIONS: dict[object, Callable[..., Value]] = {
     math.isfinite: partial(_classified, _op="<"),
     math.degrees: lambda t, x, /: t.binary("*", _float(t, x), t.constant(180 / math.pi)),
     math.radians: lambda t, x, /: t.binary("*", _float(t, x), t.constant(math.pi / 180)),
-    operator.index: lambda t, x, /: _int(t, as_integer(x, "the argument")),
+    as_int: lambda t, x, what: _int(t, as_integer(x, what.value)),
     int: _int,
     float: _float,
     bool: lambda t, x, /: t.is_true(x),

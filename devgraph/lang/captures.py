@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import ast
 import builtins
+import operator
 import typing
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
 from types import BuiltinFunctionType, CodeType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -26,7 +28,9 @@ Path = tuple[Any, ...]
 """A name, and the steps from it: the name of an attribute, or a tuple of one constant key."""
 
 _ARGUMENTS = (Buffer, Symbolic, ReadOnly, np.void)
-_OWN = ("devgraph.lang.intrinsics", "devgraph.lang.library")
+_ABSENT: Any = object()
+# The modules of the functions that the translator knows, or that `library` calls.
+_OWN = ("devgraph.lang.intrinsics", "devgraph.lang.library", "devgraph.runtime.layout")
 
 
 class Slot(NamedTuple):
@@ -65,7 +69,7 @@ class Function:
     __slots__ = ("annotations", "code", "defaults", "is_own", "outer")
 
     def __init__(self, function: FunctionType) -> None:
-        self.code, self.is_own = function.__code__, function.__module__ in _OWN
+        self.code, self.is_own = function.__code__, _is_own(function)
         self.outer: dict[Path, object] = {}
         self.defaults: dict[str, object] = {}
         self.annotations: dict[str, object] = {}
@@ -86,6 +90,8 @@ class Captures:
         self._key: list[object] = []
         self._seen: dict[int, tuple[int, object, object]] = {}
         self._todo: list[tuple[FunctionType, Function]] = []
+        self._reads: list[Callable[[], object]] = []
+        self._results: list[object] = []
         self.function = self._function(function)
         for each in self._todo:
             self._read(*each)
@@ -97,29 +103,99 @@ class Captures:
         self._key.append(held.code)
         return held
 
+    def is_current(self) -> bool:
+        """Whether each read would give the same object again. That is quicker than a new key."""
+        try:
+            return all(map(operator.is_, map(operator.call, self._reads), self._results))
+        except Exception:
+            return False
+
+    def _watched(self, read: Callable[..., Any], *args: object) -> Any:
+        """Makes a read, and notes it for `is_current`."""
+        self._reads.append(partial(read, *args))
+        self._results.append(_ABSENT)
+        self._results[-1] = result = read(*args)
+        return result
+
+    def _entries(self, function: FunctionType, attribute: str) -> dict[str, object]:
+        if (held := self._watched(getattr, function, attribute)) is None:
+            return {}
+        self._watched(len, held)
+        return {name: self._watched(operator.getitem, held, name) for name in held}
+
     def _read(self, function: FunctionType, held: Function) -> None:
-        code = held.code
+        code = self._watched(getattr, function, "__code__")
         for path in _outer_paths(code, code.co_filename):
-            path, value = _follow(function, path)
+            path, value = self._follow(function, path)
             self._key.append(len(path))
             held.outer[path] = self._freeze(value, path)
-        defaults = dict(function.__kwdefaults__ or ())
-        if function.__defaults__:
+        defaults = self._entries(function, "__kwdefaults__")
+        if last := self._watched(getattr, function, "__defaults__"):
             names = code.co_varnames[: code.co_argcount]
-            defaults.update(zip(names[::-1], function.__defaults__[::-1], strict=False))
+            defaults.update(zip(names[::-1], last[::-1], strict=False))
         for name, value in defaults.items():
             self._key.append(name)
             held.defaults[name] = self._freeze(value, (name,))
         if not held.is_own:
-            held.annotations = _annotations(function)
+            held.annotations = self._annotations(function)
             self._key += held.annotations.items()
+
+    def _follow(self, function: FunctionType, path: Path) -> tuple[Path, object]:
+        """Returns as much of a path as is read outside the kernel, and the value there."""
+        name, free = path[0], function.__code__.co_freevars
+        if name in free:
+            cell = (function.__closure__ or ())[free.index(name)]
+            value = _ABSENT
+            with suppress(ValueError):
+                value = self._watched(getattr, cell, "cell_contents")
+        elif (value := self._watched(function.__globals__.get, name, _ABSENT)) is _ABSENT:
+            value = self._watched(getattr, builtins, name, _ABSENT)
+        if value is _ABSENT:
+            return path[:1], Missing(f"name {name!r} is not defined")
+        for count, step in enumerate(path[1:], 1):
+            is_attribute = type(step) is str
+            if is_argument(value) if is_attribute else not isinstance(value, Mapping):
+                return path[:count], value
+            try:
+                read = (getattr, value, step) if is_attribute else (operator.getitem, value, *step)
+                value = self._watched(*read)
+            except Exception as error:
+                return path[: count + 1], Missing(f"it raises {type(error).__name__}: {error}")
+        return path, value
+
+    def _annotations(self, function: FunctionType) -> dict[str, object]:
+        try:
+            given = self._entries(function, "__annotations__")
+        except NameError as error:  # From Python 3.14 on, they are evaluated only now.
+            return dict.fromkeys(function.__code__.co_varnames, Missing(str(error)))
+        found: dict[str, object] = {}
+        for name, annotation in given.items():
+            try:
+                for _ in range(
+                    2
+                ):  # It may be in quotes under `from __future__ import annotations`.
+                    if isinstance(annotation, str):
+                        annotation = self._watched(
+                            eval, _expression(annotation), function.__globals__
+                        )
+            except Exception as error:
+                found[name] = Missing(str(error))
+                continue
+            if isinstance(annotation, type):
+                found[name] = annotation
+            elif getattr(annotation, "__name__", "") in ("ndarray", "NDArray"):
+                while inner := typing.get_args(annotation):
+                    annotation = inner[-1]
+                known = isinstance(annotation, type) and issubclass(annotation, np.generic)
+                found[name] = Elements(cast(type, annotation) if known else np.generic)
+        return found
 
     def _freeze(self, value: Any, path: Path) -> object:
         """Returns what the translator gets for a value, and adds it to the key."""
         kind = type(value)
         if isinstance(value, GenericKernel):
             return self._freeze(value.__wrapped__, path)
-        if kind is BuiltinFunctionType or (kind is FunctionType and value.__module__ in _OWN):
+        if kind is BuiltinFunctionType or (kind is FunctionType and _is_own(value)):
             self._key.append(value)
         elif id(value) in self._seen:
             number, _, held = self._seen[id(value)]
@@ -141,6 +217,10 @@ class Captures:
         else:
             self._key.append((kind, key_of(value)))
         return value
+
+
+def _is_own(function: FunctionType) -> bool:
+    return function.__globals__.get("__name__") in _OWN
 
 
 def is_argument(value: object) -> bool:
@@ -180,51 +260,6 @@ def _paths(code: CodeType, file: str) -> tuple[Path, ...]:
         elif path[0] not in own:
             paths[path] = None
     return tuple(paths)
-
-
-def _follow(function: FunctionType, path: Path) -> tuple[Path, object]:
-    """Returns as much of a path as is read outside the kernel, and the value there."""
-    name, free = path[0], function.__code__.co_freevars
-    try:
-        if name in free:
-            value = (function.__closure__ or ())[free.index(name)].cell_contents
-        else:
-            scope = function.__globals__
-            value = (scope if name in scope else vars(builtins))[name]
-    except (KeyError, ValueError):
-        return path[:1], Missing(f"name {name!r} is not defined")
-    for count in range(1, len(path)):
-        step = path[count]
-        if is_argument(value) if type(step) is str else not isinstance(value, Mapping):
-            return path[:count], value
-        try:
-            value = getattr(value, step) if type(step) is str else value[step[0]]
-        except Exception as error:
-            return path[: count + 1], Missing(f"reading it raises {type(error).__name__}: {error}")
-    return path, value
-
-
-def _annotations(function: FunctionType) -> dict[str, object]:
-    found: dict[str, object] = {}
-    try:
-        given = function.__annotations__
-    except NameError as error:  # From Python 3.14 on, they are evaluated only now.
-        return dict.fromkeys(function.__code__.co_varnames, Missing(str(error)))
-    for name, annotation in given.items():
-        try:
-            while isinstance(annotation, str):
-                annotation = eval(_expression(annotation), function.__globals__)
-        except Exception as error:
-            found[name] = Missing(str(error))
-        else:
-            if isinstance(annotation, type):
-                found[name] = annotation
-            elif getattr(annotation, "__name__", "") in ("ndarray", "NDArray"):
-                while inner := typing.get_args(annotation):
-                    annotation = inner[-1]
-                known = isinstance(annotation, type) and issubclass(annotation, np.generic)
-                found[name] = Elements(annotation if known else np.generic)
-    return found
 
 
 @lru_cache(maxsize=256)

@@ -19,7 +19,7 @@ from devgraph.runtime import Buffer, Device, Function, device
 from devgraph.runtime.arguments import within
 from devgraph.runtime.keys import key_of
 from devgraph.runtime.layout import describe
-from devgraph.runtime.outlines import GenericKernel, OutlinedFunction, kind_of
+from devgraph.runtime.outlines import GenericKernel, Kind, OutlinedFunction, kind_of
 
 _MAX_VERSIONS = 64
 _ATOMICS = (
@@ -77,28 +77,36 @@ class _Versions:
     def __init__(self, function: FunctionType) -> None:
         self._function = function
         self._made: dict[Hashable, Function] = {}
+        self._last: Captures | None = None
+
+    def _captures(self) -> Captures:
+        if (captures := self._last) is None or not captures.is_current():
+            captures = Captures(self._function)
+            # It would keep captured buffers alive after the user has replaced them.
+            self._last = None if captures.arguments else captures
+        return captures
 
     def state(self) -> Hashable:
-        captures = Captures(self._function)
+        captures = self._captures()
         return captures.key, *map(key_of, captures.arguments)
 
     def specialize(self, on: Device, args: Sequence[object]) -> tuple[Function, tuple[object, ...]]:
-        captures, on = Captures(self._function), on._core.device
+        captures, on = self._captures(), on._core.device
         code, defaults = captures.function.code, captures.function.defaults
         declared = code.co_varnames[: code.co_argcount]
         # A function with *args is refused when it is translated.
-        if len(args) > len(declared) or any(name not in defaults for name in declared[len(args) :]):
+        if len(args) > len(declared) or not defaults.keys() >= {*declared[len(args) :]}:
             _check_function(captures.function)
             raise ArgumentError(
                 f"expected {len(declared)} arguments ({', '.join(declared)}), got {len(args)}"
             )
         names, given = (*declared[: len(args)], *captures.names), (*args, *captures.arguments)
-        kinds = []
-        for place, value in enumerate(given):
-            try:
-                kinds.append(kind_of(value, on._core.queue))
-            except Error as error:
-                raise within(f"argument {place} ({names[place]})", error) from error.__cause__
+        kinds, queue = list[Kind](), on._core.queue
+        try:
+            for value in given:
+                kinds.append(kind_of(value, queue))
+        except Error as error:
+            raise within(f"argument {len(kinds)} ({names[len(kinds)]})", error) from error.__cause__
         key = on, captures.key, *kinds
         if (function := self._made.get(key)) is None:
             # This loads the compiler, which defining a kernel need not.
@@ -112,7 +120,7 @@ class _Versions:
         return function, given
 
     def arranged(self, bufs: Sequence[object], vals: Sequence[object]) -> list[object]:
-        function = Captures(self._function).function
+        function = self._captures().function
         names = function.code.co_varnames[: function.code.co_argcount][: len(bufs) + len(vals)]
         arrays = _array_parameters(function, []).intersection(names)
         if not (bufs and vals) or len(names) < len(bufs) + len(vals):

@@ -7,10 +7,11 @@ Integers here are Python's, so the random numbers come out the same in a kernel,
 from __future__ import annotations
 
 import math
-import operator
 from typing import Any, SupportsIndex
 
 import numpy as np
+
+from devgraph.runtime.layout import as_int
 
 _WORD = 0xFFFFFFFF
 
@@ -41,7 +42,7 @@ def philox(counter: tuple[int, int, int, int], key: tuple[int, int]) -> tuple[in
 
 
 def _words(seed: SupportsIndex, counter: SupportsIndex, stream: int) -> tuple[int, int, int, int]:
-    key, count = operator.index(seed), operator.index(counter)
+    key, count = as_int(seed, "a seed"), as_int(counter, "a counter")
     return philox((count & _WORD, count >> 32 & _WORD, stream, 0), (key & _WORD, key >> 32 & _WORD))
 
 

@@ -237,7 +237,7 @@ def _best_axes(unit: ir.Unit) -> Dims:
         is_half = isinstance(node, ir.Builtin) and node.name.endswith("_half")
         if is_half or (isinstance(node, ir.Element) and node.type.leaf.space == "global"):
             near, far = below[-2] if is_half else (near, far)
-            leaps.update(far)
+            leaps.update(far - near)  # A remainder is both, and mostly moves by one.
             steps.update(near)
             return none, near | far
         if isinstance(node, ir.Declare):

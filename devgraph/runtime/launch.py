@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from functools import lru_cache, wraps
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from devgraph.backend import ArgumentError, DeviceInfo, Dims, LaunchOptions, UnsupportedError
 from devgraph.runtime.layout import as_count, as_int, describe
 from devgraph.runtime.messages import bad_input
 
+_T = TypeVar("_T")
 NO_OPTIONS = LaunchOptions()
 
 
@@ -48,12 +49,12 @@ def flattened(args: tuple[object, ...]) -> tuple[object, ...]:
     )
 
 
-def remembered(check: Callable[..., tuple[Dims, Dims]]) -> Callable[..., tuple[Dims, Dims]]:
+def remembered(check: Callable[..., _T]) -> Callable[..., _T]:
     """Caches a check's results. An argument that cannot be hashed goes to the check itself."""
     cached = lru_cache(maxsize=1024, typed=True)(check)
 
     @wraps(check)
-    def checked(*args: object) -> tuple[Dims, Dims]:
+    def checked(*args: object) -> _T:
         try:
             return cached(*args)
         except ArgumentError:

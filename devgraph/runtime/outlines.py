@@ -7,7 +7,9 @@ between launches by grid and by size.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
+from operator import call
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -36,6 +38,8 @@ class ArrayKind(NamedTuple):
     def __str__(self) -> str:
         return f"a buffer of {self.dtype} with {self.rank} ax{'i' if self.rank == 1 else 'e'}s"
 
+
+_array_kind = lru_cache(maxsize=256)(ArrayKind)
 
 Kind = ArrayKind | type | DType | None
 """What a kernel is compiled for: an array's kind, `int`, `float`, `bool`, or a struct's dtype."""
@@ -74,7 +78,22 @@ class GenericKernel:
     __wrapped__: Callable[..., object]
 
 
+class States:
+    """What some kernels capture now. A cache keeps it with a graph that has just recorded them."""
+
+    def __init__(self, kernels: Iterable[GenericKernel]) -> None:
+        self._states = {kernel: kernel._core.state() for kernel in kernels}
+
+    def why_stale(self) -> str | None:
+        for kernel, state in self._states.items():
+            if kernel._core.state() != state:
+                return f"something that kernel {kernel.name} captures has changed"
+        return None
+
+
 def kind_of(value: Any, queue: Queue) -> Kind:
+    if type(value) is Buffer:
+        return _array_kind(value._core.dtype, len(value._core.shape))
     if type(value) in (float, int, bool):
         return type(value)
     if type(value) is ReadOnly:
@@ -180,30 +199,40 @@ def eager_launch(
     options: LaunchOptions,
 ) -> tuple[Function, tuple[object, ...], Dims, Dims]:
     """Returns the compiled kernel, with the arguments, grid and block that it takes."""
+    is_generic = isinstance(kernel, GenericKernel)
     if isinstance(kernel, GenericKernel):
         kernel, args = kernel._core.specialize(device, args)
     core = check_function(kernel, device)._core
     assert isinstance(core, Outline)
     core.check_count(len(args))
     check_one_of(grid, size)
-    shapes = []
+    arrays = []
     for position, pointer in enumerate(core.pointers):
-        try:
-            given: Any = args[pointer.argument]
-            given = given.buffer if type(given) is ReadOnly else given
-            if given is not None:
-                given = check_buffer(tensors.share_argument(core.queue, given), core.queue)
-            core.check_array(position, given)
-        except Error as error:
-            raise within(core.argument(pointer.argument), error) from error.__cause__
-        shapes.append(() if given is None else given.shape)
+        given: Any = args[pointer.argument]
+        if not (is_generic and type(given) is Buffer):
+            try:
+                given = given.buffer if type(given) is ReadOnly else given
+                if given is not None:
+                    given = check_buffer(tensors.share_argument(core.queue, given), core.queue)
+                core.check_array(position, given)
+            except Error as error:
+                raise within(core.argument(pointer.argument), error) from error.__cause__
+        arrays.append(given)
     by_size = size is not None
     extent = launch.three(size, "size") if by_size else launch.three(grid, "grid")
-    blocks = launch.three(block, "block")
-    groups, items = core.dims(lambda f, *given: f(*given), by_size, options, extent, blocks)
+    entries = *extent, *launch.three(block, "block")
+    function, sizes, groups, items = _eager_plan(core, by_size, options, *entries)
+    lengths = [arrays[position].shape[axis] for position, axis in core.lengths]
+    return function, (*args, *lengths, *sizes), groups, items
+
+
+@launch.remembered
+def _eager_plan(
+    core: Outline, by_size: bool, options: LaunchOptions, *entries: object
+) -> tuple[Function, tuple[object, ...], Dims, Dims]:
+    """Returns the compiled kernel, the size if it takes that, and its grid and block."""
+    groups, items = core.dims(call, by_size, options, entries[:3], entries[3:])
     how = core.variant(by_size)
     assert how.masked
-    args += tuple([shapes[position][axis] for position, axis in core.lengths])
-    if by_size and not how.why_not:
-        args += core.exchanged(extent)
-    return Function(how.masked), args, groups, items
+    sizes = core.exchanged(entries) if by_size and not how.why_not else ()
+    return Function(how.masked), sizes, groups, items

@@ -38,6 +38,10 @@ class Cache(Generic[T]):
             entry.last_use = next(self._clock)
             return entry.value
 
+    def drop(self, key: Hashable) -> None:
+        with self._lock:
+            self._entries.pop(key, None)
+
     def put(self, key: Hashable, value: T, weight: int) -> None:
         """Keeps `value` unless the key is taken or the value alone is too heavy."""
         with self._lock:

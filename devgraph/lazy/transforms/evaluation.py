@@ -157,7 +157,8 @@ def _run(device: Device, arrays: Sequence[Array]) -> None:
     results: list[Storage] = []
     if recipe is not None:
         recipe_graph = _graphs.get((device, recipe))
-        if recipe_graph is None:
+        if recipe_graph is None or recipe_graph.states.why_stale():
+            _graphs.drop((device, recipe))
             recipe_graph = RecipeGraph(device, recipe, feeds, len(feeds))
             weight = recipe_graph.kept_bytes + _STEP_BYTES * len(recipe.steps)
             _graphs.put((device, recipe), recipe_graph, weight)

@@ -28,6 +28,7 @@ from devgraph.lazy.trace.dtypes import FLOAT32, DType, float64_bits, narrowed
 from devgraph.lazy.trace.storage import Loan, Storage, lend
 from devgraph.lazy.transforms.cache import Cache
 from devgraph.runtime import Buffer, Device, Program
+from devgraph.runtime.outlines import States
 
 Feed: TypeAlias = Buffer | float
 """What a run supplies for an `Input` or a `RunValue` of a recipe."""
@@ -109,6 +110,7 @@ class RecipeGraph:
 
         recorder = _Recorder(device, plan, feeds, variable)
         self.graph = self._twin = recorder.record(program, outputs, merge)
+        self.states = States(recorder.builder._core.generic)
         self._inputs = [(f"in{feed}", feed) for feed in recorder.params]
         held = [value for value in feeds if isinstance(value, Buffer)]
         held += [output.spares[0].buffer for output in outputs.values()]

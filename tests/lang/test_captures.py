@@ -1,0 +1,180 @@
+"""What a kernel takes from outside is read afresh, and its source is the one that Python loaded."""
+
+import importlib
+import linecache
+import sys
+import weakref
+from collections import namedtuple
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import devgraph as dg
+from devgraph import lang, lazy
+
+Point = namedtuple("Point", "x y")
+SCALE, X = 2, np.zeros(1, np.int32)
+CONFIG = SimpleNamespace(inner=SimpleNamespace(n=3), table={"n": 4}, origin=Point(5, 6))
+
+
+def helper(a, b=7, *, c=8):
+    return SCALE * a + b + c
+
+
+@lang.kernel
+def fill(out):
+    out[0] = helper(CONFIG.inner.n) + CONFIG.table["n"] + abs(CONFIG.origin.y - 6)
+
+
+def stored(kernel):
+    """Returns the constant that a kernel stores, with no compile."""
+    return int(kernel.source(X).rpartition(" = ")[2].partition(";")[0])
+
+
+@pytest.mark.parametrize(
+    ("change", "result"),
+    [
+        (lambda patch: patch.setitem(globals(), "SCALE", 3), 28),
+        (lambda patch: patch.setitem(globals(), "helper", lambda a: -a), 1),
+        (lambda patch: patch.setitem(globals(), "abs", lambda a: 100), 125),
+        (lambda patch: patch.setattr(CONFIG.inner, "n", 0), 19),
+        (lambda patch: patch.setitem(CONFIG.table, "n", 0), 21),
+        (lambda patch: patch.setattr(helper, "__defaults__", (0,)), 18),
+        (lambda patch: patch.setitem(helper.__kwdefaults__, "c", 0), 17),
+        (lambda patch: patch.setattr(helper, "__code__", (lambda a, b, *, c: b).__code__), 11),
+        (lambda patch: patch.setitem(helper.__annotations__, "b", np.bool_), 19),
+    ],
+)
+def test_each_change_outside_gives_new_code(change, result):
+    assert stored(fill) == 25
+    with pytest.MonkeyPatch.context() as patch:
+        change(patch)
+        assert stored(fill) == result
+    assert stored(fill) == 25
+
+
+def test_closures_keep_their_own_values_and_types():
+    def make(value):
+        def twice(x):
+            return 2 * x
+
+        return lang.kernel(lambda out: put(out, twice(value)))
+
+    def put(out, value):
+        out[0] = value / 1 if value != 0 else 1 / value
+
+    texts = [make(v).source(np.zeros(1)) for v in (1, 2, 0.0, -0.0, np.uint8(200), 200)]
+    assert len(set(texts)) == len(texts)
+
+
+def test_caches_of_graphs_see_what_a_kernel_captures(monkeypatch):
+    dev, cache, holder = dg.device("cpu"), dg.GraphCache(), SimpleNamespace(kernel=fill)
+
+    def record(b, out):
+        b.add_kernel(holder.kernel, out, size=1)
+
+    @lazy.custom(outputs=lambda x: (1, np.int32))
+    def filled(b, x, out):
+        record(b, out.buffer)
+
+    def results():
+        dg.Graph.create(dev, record, out := dev.zeros(1, np.int32), cache=cache).replay()
+        return out.numpy()[0], int(filled(lazy.asarray(out))[0])
+
+    old, key = dg.Graph.create(dev, record, first := dev.zeros(1, np.int32)), cache.make_key(fill)
+    assert results() == results() == (25, 25) and cache.stats.hits == 1
+    monkeypatch.setitem(globals(), "SCALE", 3)
+    assert results() == results() == (28, 28) and cache.stats.hits == 2
+    assert cache.stats.last_miss == "something that kernel fill captures has changed"
+    assert cache.make_key(fill) != key
+    old.replay()
+    assert first.numpy()[0] == 25
+
+
+def test_captured_buffers_and_parameters_become_arguments():
+    dev = dg.device("cpu")
+    b, pair = dg.GraphBuilder(dev), (dev.asarray(np.int32([1, 2])), dev.zeros(3, np.int32))
+    step = b.param("step", 1)
+
+    @lang.kernel
+    def move():
+        source, dest = pair
+        dest[0] += source[len(source) - 1] + step
+
+    b.add_kernel(move, size=1)
+    kept = pair = pair[::-1]
+    b.add_kernel(move, size=1)
+    graph = b.build()
+    graph.replay(step=10)
+    assert [each.numpy().tolist() for each in kept] == [[12, 0, 0], [11, 2]]
+    assert [node.deps for node in graph.nodes] == [(), (0,)]
+    gone = weakref.ref(pair[0])
+    kept = pair = graph = b = step = None
+    assert gone() is None
+
+
+MODULE = """from devgraph import lang
+def value():
+    return {}
+@lang.kernel
+def fill(out):
+    out[0] = {} + value()
+"""
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield (tmp_path / "edited.py").write_bytes
+    sys.modules.pop("edited", None)
+
+
+def test_an_edited_file_counts_only_once_it_is_reloaded(write):
+    write(MODULE.format(1, 10).encode())
+    module = importlib.import_module("edited")
+    write(("\n" + MODULE.format(2, 200)).encode())
+    assert stored(module.fill) == 11
+    assert stored(importlib.reload(module).fill) == 202
+
+
+def test_a_helper_whose_text_is_gone_is_refused(write):
+    write(b"def value():\n    return 1 + 2 * len((1,))\n")
+    module = importlib.import_module("edited")
+    write(b"def value():\n    return 1 - 2 * len((1,))\n")
+
+    @lang.kernel
+    def fill(out):
+        out[0] = module.value()
+
+    with pytest.raises(dg.CompileError, match="source of value has changed since Python loaded"):
+        stored(fill)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: ("# coding: latin-1\n# é\n\f\n" + text).encode("latin-1"),
+        lambda text: text.replace("    ", "\t").rstrip().encode(),
+        lambda text: f"if True:\n  {text.replace(chr(10), chr(10) + '  ')}".encode(),
+        lambda text: text.replace("(out):\n", '(out):\n    """a\nb"""\n# c\n').encode(),
+    ],
+)
+def test_a_file_works_however_it_was_saved(write, saved):
+    write(saved(MODULE.format(1, 10)))
+    assert stored(importlib.import_module("edited").fill) == 11
+
+
+def test_a_notebook_cell_works_and_exec_says_why_it_does_not(monkeypatch):
+    def run(name, *numbers):
+        exec(compile(MODULE.format(*numbers), name, "exec"), scope := {})
+        return stored(scope["fill"])
+
+    for numbers in [(1, 2), (3, 4)]:
+        lines = MODULE.format(*numbers).splitlines(keepends=True)
+        monkeypatch.setitem(linecache.cache, "<cell-1>", (1, None, lines, "<cell-1>"))
+        assert run("<cell-1>", *numbers) == sum(numbers)
+    with pytest.raises(dg.CompileError, match=r"<text>:4: .*Python keeps no source for fill"):
+        run("<text>", 1, 2)
