@@ -13,14 +13,22 @@ CASES = {
     "min(i, n)": min,
     "max(n, i - 2)": lambda i, n: max(n, i - 2),
     "clamp(i, -3L, max(n, 0L))": lambda i, n: min(max(i, -3), max(n, 0)),
-    "i >= 0 && i < n ? i % 5 : 9": lambda i, n: i % 5 if 0 <= i < n else 9,
-    "i <= 1 || i == n - 2 || i % 3 == 0 ? 1 : 2": (
-        lambda i, n: 1 if i <= 1 or i == n - 2 or i % 3 == 0 else 2
+    "min(max(i - 1, 0L), n)": lambda i, n: min(max(i - 1, 0), n),
+    "i == n - 1 ? 0 : i + 1": lambda i, n: 0 if i == n - 1 else i + 1,
+    "(ulong)(i + 1) % (n | 1)": lambda i, n: signed((i + 1) % 2**64 % ((n | 1) % 2**64)),
+    "(i - 1) & 31": lambda i, n: (i - 1) & 31,
+    "i >= 0 && i < n ? out[40] : 9": lambda i, n: 0 if 0 <= i < n else 9,
+    "i <= 1 || i == n - 2 || i % 3 == 0 ? 1 : out[40]": (
+        lambda i, n: 1 if i <= 1 or i == n - 2 or i % 3 == 0 else 0
     ),
     "(double)i": lambda i, n: i,
     "(float)(ulong)i / 4": lambda i, n: int(np.float32(i % 2**64) / 4),
 }
 GUARDS = {"1": lambda k: True, "k > 2 && k < 37": lambda k: 2 < k < 37}
+
+
+def signed(bits):
+    return (bits + 2**63) % 2**64 - 2**63
 
 
 def kernel(name, value, guard):
@@ -34,14 +42,14 @@ def kernel(name, value, guard):
 def test_the_interior_and_the_edges_agree_with_the_model(cpu, guard):
     texts = [kernel(f"k{index}", value, guard) for index, value in enumerate(CASES)]
     assert all("dg_inside ?" in opencl.generate(Source(text)).text for text in texts)
-    program, out = cpu.compile("\n".join(texts)), cpu.zeros(40, np.int64)
+    program, out = cpu.compile("\n".join(texts)), cpu.zeros(41, np.int64)
     shifts = (0, -9, 2**31 - 20, -(2**31) - 20, 2**40)
     for (index, model), shift, n in itertools.product(
         enumerate(CASES.values()), shifts, (-5, 0, 20, 2**31)
     ):
         cpu.launch(program[f"k{index}"], out, shift, n, grid=2, block=20)
         expected = [model(k + shift, n) if GUARDS[guard](k) else 7 for k in range(40)]
-        assert out.numpy().tolist() == expected, (index, shift, n)
+        assert out.numpy().tolist() == [*expected, 0], (index, shift, n)
 
 
 def test_a_kernel_with_a_tile_runs_in_blocks_of_any_shape(cpu):

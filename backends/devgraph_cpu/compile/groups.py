@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from devgraph.compiler import ir
-from devgraph.compiler.analyses.ids import Row, only_stores_last
+from devgraph.compiler.analyses.ids import Row, only_stores_last, query_axis
 from devgraph.compiler.analyses.usage import inputs_of
 from devgraph.compiler.ir.builtins import ITEM_QUERIES
 from devgraph.compiler.ir.types import VOID
@@ -37,12 +37,18 @@ def fits(split: SplitKernel) -> bool:
 
 
 def tile_width(split: SplitKernel, unit: ir.Unit) -> int | None:
-    """Guesses a short kernel's block along x from its tiles, the local arrays with two axes."""
-    arrays = [v.type for v in split.usage.variables if v.shared and v.type.kind == "array"]
-    # A row often has a spare element, which keeps a GPU's banks of memory apart.
-    widths = {(of.target.length or 0) // 8 * 8 for of in arrays if of.target.kind == "array"}
-    width = min(widths, default=0)
-    return width if width in (16, 32) and not is_long([split.function.body], unit) else None
+    """Guesses a short kernel's block along x from the rows of its tiles in local memory."""
+    body, lengths = split.function.body, set[int]()
+    if is_long([body], unit) or all(query_axis(n, "get_local_id") != 1 for n in ir.walk(body)):
+        return None
+    for node in ir.walk(body):
+        if isinstance(node, ir.Element) and node.type.leaf.space == "local":
+            products = (n for n in ir.walk(node.index) if isinstance(n, ir.Binary) and n.op == "*")
+            factors = (each for product in products for each in (product.left, product.right))
+            lengths.update(int(n.lanes[0]) for n in factors if isinstance(n, ir.Constant))
+            lengths.add(node.type.length or 0)
+    # A row often has spare elements, for a border or to keep a GPU's banks of memory apart.
+    return min({length // 8 * 8 for length in lengths} & {16, 32}, default=None)
 
 
 class GroupWriter:
@@ -107,7 +113,7 @@ class GroupWriter:
         row = Row(statements, split.usage, split.uniform)
         lifted = lift_guards(statements, row, storage.kept)
         if self._has_ids and not is_long(statements, self._cxx.unit):
-            lifted = with_interior(lifted, row)
+            lifted = with_interior(lifted, row, split.usage)
         wide = WideIndices(row, statements[0].at)
         widened = map(wide.statement, lifted.statements) if self._has_ids else lifted.statements
         body = self._item(region, [*widened])

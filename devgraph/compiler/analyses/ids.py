@@ -22,7 +22,7 @@ def query_axis(expression: ir.Node, name: str) -> int | None:
     return None
 
 
-def _period(node: ir.Binary) -> int | None:
+def period(node: ir.Binary) -> int | None:
     """Returns the divisor, if this is a quotient or a remainder and that is a large constant."""
     if not (isinstance(node.right, ir.Constant) and node.type.is_scalar and node.type.is_integer):
         return None
@@ -87,7 +87,7 @@ class Row:
         return [
             (node.left, divisor)
             for node in ir.walk(*values)
-            if isinstance(node, ir.Binary) and (divisor := _period(node)) and self.along(node.left)
+            if isinstance(node, ir.Binary) and (divisor := period(node)) and self.along(node.left)
         ]
 
     def _note(self, node: ir.Node, below: list[Along | None]) -> Along | None:
@@ -118,7 +118,7 @@ class Row:
             case ir.Convert(operand=operand):
                 narrows = of.name == "uint" or of.bits < operand.type.bits
                 return Along.WRAPPING if narrows and along is Along.SUM else along
-            case ir.Binary(op=op) if along is Along.ID and _period(node):
+            case ir.Binary(op=op) if along is Along.ID and period(node):
                 return along if op in "%&" else Along.FIXED
             case ir.Binary(op=op) if op == "+" or (op == "-" and below[0]):
                 return max(along, Along.WRAPPING if of.name == "uint" else Along.SUM)

@@ -10,7 +10,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from devgraph.compiler import ir
-from devgraph.compiler.analyses.ids import Along, Row
+from devgraph.compiler.analyses.ids import Along, Row, period
+from devgraph.compiler.analyses.usage import Usage
 from devgraph.compiler.ir.types import INT
 from devgraph.compiler.rewrites.guards import INSIDE, Cut, Lifted, assuming, terms_of
 
@@ -18,10 +19,11 @@ from devgraph.compiler.rewrites.guards import INSIDE, Cut, Lifted, assuming, ter
 _MAX_CUTS = 32
 # A constant bound below this is taken to be the row's lower edge.
 _EDGE = 16
+_SUMS = (Along.SUM, Along.WRAPPING)
 
 
-def with_interior(lifted: Lifted, row: Row) -> Lifted:
-    interior = _Interior(row)
+def with_interior(lifted: Lifted, row: Row, usage: Usage) -> Lifted:
+    interior = _Interior(row, usage)
     statements = [ir.rewrite(statement, interior.change) for statement in lifted.statements]
     if not interior.cuts:
         return lifted
@@ -30,40 +32,80 @@ def with_interior(lifted: Lifted, row: Row) -> Lifted:
 
 
 class _Interior:
-    def __init__(self, row: Row) -> None:
-        self._row = row
+    def __init__(self, row: Row, usage: Usage) -> None:
+        self._row, self._usage = row, usage
+        # What each node that has been simplified, or a variable that holds one, is within the span.
+        self._simple: dict[ir.Node | ir.Variable, ir.Expression] = {}
         self.cuts: list[Cut] = []
 
     def change(self, node: ir.Node) -> ir.Node:
+        along, inside = self._row.along, self._inside
         if len(self.cuts) >= _MAX_CUTS:
             return node
         match node:
+            case ir.Declare(variable=variable, value=value) if value in self._simple:
+                if not self._usage.may_change(variable):
+                    self._simple[variable] = self._simple[value]
+            case ir.Conditional() if new := self._choice(node):
+                return new
             case ir.If(test=test) | ir.Conditional(test=test):
                 # A choice between values that are at hand is cheaper than a shorter vector loop.
-                if any(map(_is_costly, ir.walk(node))) and (new := self._range_test(test)):
+                reaches_memory = any(isinstance(each, ir.Element) for each in ir.walk(node))
+                if reaches_memory and (new := self._range_test(test)):
                     return replace(node, test=new)
-            case ir.Builtin(name="min" | "max", args=(a, b)) if node.type.is_scalar:
+            case ir.Builtin(name="min" | "max", args=args) if node.type.is_scalar:
+                index, bound = sorted(map(inside, args), key=lambda each: not along(each))
                 op = "<=" if node.name == "min" else ">="
-                index, bound = (a, b) if self._row.along(a) else (b, a)
                 return self._within(node, index, Cut(index, op, bound))
             case ir.Builtin(name="clamp", args=(index, low, high)) if node.type.is_scalar:
                 return self._within(node, index, Cut(index, ">=", low), Cut(index, "<=", high))
+            case ir.Binary(left=index, right=end) if _wraps(node) and along(index) in _SUMS:
+                low, op = ir.Constant(index.type, (0,)), "<" if node.op == "%" else "<="
+                return self._within(node, index, Cut(index, ">=", low), Cut(index, op, end))
             case ir.Convert(operand=index) if node.type.is_real and index.type.size == 8:
                 # Before AVX-512, no vector instruction converts integers of 64 bits.
-                if self._row.along(index) in (Along.SUM, Along.WRAPPING):
+                if along(index) in _SUMS:
                     least = 0 if index.type.is_unsigned else -(2**31)
                     low, high = (ir.Constant(index.type, (n,)) for n in (least, 2**31 - 1))
                     narrow = replace(node, operand=ir.Convert(INT, index))
                     return self._within(node, narrow, Cut(index, ">=", low), Cut(index, "<=", high))
         return node
 
+    def _inside(self, value: ir.Expression) -> ir.Expression:
+        """Returns a value as it is within the span, so that a clamp of a clamp is seen."""
+
+        def simple(node: ir.Node) -> ir.Node:
+            if isinstance(node, ir.Load) and isinstance(node.place, ir.Reference):
+                return self._simple.get(node.place.variable, node)
+            return self._simple.get(node, node)
+
+        return ir.rewrite(value, simple) if self._simple else value
+
     def _within(self, node: ir.Expression, simple: ir.Expression, *cuts: Cut) -> ir.Expression:
         """Returns `node`, for which `simple` may stand within the cuts, if they are valid."""
         along = self._row.along
-        if not all(c.rising and along(c.rising) and along(c.bound) is Along.FIXED for c in cuts):
+        if not all(
+            along(c.bound) is Along.FIXED and (not c.rising or along(c.rising)) for c in cuts
+        ):
             return node
         self.cuts += cuts
-        return ir.Conditional(node.type, ir.value_of(INSIDE), simple, node)
+        both = ir.Conditional(node.type, ir.value_of(INSIDE), simple, node)
+        self._simple[both] = simple
+        return both
+
+    def _choice(self, node: ir.Conditional) -> ir.Expression | None:
+        """Takes a choice between an index and something else, as in `i < n - 1 ? i + 1 : 0`."""
+        if not (node.type.is_scalar and node.type.is_integer):
+            return None
+        yes, no = self._inside(node.yes), self._inside(node.no)
+        passes = bool(self._row.along(yes))
+        if passes == bool(self._row.along(no)):
+            return None
+        terms = terms_of(self._inside(node.test), passes, self._row)
+        cuts = [term.cut for term in terms if term.cut]
+        if len(cuts) < len(terms) or not any(cut.rising for cut in cuts):
+            return None
+        return self._within(node, yes if passes else no, *cuts)
 
     def _range_test(self, test: ir.Expression) -> ir.Expression | None:
         """Takes a test with a lower edge, as `0 <= i && i < n` and `i < 0 || i >= n` have."""
@@ -76,8 +118,11 @@ class _Interior:
         return None
 
 
-def _is_costly(node: ir.Node) -> bool:
-    return isinstance(node, ir.Element) or (isinstance(node, ir.Binary) and node.op == "%")
+def _wraps(node: ir.Binary) -> bool:
+    """Whether this is a remainder, by a divisor that may be the length of a row."""
+    if isinstance(node.right, ir.Constant):
+        return node.op in ("%", "&") and period(node) is not None
+    return node.op == "%"
 
 
 def _is_lower_edge(cut: Cut) -> bool:
