@@ -16,7 +16,8 @@ from devgraph.compiler import ir
 from devgraph.compiler.analyses.usage import assigned_variable, has_effect
 from devgraph.compiler.ir.types import INT
 from devgraph.compiler.rewrites import making
-from devgraph.compiler.rewrites.statements import flat
+from devgraph.compiler.rewrites.exits import escapes
+from devgraph.compiler.rewrites.statements import flat, renamed
 from devgraph.lang.arithmetic import new_variable
 from devgraph.lang.memory import Accesses
 from devgraph.lang.values import (
@@ -198,7 +199,7 @@ def tidied(body: ir.Compound) -> ir.Compound:
             kept = (
                 part for part in flat(node.body) if _sets(part)[0] in live or not _sets(part)[0]
             )
-            return replace(node, body=tuple(kept))
+            return replace(node, body=_updated_in_place([*kept]))
         if isinstance(node, ir.If) and node.otherwise and not node.otherwise.body:
             return replace(node, otherwise=None)
         if isinstance(node, ir.If) and node.otherwise and not node.then.body:
@@ -206,6 +207,36 @@ def tidied(body: ir.Compound) -> ir.Compound:
         return node
 
     return ir.rewrite(body, change)
+
+
+def _updated_in_place(parts: list[ir.Statement]) -> tuple[ir.Statement, ...]:
+    """Turns `float b = f(a); ...; a = b;` into `a = f(a); ...`, so a barrier has one to keep."""
+    homes = {part.variable: k for k, part in enumerate(parts) if isinstance(part, ir.Declare)}
+    for last in reversed(range(len(parts))):
+        match parts[last]:
+            case ir.Evaluate(
+                value=ir.Assign(
+                    op="",
+                    target=ir.Reference(variable=old) as target,
+                    value=ir.Load(place=ir.Reference(variable=new)),
+                )
+            ) if new in homes:
+                first = homes[new]
+                (_, value), between = _sets(parts[first]), parts[first + 1 : last]
+                if not value or old not in _named(value) or old in _named(*between):
+                    continue
+                if new in _named(*parts[last + 1 :]) or any(map(escapes, between)):
+                    continue
+                update = ir.Evaluate(parts[first].at, making.assign(target, value))
+                parts[first + 1 : last] = (renamed(each, {new: old}) for each in between)
+                parts[last] = nothing = ir.Compound(parts[last].at, ())
+                copies = isinstance(value, ir.Load) and isinstance(value.place, ir.Reference)
+                parts[first] = nothing if copies else update
+    return tuple(flat(parts))
+
+
+def _named(*roots: ir.Node) -> set[ir.Variable]:
+    return {node.variable for node in ir.walk(*roots) if isinstance(node, ir.Reference)}
 
 
 def _sets(part: ir.Statement) -> tuple[ir.Variable | None, ir.Expression | None]:

@@ -81,7 +81,9 @@ def integer_floor_divide(a: Any, b: Any) -> Any:
 def integer_remainder(a: Any, b: Any) -> Any:
     divisor = 1 if b == 0 or b == -1 else b
     rest = a - quotient(a, divisor) * divisor
-    return rest + divisor if rest != 0 and (rest < 0) != (divisor < 0) else rest
+    rest = rest + divisor if rest != 0 and (rest < 0) != (divisor < 0) else rest
+    # An index that wraps around is seldom outside its axis, and a division keeps a loop scalar.
+    return a if 0 <= a < b else rest
 
 
 def integer_power(a: Any, b: Any) -> Any:
