@@ -138,10 +138,10 @@ class Arithmetic:
 
     def cast(self, number: Number, dtype: DType, weak: bool = False) -> Number:
         if (constant := number.constant) is not None:
-            exact = weak and dtype != BOOL and (dtype.kind == "f") == number.is_float
+            # Python's own numbers keep all their digits until they are used.
             if weak and dtype.kind == "f":
                 constant = convert(constant, FLOAT64, True)
-            elif not exact or not number.weak:
+            elif not (weak and number.weak and dtype == number.dtype):
                 constant = convert(constant, dtype, number.weak)
             return Number(dtype, weak, bool(constant) if dtype == BOOL else constant)
         if dtype == number.dtype:

@@ -41,7 +41,10 @@ VERDICTS = (WRONG, SAME, SAME_MADE_UP, VARIES, FAILS)
 FIRST_SECONDS, LATER_SECONDS = 15, 120
 # The reader has the portable macros and types, so sources that ask for PoCL's own are left out.
 # So are merged kernels, which need a real table, and which their own tests compare with launches.
-LEFT_OUT = re.compile(r"dg_ask_|kernel void dg_merged|// This differs between devices")
+# So are the long kernels that tests/lang generates, which the same writer has written.
+LEFT_OUT = re.compile(
+    r"dg_ask_|kernel void (dg_merged|generated_py)|// This differs between devices"
+)
 MADE_UP_BYTES = 1 << 18
 
 

@@ -37,6 +37,9 @@ FIELDS = [("on", np.bool_), ("big", np.int64), ("inner", INNER), ("part", np.flo
 RECORD = np.dtype([*FIELDS, ("word", np.uint32)], align=True)
 MEMBERS = {np.bool_: ".on", np.int64: ".big", np.float32: "['part']", np.uint32: ".word"}
 MEMBERS |= {np.uint8: ".inner.low", np.int16: ".inner['pair'][{} % 2]"}
+WIDE = ["{} + {}", "{1} - {0}", "{} * {}", "{} * {}", "{} & {}", "{} | {}", "{} ^ {}", "-{}", "~{}"]
+WIDE += ["{} // ({} or 5)", "{} % ({} or -5)", "{} // (abs({}) + 1)", "{} % ({} % 9 + 1)", "{} % 8"]
+WIDE += ["{} // 4", "{} // -3", "{} >> ({} & 63)", "{} << ({} & 7)", "min({}, {})", "max({}, {})"]
 PRELUDE = """
 def note(log, mark, value):
     log[0] = log[0] * 31 + mark
@@ -68,6 +71,7 @@ class Function:
         names: The kind of each variable that is set at this point.
         rows: Expressions for arrays of `COLUMNS` elements, each with its kind.
         records: Expressions for structs.
+        pairs: The variables that hold two numbers, each with the kind of both.
         returns: The kinds that a helper may return, or None in the kernel.
     """
 
@@ -75,6 +79,7 @@ class Function:
         self.program, self.rng, self.real = program, program.rng, program.real
         self.names, self.rows, self.records, self.returns = names, rows, records, returns
         self.kinds, self.pick, self.loops = kinds_of(self.real), self.rng.choice, 0
+        self.pairs = []
 
     def chance(self, share):
         return self.rng.random() < share
@@ -115,6 +120,8 @@ class Function:
             return text
         if kind is int and self.chance(0.3):
             return self.pick(["lang.global_id(0)", "lang.global_size()", "len(log)"])
+        if pairs := [name for name, each in self.pairs if each is kind and self.chance(0.5)]:
+            return f"{self.pick(pairs)}[{self.pick([0, 1, -1])}]"
         if self.chance(0.85) and (place := self.place(kind)):
             return place
         return self.cast(kind, 0) if self.chance(0.6) else self.literal(kind)
@@ -142,9 +149,9 @@ class Function:
     def tamed(self, kind, text):
         """Brings a weak result back to where Python and a kernel agree."""
         if kind is int:
-            return self.pick(["({} % 199 - 99)", "({} % -77)", "int(np.int8(np.int64({})))"]).format(
-                text
-            )
+            return self.pick(
+                ["({} % 199 - 99)", "({} % -77)", "int(np.int8(np.int64({})))"]
+            ).format(text)
         return f"float(np.float32({text}))" if (kind, self.real) == (float, np.float32) else text
 
     def binary(self, kind, depth):
@@ -152,10 +159,21 @@ class Function:
         a, b = self.pick(pairs)
         left, right = self.operand(a, b, depth), self.right(op, a, b, depth)
         if kind is int and self.chance(0.3):
-            left = f"int({self.value(self.pick([np.int32, np.uint32]), depth)})"
+            left = self.wide(32)
         if op in ("//", "%") and self.chance(0.2):
             return self.tamed(kind, f"divmod({left}, {right})[{int(op == '%')}]")
         return self.tamed(kind, f"({left} {op} {right})")
+
+    def wide(self, bits):
+        """Returns a weak integer of at most `bits` bits, whose span the compiler can often tell."""
+        if bits < 16 or self.chance(0.15):
+            narrow = [kind for kind in INTEGERS[:6] if np.iinfo(kind).bits <= bits]
+            if self.chance(0.5):
+                return f"int({self.value(self.pick(narrow), 0)})"
+            return self.value(int, 0) if self.chance(0.6) else str(2 ** self.rng.randrange(bits))
+        form = self.pick(WIDE)
+        inner = max(8, bits // 2 if "*" in form or "<<" in form else bits - 4)
+        return f"({form.format(self.wide(inner), self.wide(min(inner, 15)))})"
 
     def unary(self, kind, depth):
         if kind is bool:
@@ -242,15 +260,16 @@ class Function:
 
     def block(self, count, depth, leaves=False):
         """Returns indented lines. What they define is forgotten afterwards."""
-        outer = dict(self.names), list(self.rows), list(self.records)
+        outer = dict(self.names), [*self.rows], [*self.records], [*self.pairs]
         lines = [line for _ in range(count) for line in self.statement(depth)]
         if leaves:
             lines.append(self.leave())
-        self.names, self.rows, self.records = outer
+        self.names, self.rows, self.records, self.pairs = outer
         return ["    " + line for line in lines or ["pass"]]
 
     def statement(self, depth):
         forms = [self.define, self.assign, self.update, self.update, self.swap, self.view]
+        forms += [self.pair]
         forms += [self.show] * 3 * (self.returns is None) + [self.guard] * bool(self.loops)
         forms += [self.branch, self.branch, self.count, self.count, self.repeat] * (depth > 0)
         return self.pick(forms)(depth)
@@ -293,6 +312,16 @@ class Function:
         targets = (self.place(kind) or self.fresh() for kind in kinds)
         return [f"{pair} = {y}, {z}", "{}, ({}, {}) = ".format(*targets) + f"{x}, {pair}"]
 
+    def pair(self, depth):
+        if not self.pairs or self.chance(0.3):
+            name, kind = self.fresh(), self.kind()
+            line = f"{name} = {self.value(kind, 1)}, {self.value(kind, 0)}"
+            self.pairs.append((name, kind))
+            return [line]
+        name, kind = self.pick(self.pairs)
+        turned = f"({name}[1], {self.pick([f'{name}[0]', self.value(kind, 1)])})"
+        return [f"{name} = {turned}" + f" if {self.test(0)} else {name}" * self.chance(0.3)]
+
     def view(self, depth):
         name, form = self.fresh(), self.rng.randrange(5)
         if form == 0:
@@ -300,7 +329,10 @@ class Function:
             items = ", ".join(self.value(kind, 0) for _ in range(COLUMNS))
             self.rows.append((name, kind))
             targets = ", ".join(f"{name}[{k}]" for k in range(COLUMNS))
-            return [f"{name} = lang.private_array({COLUMNS}, {name_of(kind)})", f"{targets} = {items}"]
+            return [
+                f"{name} = lang.private_array({COLUMNS}, {name_of(kind)})",
+                f"{targets} = {items}",
+            ]
         if form == 1:
             row, kind = self.pick(self.rows)
             self.rows.append((name, kind))
@@ -310,6 +342,7 @@ class Function:
         record = self.pick(self.records).format(self.index(1))
         if form == 3 and not self.returns:
             return [f"records[i, {self.index()}] = {record}"]
+        name = self.pick([name, *filter(str.isidentifier, self.records)])
         self.records.append(name)
         return [f"{name} = {record}"]
 
@@ -318,6 +351,11 @@ class Function:
             function = self.pick(["sin", "cos", "tanh", "atan", "log1p", "erf", "asinh"])
             text = f"math.{function}({self.bounded(self.pick([np.float32, float]), 1)})"
             return [self.program.output("near", text)]
+        if self.chance(0.25):
+            form = self.pick(
+                ["{}", "{}", "{} < {}", f"{{}} >= {self.value(self.pick(INTEGERS), 0)}"]
+            )
+            return [self.shown(form.format(self.wide(56), self.wide(32)), int)]
         return [self.shown(self.value(kind := self.kind(), 3), kind)]
 
     def shown(self, text, kind):
@@ -342,7 +380,9 @@ class Function:
         lines, name, kind = [], self.fresh(), self.kind()
         words = self.pick([["if"], ["if", "else"], ["if", "elif", "else"], ["if", "elif"]])
         for word in words:
-            lines.append("else:" if word == "else" else f"{word} {self.test(self.pick([0, 1, 2]))}:")
+            lines.append(
+                "else:" if word == "else" else f"{word} {self.test(self.pick([0, 1, 2]))}:"
+            )
             lines.append(f"    {name} = {self.value(kind, 1)}")
             lines += self.block(self.rng.randrange(3), depth - 1, self.chance(0.3) and word == "if")
         if "else" in words:
@@ -398,7 +438,7 @@ def leaves(name, got, expected):
 
 
 class Program:
-    """A module that defines `kernel`, with the arrays to run it on. Work-item i keeps to row i."""
+    """A module that defines `generated`, with the arrays to run it on. Work-item i keeps to row i."""
 
     size = ITEMS
 
@@ -408,10 +448,11 @@ class Program:
         kinds = [kind for kind in kinds_of(real) if kind not in WEAK]
         self.arrays = {f"m_{kind.__name__}": self._random(kind) for kind in kinds}
         rows = [(f"{name}[i]", array.dtype.type) for name, array in self.arrays.items()]
-        body = Function(self, {"count": int, "share": float, "flag": bool}, rows, ["records[i][{}]"])
-        self.scalars = [self.rng.randrange(-99, 99), self.rng.randrange(-99, 99) / 8, seed % 2 == 0]
+        names = {"count": int, "share": real, "flag": bool, "weak": float}
+        body = Function(self, names, rows, ["records[i][{}]"])
+        self.scalars = [self.rng.randrange(-99, 99), real(self.rng.uniform(-9, 9)), seed % 2 == 0]
         lines = [line for _ in range(helpers) for line in self._helper(body)]
-        inner = ["i = lang.global_id(0)", "log = logs[i]"]
+        inner = ["i = lang.global_id(0)", "log = logs[i]", "weak = float(m_float32[i, 0])"]
         # Each helper is called, and each variable is looked at.
         inner += [body.shown(body.call(kind, 1), kind) for _, kind, *_ in self.helpers]
         inner += [line for _ in range(statements) for line in body.statement(2)]
@@ -420,7 +461,7 @@ class Program:
         self.arrays["logs"] = np.zeros((ITEMS, 1), np.uint32)
         for name, count in self._outputs.items():
             self.arrays[name] = np.zeros((ITEMS, count + 1), np.int64 if name == "wholes" else real)
-        lines.append(f"def kernel({', '.join(self.arrays)}, count, share, flag):")
+        lines.append(f"def generated({', '.join(self.arrays)}, count, share, flag):")
         self.text = "\n".join([PRELUDE, *lines, *("    " + line for line in inner), ""])
 
     @cached_property
@@ -434,7 +475,7 @@ class Program:
         for item in range(ITEMS):
             lang.global_id = lambda axis, item=item: item
             with np.errstate(all="ignore"):
-                names["kernel"](*arrays.values(), *self.scalars)
+                names["generated"](*arrays.values(), *self.scalars)
         return arrays
 
     def differences(self, arrays):
@@ -472,7 +513,11 @@ class Program:
             for name in array.dtype.names:
                 array[name] = self._random(array[name].dtype, array[name].shape)
             return array
-        wild = rng.normal(0, 30, shape) if array.dtype.kind == "f" else rng.integers(0, 2**63, shape) * 2 + 1
+        wild = (
+            rng.normal(0, 30, shape)
+            if array.dtype.kind == "f"
+            else rng.integers(0, 2**63, shape) * 2 + 1
+        )
         options = [rng.choice(corners(array.dtype.type), shape), rng.integers(-3, 9, shape), wild]
         array[:] = np.choose(rng.integers(0, 3, shape), [each.astype(dtype) for each in options])
         return array & (rng.random(shape) < 0.6) if array.dtype == bool else array

@@ -5,6 +5,7 @@ kernel's float type. The expected values are NumPy's, with the differences that 
 """
 
 import math
+import random
 from functools import cache, cached_property
 from itertools import product
 from typing import NamedTuple
@@ -22,7 +23,7 @@ EXACT_MATH = {1: "ceil fabs floor isfinite isinf isnan sqrt trunc", 2: "copysign
 CLOSE_MATH = {
     1: "acos acosh asin asinh atan atanh cbrt cos cosh degrees erf erfc exp exp2 expm1 gamma lgamma"
     " log log10 log1p log2 radians sin sinh tan tanh",
-    2: "atan2 hypot log pow",
+    2: "atan2 hypot pow",
 }
 TOLERANCE = {np.float16: 2e-3, np.float32: 1e-5, np.float64: 1e-13}
 CORNERS = 14
@@ -192,7 +193,7 @@ PLACES = np.divmod(np.arange(CORNERS**2), CORNERS)
 
 
 def all_cases(real):
-    """Returns every case without a constant, and those that Python refuses too."""
+    """Returns every case that has no constant. Python refuses some of them."""
     kinds = kinds_of(real)
     casts = [name_of(kind) + "({})" for kind in kinds]
     cases = [Case(form, pair) for pair in product(kinds, kinds) for form in BINARY]
@@ -200,7 +201,8 @@ def all_cases(real):
     for count, names in [*EXACT_MATH.items(), *CLOSE_MATH.items()]:
         for name, kind in product(names.split(), dict.fromkeys([real, np.float32, np.int16])):
             cases.append(Case(f"math.{name}({', '.join(['{}'] * count)})", (kind,) * count))
-    return cases
+    # Python refuses a base of 0, where the quotient of the logarithms is finite.
+    return [*cases, Case("math.log({}, {} or 2)", (real, real))]
 
 
 def with_constant(case, real, rng):
@@ -208,18 +210,21 @@ def with_constant(case, real, rng):
     k, corner = rng.randrange(len(case.kinds)), rng.randrange(CORNERS)
     values = [kind(1) for kind in case.kinds]
     values[k] = case.kinds[k](corners(held_in(case.kinds[k], real))[corner])
-    if case.kinds[k] is int and abs(values[k]) > 127 and "<<" in case.form or "**" in case.form:
+    # A constant decides `and` and `or` when the kernel is compiled, so no types are joined.
+    if (k == 0 and case.form in CHOICES[2:]) or (case.kinds[k] is int and "<<" in case.form):
         return case
     try:
-        with np.errstate(all="ignore"):
-            function_of(case.form)(*values)
+        with np.errstate(all="ignore", invalid="raise"):
+            function_of("{} + {}" if case.form in CHOICES[2:] else case.form)(*values)
+            if len(values) == 1:
+                int(values[0])
     except (ArithmeticError, ValueError):
         return case
     return case._replace(fixed=(k, corner))
 
 
 class Table:
-    """A module whose `kernel` computes each case on each pair of corners."""
+    """A module whose kernel, `generated`, computes each case on each pair of corners."""
 
     size, scalars = CORNERS**2, ()
 
@@ -236,7 +241,7 @@ class Table:
             lines.append(f"{name}[i, {k}] = {cast}({case.text(real)})")
         shape = self.size, len(cases)
         self.arrays |= {"wholes": np.zeros(shape, np.int64), "reals": np.zeros(shape, real)}
-        self.text = "\n    ".join([f"def kernel({', '.join(self.arrays)}):", *lines]) + "\n"
+        self.text = "\n    ".join([f"def generated({', '.join(self.arrays)}):", *lines]) + "\n"
 
     @cached_property
     def expected(self):
@@ -257,7 +262,15 @@ class Table:
             free, odd = (np.array([each is mark for each in values]) for mark in (ANY, NOT_FINITE))
             expected = np.zeros_like(got)
             expected[~free & ~odd] = np.array([v for v in values if type(v) is not object])
-            right = np.where(odd, ~np.isfinite(got), agree(got, expected, case.tolerance(self.real)))
+            right = np.where(
+                odd, ~np.isfinite(got), agree(got, expected, case.tolerance(self.real))
+            )
             for at in np.flatnonzero(~right & ~free)[:1]:
                 given = ", ".join(str(column[at]) for column in case.operands(self.real, kinds))
                 yield f"{case.text(self.real)} of {given} is {got[at]}, and not {values[at]}"
+
+
+def with_constants(cases, real, seed):
+    """Returns a table of the cases, and of every third one again with a constant."""
+    rng = random.Random(seed)
+    return Table(cases + [with_constant(case, real, rng) for case in cases[::3]], real)

@@ -1,47 +1,77 @@
-"""Generated kernels, and a table of the operators, against Python on NumPy's scalars."""
+"""Generated kernels, and a table of the operators, against Python on NumPy's scalars.
 
-import random
-import runpy
+Each kernel costs a compile, so these are samples. `fuzz.py` runs more seeds and the whole table.
+"""
+
 from functools import cache
 
 import numpy as np
 import pytest
 
 import devgraph as dg
-from devgraph import lang
+from tests.lang.fuzz import differences, load
 from tests.lang.generating import Program
-from tests.lang.tables import Table, all_cases, with_constant
+from tests.lang.tables import CORNERS, Case, Table, all_cases, with_constants
 
-each_float_type = pytest.mark.parametrize("real", [np.float32, np.float64])
 program = cache(Program)
+SIGNED = [(np.int8, np.int8), (np.int32, np.int32), (int, int)]
+MIXED = [(np.uint32, np.int16), (np.uint8, int), (np.uint64, np.uint64)]
+# Each meets the least and the greatest value of its kinds, 0, -1, and counts around the width.
+HARDEST = [
+    *(Case(f"{{}} {op} {{}}", pair) for op in ("//", "%", "<<", ">>") for pair in SIGNED + MIXED),
+    *(Case(f"{{}} {op} {{}}", (np.uint64, np.int64)) for op in ("<", "==", "+")),
+    *(Case(f"{{}} {op} {{}}", (np.uint16, np.uint16)) for op in ("*", "-", "**")),
+    *(Case(f"{{}} {op} {{}}", (np.float32, np.int32)) for op in ("//", "%", "<")),
+    *(Case(form, (np.int32,)) for form in ("-{}", "abs({})", "np.float16({})")),
+    Case("{} * {}", (np.float16, float)),
+    Case("min({}, {})", (np.uint8, int)),
+    Case("max({}, {})", (np.float32, np.float32)),
+    Case("{} and {}", (bool, int)),
+    Case("{} or {}", (int, bool), fixed=(1, CORNERS - 2)),
+]
 
 
-def load(source, folder):
-    path = folder / "generated.py"
-    path.write_text("import math\nimport numpy as np\nfrom devgraph import lang\n" + source.text)
-    return lang.kernel(runpy.run_path(str(path))["kernel"])
-
-
-def compare(dev, source, folder, run=dg.Graph.replay, merge=False):
-    if source.real is np.float64 and not dev._core.info.float64:
-        pytest.skip("the device has no float64")
-    buffers = {name: dev.asarray(array) for name, array in source.arrays.items()}
-    b = dg.GraphBuilder(dev)
-    b.add_kernel(load(source, folder), *buffers.values(), *source.scalars, size=source.size)
-    run(b.build(merge=merge))
-    wrong = list(source.differences({name: each.numpy() for name, each in buffers.items()}))
-    assert not wrong, "\n".join([f"{len(wrong)} differences in {folder}/generated.py", *wrong[:40]])
-
-
-@each_float_type
-def test_a_generated_kernel_gives_what_python_gives(devgraph_device, tmp_path, real):
-    compare(devgraph_device, program(0, real, 12), tmp_path)
+def float_type(dev, wanted):
+    return wanted if dev._core.info.float64 else np.float32
 
 
 @cache
-def table(real, share, part):
-    """One of `share` parts of the whole table, and a third as many cases with a constant."""
-    rng, cases = random.Random(part), [case for case in all_cases(real) if case.is_valid()]
-    random.Random(0).shuffle(cases)
-    cases = cases[part::share]
-    return Table(cases + [with_constant(case, real, rng) for case in cases[::3]], real)
+def sample(real):
+    """Between them, the two float types give each operator every kind, and each pair two."""
+    cases, half = [*filter(Case.is_valid, all_cases(real))], int(real is np.float64)
+    alike = [case for case in cases if len(set(case.kinds)) == 1]
+    mixed = [case for case in cases if len(set(case.kinds)) == 2]
+    return with_constants(alike[half::2] + mixed[half::17], real, seed=0)
+
+
+def test_a_generated_kernel_gives_what_python_gives(devgraph_device, tmp_path):
+    assert differences(devgraph_device, program(0, np.float32, 16), tmp_path) == []
+
+
+def test_the_hardest_operators_give_numpys_values(devgraph_device, tmp_path):
+    table = Table(HARDEST, float_type(devgraph_device, np.float64))
+    assert differences(devgraph_device, table, tmp_path) == []
+
+
+def test_an_operator_that_numpy_refuses_is_refused(tmp_path):
+    refused = [case for case in all_cases(np.float32) if not case.is_valid()]
+    dev, table = dg.device("cpu"), Table([], np.float32)
+    head, buffers = table.text, [dev.empty(a.shape, a.dtype) for a in table.arrays.values()]
+    for number, case in enumerate(refused[::37]):
+        (folder := tmp_path / str(number)).mkdir()
+        table.text = f"{head}    {case.text(np.float32)}\n"
+        with pytest.raises(dg.CompileError, match="does not work on"):
+            load(table, folder).source(*buffers)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("real", [np.float32, np.float64])
+def test_operators_casts_and_functions_give_numpys_values(devgraph_device, tmp_path, real):
+    assert differences(devgraph_device, sample(float_type(devgraph_device, real)), tmp_path) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("seed", "way"), [(1, "merge"), (3, "check")])
+def test_merged_and_checked_kernels_give_what_python_gives(devgraph_device, tmp_path, seed, way):
+    source = program(seed, float_type(devgraph_device, np.float64), 12)
+    assert differences(devgraph_device, source, tmp_path, **{way: True}) == []
