@@ -73,7 +73,8 @@ class GroupWriter:
         for variable in self._storage.kept:
             of = f"{cxx.type(variable.type)}{f', {variable.align}' if variable.align else ''}"
             kept = f"dg_kept_{cxx.name(variable)}"
-            self._arrays[kept] = f"static thread_local dg::Kept<{of}> {kept};\n"
+            aligned = f"alignas(64) alignas(dg::Kept<{of}>)"
+            self._arrays[kept] = f"{aligned} static thread_local dg::Kept<{of}> {kept};\n"
         live = "dg::LiveRows<dg::MAX_ITEMS> dg_live(dg_ctx);\n" * self._split.leaves
         body = self._compound(self._split.steps)
         located = "".join(f"DG_LOCATE({name})\n" for name in self._arrays if not self._apart)

@@ -29,7 +29,8 @@ _HOOKS = """
 #define DG_CONTEXT const dg::Item &
 #define DG_KERNEL static inline
 #define DG_HELPER static inline
-#define DG_LOCAL static thread_local
+// Aligned, so that no vector lies across two cache lines.
+#define DG_LOCAL static thread_local __attribute__((aligned(64)))
 """
 # The built-ins by which a kernel can tell where one group ends and the next begins.
 _GROUP_BUILTINS = BARRIERS | GROUP_COPIES | {"get_local_id", "get_group_id"}
