@@ -24,7 +24,7 @@ def run(name, monkeypatch, capsys, *args):
     return capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ON_ONE_DEVICE)
+@pytest.mark.parametrize("name", [*ON_ONE_DEVICE, "particles"])
 def test_an_example_matches_numpy(name, devgraph_device, monkeypatch, capsys):
     monkeypatch.setenv("DEVGRAPH_DEVICE", devgraph_device.name)
     assert f"{devgraph_device.name}; {VERDICT}" in run(name, monkeypatch, capsys)
