@@ -66,7 +66,7 @@ $(VENV)/.lint: $(VENV)/.test
 	@touch $@
 
 $(VENV)/.bench: $(VENV)/.test
-	$(INSTALL) torch warp-lang jax tinygrad matplotlib
+	$(INSTALL) torch warp-lang numba jax tinygrad matplotlib
 	@touch $@
 
 $(VENV)/.libraries: $(VENV)/.test
