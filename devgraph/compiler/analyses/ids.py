@@ -24,9 +24,10 @@ def query_axis(expression: ir.Node, name: str) -> int | None:
 
 def period(node: ir.Binary) -> int | None:
     """Returns the divisor, if this is a quotient or a remainder and that is a large constant."""
-    if not (isinstance(node.right, ir.Constant) and node.type.is_scalar and node.type.is_integer):
+    right = node.right
+    if not (isinstance(right, ir.Constant) and node.type.is_scalar and right.type.is_integer):
         return None
-    number = int(node.right.lanes[0])
+    number = int(right.lanes[0])
     mask = 0 if number & (number + 1) else number + 1
     divisor = {"/": number, "%": number, ">>": 1 << number % node.type.bits, "&": mask}.get(
         node.op, 0
