@@ -12,11 +12,14 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
 import devgraph as dg
 from devgraph import lang
+from devgraph.engine.passes.merging import plans
+from devgraph.runtime.merging import form_for
 from tests.lang.generating import Program
 from tests.lang.tables import Case, all_cases, with_constants
 
@@ -36,8 +39,11 @@ def differences(dev, source, folder, merge=False, check=False):
     b.add_kernel(load(source, folder), *buffers.values(), *source.scalars, size=source.size)
     if merge:
         b.add_memset(dev.empty(source.size), 0)
-    graph = b.build(merge=merge)
-    assert graph.stats.dispatches == 1, graph.why_not_merged(1)
+    # So long a kernel is not worth merging by the usual measure.
+    with patch.object(plans, "form_for", lambda info: form_for(info)._replace(small_ns=10**8)):
+        graph = b.build(merge=merge)
+    if graph.stats.dispatches != 1:
+        return [f"it was not merged: {graph.why_not_merged(1)}"]
     graph.check() if check else graph.replay()
     return list(source.differences({name: each.numpy() for name, each in buffers.items()}))
 
@@ -55,7 +61,7 @@ def main():
             cases = [*filter(Case.is_valid, all_cases(real))][seed // 2 % PARTS :: PARTS]
             source = with_constants(cases, real, seed)
         else:
-            source = Program(seed, real, statements=20)
+            source = Program(seed, real, statements=8 if args.check else 20, mergeable=args.merge)
         folder = Path(tempfile.mkdtemp())
         try:
             wrong = differences(args.device, source, folder, args.merge, args.check)

@@ -138,6 +138,8 @@ class Function:
     def right(self, op, a, b, depth):
         """Returns a right operand for which Python does not raise."""
         text, weak = self.operand(b, a, depth), a in WEAK and b in WEAK
+        if op == "**" and self.program.mergeable:
+            return spelled(b(1 if weak else 3))
         if b in (bool, np.bool_):
             return "True" if weak and op in ("/", "//", "%") else text
         if op == "**":
@@ -406,9 +408,9 @@ class Function:
             kind = self.pick([int, int, np.int8, np.uint8, np.int64])
             return f"{self.value(kind, 1)} % 7" if self.chance(0.7) else str(self.rng.randrange(7))
 
-        name, form = self.fresh(), self.rng.randrange(5)
+        name, form = self.fresh(), 0 if self.program.mergeable else self.rng.randrange(5)
         if form == 0:
-            bounds = self.pick(["3", "1", "-2, 1", "4, -3, -3"])
+            bounds = self.pick(["3", "1", "-2, 1", "4, -3, -3"][: 4 - self.program.mergeable])
         elif form < 3:
             bounds = ", ".join(bound() for _ in range(form))
         else:
@@ -421,6 +423,8 @@ class Function:
         return before + lines
 
     def repeat(self, depth):
+        if self.program.mergeable:
+            return self.count(depth)
         fuel, test = self.fresh(), self.test(1)
         head = [f"while {fuel} < 3 and {test}:", f"    {fuel} += 1"]
         if self.chance(0.3):
@@ -438,12 +442,15 @@ def leaves(name, got, expected):
 
 
 class Program:
-    """A module that defines `generated`, with the arrays to run it on. Work-item i keeps to row i."""
+    """A module with the kernel `generated`, and its arrays. Work-item i keeps to row i.
+
+    With `mergeable`, each loop counts up to a constant.
+    """
 
     size = ITEMS
 
-    def __init__(self, seed, real, statements, helpers=3):
-        self.rng, self.real = random.Random(seed), real
+    def __init__(self, seed, real, statements, helpers=3, mergeable=False):
+        self.rng, self.real, self.mergeable = random.Random(seed), real, mergeable
         self.helpers, self._numbers, self._outputs = [], 0, {"wholes": 0, "reals": 0, "near": 0}
         kinds = [kind for kind in kinds_of(real) if kind not in WEAK]
         self.arrays = {f"m_{kind.__name__}": self._random(kind) for kind in kinds}

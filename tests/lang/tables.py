@@ -213,6 +213,8 @@ def with_constant(case, real, rng):
     # A constant decides `and` and `or` when the kernel is compiled, so no types are joined.
     if (k == 0 and case.form in CHOICES[2:]) or (case.kinds[k] is int and "<<" in case.form):
         return case
+    if (k, case.form, values[k]) == (0, "{} - {}", 0):
+        return case  # g++ 12 makes -0.0 of `0.0f - (float)n` where n is 0.
     try:
         with np.errstate(all="ignore", invalid="raise"):
             function_of("{} + {}" if case.form in CHOICES[2:] else case.form)(*values)

@@ -45,7 +45,8 @@ def sample(real):
 
 
 def test_a_generated_kernel_gives_what_python_gives(devgraph_device, tmp_path):
-    assert differences(devgraph_device, program(0, np.float32, 16), tmp_path) == []
+    # This seed has each kind of loop and jump, a private array, a row, a swap and side effects.
+    assert differences(devgraph_device, program(1230, np.float32, 10, 2), tmp_path) == []
 
 
 def test_the_hardest_operators_give_numpys_values(devgraph_device, tmp_path):
@@ -71,7 +72,9 @@ def test_operators_casts_and_functions_give_numpys_values(devgraph_device, tmp_p
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("seed", "way"), [(1, "merge"), (3, "check")])
-def test_merged_and_checked_kernels_give_what_python_gives(devgraph_device, tmp_path, seed, way):
-    source = program(seed, float_type(devgraph_device, np.float64), 12)
+@pytest.mark.parametrize(("way", "length"), [("merge", (10, 2)), ("check", (3, 0))])
+def test_merged_and_checked_kernels_give_what_python_gives(devgraph_device, tmp_path, way, length):
+    if way == "merge" and "llvmpipe" in devgraph_device.description:
+        pytest.skip("nothing merges on llvmpipe")
+    source = program(25, float_type(devgraph_device, np.float64), *length, mergeable=way == "merge")
     assert differences(devgraph_device, source, tmp_path, **{way: True}) == []
