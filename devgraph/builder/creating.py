@@ -55,7 +55,7 @@ def create(
     if merge is not False and as_flag(merge, "merge"):
         parts.append(("merge", True))
     if cache is None:
-        return _record(GraphBuilder(device), record, inputs, merge)
+        return _record(device, record, inputs, merge)
     key = keys.GraphKey((*parts, ("device", device)))
 
     def exact_key() -> keys.GraphKey:
@@ -63,8 +63,8 @@ def create(
 
     template = cache._core.find(key, exact_key, _Template.why_stale)
     if template is None:
-        graph = _record(builder := GraphBuilder(device), record, inputs, merge)
-        states = States(builder._core.generic)
+        with States() as states:
+            graph = _record(device, record, inputs, merge)
         bindings = bindings_of(graph)
         named = {name: value for name, value in bindings.values.items() if isinstance(name, str)}
         mine = _Template(
@@ -81,9 +81,10 @@ Graph.create = staticmethod(create)
 
 
 def _record(
-    builder: GraphBuilder, record: Callable[..., object], inputs: tuple[object, ...], merge: bool
+    device: Device, record: Callable[..., object], inputs: tuple[object, ...], merge: bool
 ) -> Graph:
     _check_arity(record, len(inputs))
+    builder = GraphBuilder(device)
     try:
         arguments = []
         for name, value in zip(keys.input_names(record, len(inputs)), inputs, strict=True):

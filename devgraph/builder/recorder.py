@@ -22,7 +22,7 @@ from devgraph.runtime import Buffer, Device
 from devgraph.runtime.arguments import check_buffer, within
 from devgraph.runtime.claims import Claims
 from devgraph.runtime.layout import DType, HostArray, Shape, as_flag, describe
-from devgraph.runtime.outlines import GenericKernel
+from devgraph.runtime.outlines import GenericKernel, note_recorded
 from devgraph.runtime.sharing import tensors
 
 _RESERVED_NAMES = ("wait", "deps")
@@ -71,7 +71,6 @@ class Recorder:
         chains: The nodes of each recording context in `block`, by a token for the context.
         values: The first value of each parameter.
         claims: What its recording contexts' work will touch, once there is some.
-        generic: The Python kernels that it has used.
     """
 
     def __init__(self, device: Device) -> None:
@@ -86,7 +85,6 @@ class Recorder:
         self.values: Bound = {}
         self._immutable: set[str] = set()  # The parameters that were given lazy arrays.
         self.claims: Claims | None = None
-        self.generic: set[GenericKernel] = set()
         self._unplaced = _UNPLACED
 
     def param(self, name: object, value: object, resizable: bool) -> Expr | BufferExpr:
@@ -135,7 +133,7 @@ class Recorder:
         """Returns a Python kernel's outline and all its arguments, and any other as it is."""
         if not isinstance(kernel, GenericKernel):
             return kernel, args
-        self.generic.add(kernel)
+        note_recorded(kernel)
         try:
             return kernel._core.specialize(self.device, args)
         except Error as error:

@@ -8,16 +8,17 @@ from __future__ import annotations
 import ast
 import builtins
 import operator
+import sys
 import typing
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
-from types import BuiltinFunctionType, CodeType, FunctionType
-from typing import Any, NamedTuple, cast
+from types import BuiltinFunctionType, CodeType, FunctionType, NoneType, UnionType
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from devgraph.lang.sources import definition_of
+from devgraph.lang.sources import Definition, definition_of
 from devgraph.runtime import Buffer
 from devgraph.runtime.arguments import ReadOnly, is_tensor
 from devgraph.runtime.keys import key_of
@@ -53,9 +54,9 @@ class Items(NamedTuple):
 
 
 class Elements(NamedTuple):
-    """The annotation of an array, with the scalar type that its elements must have."""
+    """The annotation of an array, with the scalar types that its elements may have."""
 
-    of: type
+    of: tuple[type, ...]
 
 
 class Function:
@@ -100,7 +101,6 @@ class Captures:
     def _function(self, function: FunctionType) -> Function:
         self._todo.append((function, held := Function(function)))
         self._seen[id(function)] = len(self._seen), function, held
-        self._key.append(held.code)
         return held
 
     def is_current(self) -> bool:
@@ -125,7 +125,10 @@ class Captures:
 
     def _read(self, function: FunctionType, held: Function) -> None:
         code = self._watched(getattr, function, "__code__")
-        for path in _outer_paths(code, code.co_filename):
+        if isinstance(definition := definition_of(code), str):
+            self._watched(definition_of, code)  # Its file may be put right.
+        self._key.append(definition)
+        for path in () if isinstance(definition, str) else _outer_paths(code, definition):
             path, value = self._follow(function, path)
             self._key.append(len(path))
             held.outer[path] = self._freeze(value, path)
@@ -166,29 +169,47 @@ class Captures:
     def _annotations(self, function: FunctionType) -> dict[str, object]:
         try:
             given = self._entries(function, "__annotations__")
-        except NameError as error:  # From Python 3.14 on, they are evaluated only now.
-            return dict.fromkeys(function.__code__.co_varnames, Missing(str(error)))
+        except NameError:
+            # From Python 3.14 on they are evaluated only now, and a name may be for mypy alone.
+            if sys.version_info < (3, 14):
+                raise
+            import annotationlib
+
+            given = annotationlib.get_annotations(function, format=annotationlib.Format.FORWARDREF)
         found: dict[str, object] = {}
         for name, annotation in given.items():
             try:
-                for _ in range(
-                    2
-                ):  # It may be in quotes under `from __future__ import annotations`.
-                    if isinstance(annotation, str):
-                        annotation = self._watched(
-                            eval, _expression(annotation), function.__globals__
-                        )
+                match self._choices(annotation, function):
+                    case [type() as only] if only is not np.ndarray:
+                        found[name] = only
+                    case [only] if getattr(only, "__name__", "") in ("ndarray", "NDArray"):
+                        found[name] = self._elements(only, function)
             except Exception as error:
                 found[name] = Missing(str(error))
-                continue
-            if isinstance(annotation, type):
-                found[name] = annotation
-            elif getattr(annotation, "__name__", "") in ("ndarray", "NDArray"):
-                while inner := typing.get_args(annotation):
-                    annotation = inner[-1]
-                known = isinstance(annotation, type) and issubclass(annotation, np.generic)
-                found[name] = Elements(cast(type, annotation) if known else np.generic)
         return found
+
+    def _choices(self, annotation: Any, function: FunctionType) -> list[Any]:
+        """Returns the types that an annotation allows, other than `None`."""
+        origin, args = typing.get_origin(annotation), typing.get_args(annotation)
+        if isinstance(text := getattr(annotation, "__forward_arg__", annotation), str):
+            args = (self._watched(eval, _expression(text), function.__globals__),)
+        elif type(annotation).__name__ == "TypeAliasType" and not annotation.__type_params__:
+            args = (annotation.__value__,)
+        elif origin is typing.Annotated:
+            args = args[:1]
+        elif origin not in (typing.Union, UnionType):
+            return [] if annotation is None or annotation is NoneType else [annotation]
+        return [each for arg in args for each in self._choices(arg, function)]
+
+    def _elements(self, array: object, function: FunctionType) -> Elements:
+        """The type is the last argument, in `NDArray[t]` as in `ndarray[shape, dtype[t]]`."""
+        args = typing.get_args(array)[-1:]
+        if args and typing.get_origin(args[0]) is np.dtype:
+            args = typing.get_args(args[0])
+        choices = [each for arg in args for each in self._choices(arg, function)]
+        kinds = tuple(typing.get_origin(each) or each for each in choices)
+        known = kinds and all(isinstance(k, type) and issubclass(k, np.generic) for k in kinds)
+        return Elements(kinds if known else (np.generic,))
 
     def _freeze(self, value: Any, path: Path) -> object:
         """Returns what the translator gets for a value, and adds it to the key."""
@@ -241,17 +262,8 @@ def path_of(node: ast.AST) -> Path | None:
     return (node.id, *reversed(steps)) if isinstance(node, ast.Name) else None
 
 
-def _outer_paths(code: CodeType, file: str) -> tuple[Path, ...]:
-    try:
-        return _paths(code, file)
-    except LookupError:
-        return ()
-
-
 @lru_cache(maxsize=1024)
-def _paths(code: CodeType, file: str) -> tuple[Path, ...]:
-    if isinstance(found := definition_of(code), str):
-        raise LookupError
+def _outer_paths(code: CodeType, found: Definition) -> tuple[Path, ...]:
     paths: dict[Path, None] = {}
     own, todo = {*code.co_varnames, *code.co_cellvars}, list[ast.AST](found.body[::-1])
     while todo:

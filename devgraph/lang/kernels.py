@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ast
 import functools
+import sys
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from operator import attrgetter
 from types import FunctionType
 from typing import NoReturn, cast
-
-import numpy as np
 
 from devgraph.backend import ArgumentError, Error
 from devgraph.lang import intrinsics
@@ -66,6 +67,14 @@ class PythonKernel(GenericKernel):
 
     def __graph_key__(self) -> Hashable:
         return self._core.state()
+
+    def __reduce__(self) -> str | tuple[object, ...]:
+        """Like a function, it is pickled by name if its module has it under that name."""
+        function = self.__wrapped__
+        with suppress(AttributeError, KeyError):
+            if attrgetter(function.__qualname__)(sys.modules[function.__module__]) is self:
+                return function.__qualname__
+        return kernel, (function,)
 
     def __repr__(self) -> str:
         return f"<Python kernel {self.name}>"
@@ -153,7 +162,7 @@ def _array_parameters(function: Captured, callers: list[Captured]) -> set[str]:
     found = {
         name
         for name, annotation in function.annotations.items()
-        if isinstance(annotation, Elements) or annotation in (np.ndarray, Buffer)
+        if isinstance(annotation, Elements) or annotation is Buffer
     }
     definition = definition_of(function.code)
     body = [] if isinstance(definition, str) or function in callers else definition.body

@@ -131,12 +131,12 @@ class _Kernel(Statements):
         label = f"argument {place} ({name})"
         dtype = scalar_type(annotation)
         if isinstance(kind, ArrayKind):
-            is_other = isinstance(annotation, Elements) and not np.issubdtype(
-                kind.dtype, annotation.of
-            )
-            if is_other or dtype is not None or annotation in (int, float, bool):
-                wanted = getattr(annotation, "of", annotation).__name__
-                wanted = f"a buffer of {wanted}" if is_other else f"a number of type {wanted}"
+            wanted = ""
+            if dtype is not None or annotation in (int, float, bool):
+                wanted = f"a number of type {annotation.__name__}"
+            elif isinstance(annotation, Elements) and not _is_one_of(kind.dtype, annotation.of):
+                wanted = f"a buffer of {' or '.join(each.__name__ for each in annotation.of)}"
+            if wanted:
                 raise ArgumentError(f"{label}: its annotation asks for {wanted}, got {kind}")
             return self._buffer(place, name, label, kind)
         if kind is None:
@@ -204,6 +204,12 @@ class _Kernel(Statements):
         # On a CPU no product shares an expression with a sum, which is enough. Without the pragma,
         # the kernel can merge with those written in C.
         return ir.Unit(tuple(self.records.values()), (), {name: kernel}, self.info.kind == "cpu")
+
+
+def _is_one_of(dtype: DType, kinds: tuple[type, ...]) -> bool:
+    """NumPy has two scalar types for some dtypes, as for C's `long` and `long long`."""
+    codes = (code for code in np.typecodes["AllInteger"] if np.dtype(code) == dtype)
+    return any(issubclass(np.dtype(each).type, kinds) for each in (dtype, *codes))
 
 
 def _holds_double(dtype: DType) -> bool:

@@ -7,10 +7,11 @@ between launches by grid and by size.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
 from functools import lru_cache
 from operator import call
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -79,16 +80,40 @@ class GenericKernel:
 
 
 class States:
-    """What some kernels capture now. A cache keeps it with a graph that has just recorded them."""
+    """What the kernels that are recorded in a `with` block capture when it ends.
 
-    def __init__(self, kernels: Iterable[GenericKernel]) -> None:
-        self._states = {kernel: kernel._core.state() for kernel in kernels}
+    A cache keeps it with the graph. It also covers the builders that the block makes for itself,
+    and the graphs that the block gets from other caches.
+    """
+
+    def __init__(self) -> None:
+        self._states: dict[GenericKernel, Hashable] = {}
+
+    def __enter__(self) -> Self:
+        self._token = _recorded.set(self._states)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _recorded.reset(self._token)
+        for kernel in self._states:
+            self._states[kernel] = kernel._core.state()
+            note_recorded(kernel)
 
     def why_stale(self) -> str | None:
+        """Also counts its kernels as recorded in any block that is open."""
         for kernel, state in self._states.items():
+            note_recorded(kernel)
             if kernel._core.state() != state:
                 return f"something that kernel {kernel.name} captures has changed"
         return None
+
+
+_recorded: ContextVar[dict[GenericKernel, Hashable] | None] = ContextVar("recorded", default=None)
+
+
+def note_recorded(kernel: GenericKernel) -> None:
+    if (states := _recorded.get()) is not None:
+        states[kernel] = None
 
 
 def kind_of(value: Any, queue: Queue) -> Kind:

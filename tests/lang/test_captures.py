@@ -1,7 +1,16 @@
 """What a kernel takes from outside is read afresh, and its source is the one that Python loaded."""
 
+import argparse
+import ast
+import copy
+import dataclasses
+import fractions
 import importlib
+import inspect
 import linecache
+import pickle
+import statistics
+import subprocess
 import sys
 import weakref
 from collections import namedtuple
@@ -12,6 +21,7 @@ import pytest
 
 import devgraph as dg
 from devgraph import lang, lazy
+from devgraph.lang.sources import definition_of
 
 Point = namedtuple("Point", "x y")
 SCALE, X = 2, np.zeros(1, np.int32)
@@ -92,6 +102,30 @@ def test_caches_of_graphs_see_what_a_kernel_captures(monkeypatch):
     assert first.numpy()[0] == 25
 
 
+@pytest.mark.parametrize("source", ["builder", "records", "cache"])
+def test_a_cache_sees_the_kernels_of_child_graphs(monkeypatch, source):
+    dev, cache, holder = dg.device("cpu"), dg.GraphCache(), SimpleNamespace(kernel=fill)
+    out = dev.zeros(1, np.int32)
+
+    def inner(b):
+        b.add_kernel(holder.kernel, out, size=1)
+
+    def child():
+        if source == "records":
+            return dg.build(dev, [dg.Kernel(holder.kernel, bufs=[out], size=1)])
+        return dg.Graph.create(dev, inner, cache=cache if source == "cache" else None)
+
+    def outer(b):
+        b.add_graph(child())
+
+    child()
+    for scale, result, misses in [(2, 25, 1), (2, 25, 0), (3, 28, 1 + (source == "cache"))]:
+        monkeypatch.setitem(globals(), "SCALE", scale)
+        before = cache.stats.misses
+        dg.Graph.create(dev, outer, cache=cache).replay()
+        assert (out.numpy()[0], cache.stats.misses - before) == (result, misses)
+
+
 def test_captured_buffers_and_parameters_become_arguments():
     dev = dg.device("cpu")
     b, pair = dg.GraphBuilder(dev), (dev.asarray(np.int32([1, 2])), dev.zeros(3, np.int32))
@@ -139,17 +173,104 @@ def test_an_edited_file_counts_only_once_it_is_reloaded(write):
     assert stored(importlib.reload(module).fill) == 202
 
 
-def test_a_helper_whose_text_is_gone_is_refused(write):
-    write(b"def value():\n    return 1 + 2 * len((1,))\n")
-    module = importlib.import_module("edited")
-    write(b"def value():\n    return 1 - 2 * len((1,))\n")
+HELPER = """import numpy as np
+def value(a=2, b=5):
+    total: np.int8 = 100
+    for k in range(3):
+        if a is None:
+            break
+        total += a * b + a
+    total += k
+    assert a < 3
+    return int(total)
+"""
 
-    @lang.kernel
-    def fill(out):
-        out[0] = module.value()
 
+def using(module):
+    return lang.kernel(lambda out: put(out, module.value()))
+
+
+def put(out, value):
+    out[0] = value
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("a * b", "a - b"),
+        ("b + a", "b + b"),
+        ("is None", "is not None"),
+        ("break", "continue"),
+        ("    total += k", "        total += k"),
+        ("a < 3", "a < 4"),
+    ],
+)
+def test_a_helper_whose_text_is_gone_is_refused_until_it_is_back(write, old, new):
+    write(HELPER.encode())
+    kernel = using(importlib.import_module("edited"))
+    write(HELPER.replace(old, new).encode() + b"\n")
     with pytest.raises(dg.CompileError, match="source of value has changed since Python loaded"):
-        stored(fill)
+        kernel.source(X)
+    write(b"# It has only moved.\n" + HELPER.encode())
+    assert "char" in kernel.source(X)
+
+
+def test_a_reload_counts_even_if_python_compiles_the_same_code(write):
+    write(b"import numpy as np\ndef value():\n    t: np.int8 = np.int32(300)\n    return t\n")
+    kernel = using(module := importlib.import_module("edited"))
+    assert stored(kernel) == 44
+    write(b"import numpy as np\ndef value():\n    t: np.intc = np.int32(300)\n    return t\n\n")
+    importlib.reload(module)
+    assert stored(kernel) == 300
+
+
+def test_a_helper_may_be_patched_as_by_ipythons_autoreload(write):
+    write(b"def value():\n    return 1\n")
+    kernel = using(module := importlib.import_module("edited"))
+    assert stored(kernel) == 1
+    write(text := b"\n\ndef value():\n    # More.\n    a = ( 2 )\n\n    return a*3\n")
+    exec(compile(ast.unparse(ast.parse(text)), module.__file__, "exec"), scope := {})
+    module.value.__code__ = scope["value"].__code__
+    assert stored(kernel) == 6
+
+
+def test_lambdas_on_one_line_and_private_names_are_told_apart():
+    class _Holder:
+        def __init__(self):
+            self.__pair = lambda a, b: a * b + a, lambda a, b: a * b + b
+
+        def kernel(self, k):
+            return lang.kernel(lambda __out: put(__out, self.__pair[k](2, 5)))
+
+    assert [stored(_Holder().kernel(k)) for k in range(2)] == [12, 15]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("module", [argparse, dataclasses, fractions, statistics])
+def test_no_function_of_an_unedited_file_is_taken_for_changed(module):
+    todo, refused = [module.__loader__.get_code(module.__name__)], []
+    for code in todo:
+        todo += [each for each in code.co_consts if inspect.iscode(each)]
+        is_plain = code.co_name == "<lambda>" or code.co_name[0] != "<"
+        if is_plain and code.co_flags & inspect.CO_OPTIMIZED and code.co_name != "__annotate__":
+            refused += [code] * isinstance(definition_of(code), str)
+    assert len(todo) > 30 and not refused
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="Python keeps no source for -c")
+def test_it_works_after_python_c():
+    text = MODULE.format(1, 10) + "import numpy\nprint(fill.source(numpy.zeros(1, 'i4')))"
+    assert b"= 11;" in subprocess.check_output([sys.executable, "-c", text])
+
+
+def test_it_is_pickled_like_a_function():
+    assert pickle.loads(pickle.dumps(fill)) is copy.deepcopy(fill) is fill
+    assert stored(pickle.loads(pickle.dumps(lang.kernel(store_scale)))) == SCALE
+
+
+def store_scale(out):
+    out[0] = SCALE
 
 
 @pytest.mark.parametrize(

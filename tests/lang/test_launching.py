@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import Annotated, Any
 
 import numpy as np
 import pytest
@@ -209,6 +210,23 @@ def test_the_float_type_follows_the_buffers_and_the_annotations():
     assert types(annotated, np.float32) == (["float", "double"], True)
     with pytest.raises(dg.ArgumentError, match=r"\(y\): .* buffer of float32, got .* float64"):
         types(annotated, np.float64)
+
+
+def test_an_annotation_is_read_through_unions_and_metadata():
+    def source(y_is, a_is, dtype="f4"):
+        def put(y, a):
+            y[0] = a
+
+        put.__annotations__ = {"y": y_is, "a": a_is}
+        return lang.kernel(put).source(np.zeros(1, dtype), 1.0)
+
+    either = NDArray[np.float32 | np.int64]
+    for wide in (np.float64 | None, Annotated[np.float64, "metres"], "'np.float64 | None'"):
+        assert "double a_" in source(either, wide)
+    assert "float a_" in source(either, np.float64 | int, np.longlong)
+    for array in (either, either | None, np.ndarray[Any, np.dtype[np.float32 | np.int64]]):
+        with pytest.raises(dg.ArgumentError, match=r"buffer of float32 or int64, got .* int8"):
+            source(array, float, "i1")
 
 
 def test_groups_atomics_structs_and_print(dev, capfd):

@@ -109,8 +109,8 @@ class RecipeGraph:
         )
 
         recorder = _Recorder(device, plan, feeds, variable)
-        self.graph = self._twin = recorder.record(program, outputs, merge)
-        self.states = States(recorder.builder._core.generic)
+        with States() as self.states:
+            self.graph = self._twin = recorder.record(program, outputs, merge)
         self._inputs = [(f"in{feed}", feed) for feed in recorder.params]
         held = [value for value in feeds if isinstance(value, Buffer)]
         held += [output.spares[0].buffer for output in outputs.values()]

@@ -15,7 +15,7 @@ from devgraph.runtime import Device, Function, Local, arguments, launch, sizing
 from devgraph.runtime.arguments import ReadOnly
 from devgraph.runtime.function import FunctionCore, check_function
 from devgraph.runtime.layout import as_count, describe
-from devgraph.runtime.outlines import GenericKernel, Outline
+from devgraph.runtime.outlines import GenericKernel, Outline, note_recorded
 from devgraph.runtime.queue import Queue
 from devgraph.runtime.scalars import plain
 from devgraph.runtime.specializations import assumed_address
@@ -312,6 +312,7 @@ def _specialized(record: Kernel, device: Device) -> Kernel:
         return record
     if not all(isinstance(given, tuple | list) for given in (record.bufs, record.vals)):
         raise ArgumentError("bufs and vals must be tuples")
+    note_recorded(kernel)
     function, args = kernel._core.specialize(
         device, kernel._core.arranged(record.bufs, record.vals)
     )
