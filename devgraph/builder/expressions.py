@@ -200,6 +200,9 @@ class BufferExpr(Symbolic):
         self.scope = scope
         self._core = view
 
+    def holds_bfloat16(self) -> bool:
+        return type(root := self._core.root) is Root and root.bfloat16
+
     @property
     def device(self) -> Device:
         return self.scope.device

@@ -107,6 +107,7 @@ class Recorder:
             return Expr(self.scope, params[name].cell, name)
         cell, shape, pinned = table.source(held._core.span), held.shape, held._core.memory.pinned
         root = Root(name, cell, held.dtype, shape, resizable and bool(shape), pinned)
+        root.bfloat16 = tensors.holds_bfloat16(held)
         params[name] = Parameter(cell, root)
         view = View.whole(root, cell)
         if root.resizable:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import importlib
 import operator
 import sys
 import typing
@@ -29,6 +30,7 @@ Path = tuple[Any, ...]
 """A name, and the steps from it: the name of an attribute, or a tuple of one constant key."""
 
 _ARGUMENTS = (Buffer, Symbolic, ReadOnly, np.void)
+_SETTLED = (int, float, str, tuple, type, list, np.ndarray, np.generic, np.dtype)
 _ABSENT: Any = object()
 # The modules of the functions that the translator knows, or that `library` calls.
 _OWN = ("devgraph.lang.intrinsics", "devgraph.lang.library", "devgraph.runtime.layout")
@@ -93,6 +95,7 @@ class Captures:
         self._todo: list[tuple[FunctionType, Function]] = []
         self._reads: list[Callable[[], object]] = []
         self._results: list[object] = []
+        self._mutable: list[object] = []
         self.function = self._function(function)
         for each in self._todo:
             self._read(*each)
@@ -139,7 +142,8 @@ class Captures:
         for name, value in defaults.items():
             self._key.append(name)
             held.defaults[name] = self._freeze(value, (name,))
-        if not held.is_own:
+        # `functools.wraps` gives a wrapper the annotations of another function.
+        if not (held.is_own or hasattr(function, "__wrapped__")):
             held.annotations = self._annotations(function)
             self._key += held.annotations.items()
 
@@ -173,9 +177,8 @@ class Captures:
             # From Python 3.14 on they are evaluated only now, and a name may be for mypy alone.
             if sys.version_info < (3, 14):
                 raise
-            import annotationlib
-
-            given = annotationlib.get_annotations(function, format=annotationlib.Format.FORWARDREF)
+            library = importlib.import_module("annotationlib")
+            given = library.get_annotations(function, format=library.Format.FORWARDREF)
         found: dict[str, object] = {}
         for name, annotation in given.items():
             try:
@@ -237,7 +240,26 @@ class Captures:
             return slot
         else:
             self._key.append((kind, key_of(value)))
+            if _may_change(value):
+                # A kernel cannot look inside it, but can test it and compare it with another.
+                tests = [(operator.truth,), *((operator.eq, other) for other in self._mutable)]
+                self._key += [self._watched(_holds, *test, value) for test in tests]
+                self._mutable.append(value)
         return value
+
+
+def _may_change(value: object) -> bool:
+    """Whether its truth or its `==` may change. The translator refuses arrays and lists."""
+    kind = type(value)
+    if value is None or isinstance(value, _SETTLED):
+        return False
+    return kind.__hash__ is None or hasattr(kind, "__bool__") or hasattr(kind, "__len__")
+
+
+def _holds(test: Callable[..., object], *operands: object) -> bool:
+    with suppress(Exception):
+        return test(*operands) is True
+    return False
 
 
 def _is_own(function: FunctionType) -> bool:

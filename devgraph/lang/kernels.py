@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
-import sys
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
-from operator import attrgetter
 from types import FunctionType
 from typing import NoReturn, cast
 
@@ -18,7 +15,7 @@ from devgraph.lang.captures import Function as Captured
 from devgraph.lang.sources import definition_of, remember
 from devgraph.runtime import Buffer, Device, Function, device
 from devgraph.runtime.arguments import within
-from devgraph.runtime.keys import key_of
+from devgraph.runtime.keys import by_name, key_of
 from devgraph.runtime.layout import describe
 from devgraph.runtime.outlines import GenericKernel, Kind, OutlinedFunction, kind_of
 
@@ -69,12 +66,7 @@ class PythonKernel(GenericKernel):
         return self._core.state()
 
     def __reduce__(self) -> str | tuple[object, ...]:
-        """Like a function, it is pickled by name if its module has it under that name."""
-        function = self.__wrapped__
-        with suppress(AttributeError, KeyError):
-            if attrgetter(function.__qualname__)(sys.modules[function.__module__]) is self:
-                return function.__qualname__
-        return kernel, (function,)
+        return by_name(self) or (kernel, (self.__wrapped__,))
 
     def __repr__(self) -> str:
         return f"<Python kernel {self.name}>"

@@ -1,13 +1,14 @@
 """Finds the syntax tree of a function, and makes sure that it is the code that Python loaded."""
 
 from __future__ import annotations
-
 import __future__
+
 import ast
 import dis
 import inspect
 import linecache
 import threading
+import tokenize
 import warnings
 import weakref
 from collections import defaultdict, deque
@@ -63,7 +64,8 @@ def definition_of(code: CodeType) -> Definition | str:
         remember(code)
         texts = tuple(_texts[code.co_filename])
         for lines in texts:
-            nodes = _functions("".join(lines)).get(code.co_name, [])
+            named = _functions("".join(lines)) or _functions(_block(lines, code.co_firstlineno))
+            nodes = named.get(code.co_name, [])
             for node in sorted(nodes, key=lambda n: abs(_first_line(n) - code.co_firstlineno)):
                 if _is_source_of(node, code):
                     weakref.finalize(code, _definitions.pop, id(code), None)
@@ -76,6 +78,16 @@ def _body(node: _Node) -> list[ast.stmt]:
     if isinstance(node, ast.FunctionDef):
         return node.body
     return [ast.copy_location(ast.Return(node.body), node.body)]
+
+
+def _block(lines: list[str], first: int) -> str:
+    """Returns the one definition at a line, for a file that is not all Python, as in Markdown."""
+    with suppress(IndexError, SyntaxError, tokenize.TokenError):
+        block = inspect.getblock(lines[first - 1 :])
+        # The padding keeps the line numbers, and an indented function needs something to be in.
+        head = "\n" * (first - 2) + "if 1:\n" if block[0][0] in " \t" else "\n" * (first - 1)
+        return head + "".join(block)
+    return ""
 
 
 def _first_line(node: _Node) -> int:

@@ -208,8 +208,8 @@ class _Kernel(Statements):
 
 def _is_one_of(dtype: DType, kinds: tuple[type, ...]) -> bool:
     """NumPy has two scalar types for some dtypes, as for C's `long` and `long long`."""
-    codes = (code for code in np.typecodes["AllInteger"] if np.dtype(code) == dtype)
-    return any(issubclass(np.dtype(each).type, kinds) for each in (dtype, *codes))
+    equal = (each for each in map(np.dtype, np.typecodes["AllInteger"]) if each == dtype)
+    return any(issubclass(each.type, kinds) for each in (dtype, *equal))
 
 
 def _holds_double(dtype: DType) -> bool:

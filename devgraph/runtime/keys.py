@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import pkgutil
 import struct
 import weakref
 from array import array
@@ -162,6 +163,15 @@ def _attributes(value: Any) -> dict[str, Any]:
     for part in state if type(state) is tuple else (state,):
         found.update(part or ())
     return found
+
+
+def by_name(wrapper: Any) -> str | None:
+    """The name to pickle `wrapper` by, if it took its function's place as a decorator."""
+    with suppress(AttributeError, ImportError, ValueError):
+        name: str = wrapper.__qualname__
+        if pkgutil.resolve_name(f"{wrapper.__module__}:{name}") is wrapper:
+            return name
+    return None
 
 
 def show(key: object) -> str:

@@ -41,6 +41,10 @@ class Symbolic:
         """Returns something that shows its type: a scalar's present value, or else itself."""
         return self
 
+    def holds_bfloat16(self) -> bool:
+        """Whether it stands for a tensor of bfloat16."""
+        return False
+
     def index_into(self, buffer: Any, key: object) -> Any:
         """Returns `buffer[key]`, where this value is part of `key`."""
         raise ArgumentError(f"an index must be an int or a scalar expression, got {self!r}")

@@ -22,7 +22,7 @@ from devgraph.runtime.buffer import Buffer
 from devgraph.runtime.buffer_core import PublicDevice
 from devgraph.runtime.function import Function, FunctionCore, check_function
 from devgraph.runtime.launch import DimLimits
-from devgraph.runtime.layout import DType, Symbolic, describe
+from devgraph.runtime.layout import DType, Symbolic, as_count, describe
 from devgraph.runtime.memory import Lease
 from devgraph.runtime.queue import Queue
 from devgraph.runtime.scalars import plain
@@ -30,6 +30,7 @@ from devgraph.runtime.sharing import tensors
 from devgraph.runtime.sizing import Sizing, check_one_of, sized_dims
 
 _T = TypeVar("_T")
+_BFLOAT16 = "a Python kernel has no bfloat16; convert the tensor, or pass a view of it as int16"
 
 
 class ArrayKind(NamedTuple):
@@ -124,9 +125,11 @@ def kind_of(value: Any, queue: Queue) -> Kind:
     if type(value) is ReadOnly:
         value = value.buffer
     if isinstance(value, Symbolic):
+        if value.holds_bfloat16():
+            raise ArgumentError(_BFLOAT16)
         value = value.sample()
-    elif is_tensor(value):
-        value = tensors.share(queue, value)
+    elif is_tensor(value) and tensors.holds_bfloat16(value := tensors.share(queue, value)):
+        raise ArgumentError(_BFLOAT16)
     if isinstance(value, Buffer | Symbolic) or (isinstance(value, np.ndarray) and value.ndim):
         return ArrayKind(value.dtype, len(value.shape))  # type: ignore[union-attr]
     if (number := plain(value)) is None:
@@ -183,17 +186,20 @@ class Outline(FunctionCore):
         if options.cluster and self.axes[0]:
             raise UnsupportedError("this kernel's axes are exchanged, so it takes no cluster=")
         limits = how.masked.dim_limits(options)
-        if by_size and all(entry is None for entry in block):
+        if is_free := by_size and how.any_block and all(entry is None for entry in block):
             block = self.exchanged(how.block(limits, self.exchanged(extent)))
         why_whole = how.why_not if by_size else None
-        return derive(_exchanged_dims, limits, self.axes, why_whole, *extent, *block)
+        return derive(_exchanged_dims, limits, self.axes, why_whole, is_free, *extent, *block)
 
 
 @launch.remembered
 def _exchanged_dims(
-    limits: DimLimits, axes: Dims, why_whole: str | None, *sizes: object
+    limits: DimLimits, axes: Dims, why_whole: str | None, is_free: bool, *sizes: object
 ) -> tuple[Dims, Dims]:
-    """Checks the entries in the user's order, so that messages have it too."""
+    """Checks the entries in the user's order, so that messages have it too.
+
+    With `is_free`, devgraph chose the block, and may change it.
+    """
 
     def exchanged(dims: Dims) -> Dims:
         return dims[axes[0]], dims[axes[1]], dims[axes[2]]
@@ -201,11 +207,27 @@ def _exchanged_dims(
     own = limits._replace(
         max_block=exchanged(limits.max_block), max_grid=exchanged(limits.max_grid)
     )
+    if is_free:
+        sizes = *sizes[:3], *_reaching(own, axes[0], sizes[:3], sizes[3:])
     if why_whole is None:
         grid, block = launch.launch_dims(own, *sizes)
     else:
         grid, block = sized_dims(own, why_whole, *sizes)
     return exchanged(grid), exchanged(block)
+
+
+def _reaching(
+    limits: DimLimits, inner: int, size: Sequence[object], chosen: Sequence[Any]
+) -> list[int]:
+    """Trades the block's width on the inner axis for length on any axis with too many groups."""
+    block = list(chosen)
+    for axis in {0, 1, 2} - {inner}:
+        count = as_count(size[axis], "size")
+        while count > block[axis] * limits.max_grid[axis]:
+            if block[inner] == 1 or 2 * block[axis] > limits.max_block[axis]:
+                break
+            block[axis], block[inner] = 2 * block[axis], block[inner] // 2
+    return block
 
 
 class OutlinedFunction(Function):

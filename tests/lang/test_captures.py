@@ -5,6 +5,7 @@ import ast
 import copy
 import dataclasses
 import fractions
+import functools
 import importlib
 import inspect
 import linecache
@@ -62,6 +63,27 @@ def test_each_change_outside_gives_new_code(change, result):
         change(patch)
         assert stored(fill) == result
     assert stored(fill) == 25
+
+
+def test_a_mutable_object_is_tested_and_compared_afresh():
+    options, a, b = {}, SimpleNamespace(n=1), SimpleNamespace(n=1)
+    kernel = lang.kernel(lambda out: put(out, (10 if options else 20) + (a == b)))
+    assert stored(kernel) == 21
+    options["fast"] = True
+    assert stored(kernel) == 11
+    b.n = 2
+    assert stored(kernel) == 10
+
+
+def test_a_wrapper_does_not_take_the_annotations_of_what_it_wraps():
+    def low_byte(x) -> np.uint8:
+        return x
+
+    @functools.wraps(low_byte)
+    def raised(x):
+        return int(low_byte(x)) + 1000
+
+    assert stored(lang.kernel(lambda out: put(out, raised(np.int32(257))))) == 1001
 
 
 def test_closures_keep_their_own_values_and_types():
@@ -213,6 +235,13 @@ def test_a_helper_whose_text_is_gone_is_refused_until_it_is_back(write, old, new
         kernel.source(X)
     write(b"# It has only moved.\n" + HELPER.encode())
     assert "char" in kernel.source(X)
+
+
+def test_a_half_made_edit_elsewhere_in_the_file_does_no_harm(write):
+    write(text := b"if True:\n    def value():\n        return 7\n")
+    kernel = using(importlib.import_module("edited"))
+    write(text + b"x = = 1\n")
+    assert stored(kernel) == 7
 
 
 def test_a_reload_counts_even_if_python_compiles_the_same_code(write):

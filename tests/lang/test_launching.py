@@ -2,6 +2,8 @@
 
 import math
 import re
+import sys
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -194,6 +196,22 @@ def test_the_contiguous_axis_runs_innermost_unless_groups_matter():
     assert (*found, innermost(grouped)) == ("j", "i", "j", "k", "i")
 
 
+def test_the_chosen_block_keeps_a_tall_launch_within_the_grids_limit(cpu, monkeypatch):
+    monkeypatch.setattr(cpu._core, "info", replace(cpu._core.info, max_grid=(99, 2, 2)))
+    kernel, b = lang.kernel(numbered.__wrapped__), dg.GraphBuilder(cpu)
+    out = b.param("out", cpu.zeros((2, 70), np.int32))
+    b.add_kernel(kernel, out, 1, size=out.shape)
+    b.add_kernel(kernel, out, 2, size=out.shape)
+    graph = b.build(merge=True)
+    for rows in (2, 9, 300, 3):
+        graph.replay(out=(out := cpu.zeros((rows, 70), np.int32)))
+        assert out.numpy().tolist() == expected(out.shape, out.shape, 2)
+    cpu.launch(kernel, out := cpu.zeros((512, 70), np.int32), 1, size=out.shape)
+    assert out.numpy().tolist() == expected(out.shape, out.shape, 1)
+    with pytest.raises(dg.ArgumentError, match=r"past the limit of \(2, 99, 2\)"):
+        cpu.launch(kernel, out, 1, size=(513, 70))
+
+
 def test_the_float_type_follows_the_buffers_and_the_annotations():
     def plain(y, n, a):
         y[0] = a * n / 3 + math.sqrt(n) + 0.1 + lang.normal(n, 0)
@@ -299,13 +317,15 @@ def test_a_float64_kernel_draws_53_bits(cpu):
     assert out.numpy() == (0x6627E8D5_E169C58D >> 11) / 2**53
 
 
+class Tensor:
+    def __init__(self, array, dtype=None):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+        self.dtype = dtype
+
+    __dlpack__ = None
+
+
 def test_it_takes_tensors_and_lazy_arrays(cpu):
-    class Tensor:
-        def __init__(self, array):
-            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
-
-        __dlpack__ = None
-
     y, x = np.zeros(2, np.float32), lazy.asarray(cpu.asarray(np.float32([1, 2])))
     cpu.launch(saxpy, Tensor(y), 1.0, x, size=2)
     b = dg.GraphBuilder(cpu)
@@ -340,3 +360,29 @@ def test_misuse_outside_a_launch_names_the_cure(cpu):
         function = getattr(lang, name)
         with pytest.raises(dg.StateError, match=f"lang.{name} works only in a kernel"):
             function(*[0] * function.__code__.co_argcount)
+
+
+def test_the_bits_of_bfloat16_are_not_taken_for_integers(cpu):
+    bits = np.uint16([0x3F80] * 2)
+    x, y = Tensor(bits, "torch.bfloat16"), cpu.zeros(2)
+
+    def record(b, x):
+        b.add_kernel(saxpy, y, 1.0, x, size=2)
+
+    for use in (
+        lambda: cpu.launch(saxpy, y, 1.0, x, size=2),
+        lambda: cpu.launch(saxpy, y, 1.0, dg.read_only(x), size=2),
+        lambda: record(b := dg.GraphBuilder(cpu), b.param("x", x)),
+        lambda: dg.Graph.create(cpu, record, x),
+    ):
+        with pytest.raises(dg.ArgumentError, match=r"argument 2 \(x\): .* no bfloat16"):
+            use()
+    assert "ushort" in saxpy.source(y, 1.0, Tensor(bits, "torch.uint16"))
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
+def test_an_annotation_that_is_only_for_mypy_spoils_no_other():
+    def put(y: Unimported, a: np.float64):  # noqa: F821
+        y[0] = a
+
+    assert "double a_" in lang.kernel(put).source(np.zeros(1, np.float32), 1.0)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-import pkgutil
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,6 +12,7 @@ from devgraph.lazy.trace.array import operand, record_all
 from devgraph.lazy.trace.dtypes import DType, as_dtype
 from devgraph.lazy.trace.layout import Shape, as_int, as_shape
 from devgraph.lazy.trace.primitive import Primitive, Type
+from devgraph.runtime.keys import by_name
 from devgraph.runtime.layout import describe
 
 
@@ -25,15 +24,6 @@ class Argument(NamedTuple):
     shape: Shape
     dtype: DType
     size: int
-
-
-def by_name(wrapper: Any) -> str | None:
-    """The name to pickle `wrapper` by, if it took its function's place as a decorator."""
-    with suppress(AttributeError, ImportError, ValueError):
-        name: str = wrapper.__qualname__
-        if pkgutil.resolve_name(f"{wrapper.__module__}:{name}") is wrapper:
-            return name
-    return None
 
 
 class CustomFunction:

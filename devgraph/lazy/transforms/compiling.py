@@ -14,7 +14,6 @@ from devgraph.backend.locks import ReentrantLock
 from devgraph.builder import Graph
 from devgraph.lazy import graph
 from devgraph.lazy.codegen.recipe import RecipeWriter, Use
-from devgraph.lazy.ops.custom_calls import by_name
 from devgraph.lazy.trace.array import (
     Array,
     common_device,
@@ -33,7 +32,7 @@ from devgraph.lazy.transforms import evaluation
 from devgraph.lazy.transforms.recipe_graph import Feed, RecipeGraph
 from devgraph.runtime import Device, trees
 from devgraph.runtime import device as default_device
-from devgraph.runtime.keys import key_of
+from devgraph.runtime.keys import by_name, key_of
 from devgraph.runtime.layout import as_flag, describe
 
 _MAX_SHORTCUTS = 1024
