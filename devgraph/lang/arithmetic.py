@@ -253,9 +253,8 @@ class Arithmetic:
             ends = [x >> y for x in a.span for y in b.span]
             return self.plain(op, a, b, (min(ends), max(ends)))
         a, b = self.pin(a), self.pin(b)
-        inside = self.compare(
-            "<", self.cast(replace(b, weak=False), np.dtype("u8")), weak_int(bits)
-        )
+        count = self.cast(replace(b, weak=False), np.dtype(f"u{b.dtype.itemsize}"))
+        inside = self.compare("<", count, weak_int(bits))
         beyond = replace(a, code=0)
         if op == ">>" and a.dtype.kind == "i":
             beyond = self._shift(op, a, replace(b, code=bits - 1))
@@ -291,6 +290,7 @@ class Arithmetic:
             return replace(a, code=ir.Unary(a.expression.type, "-", a.expression))
         if op == "-":
             return self.binary("-", weak_int(0), a)
+        # OpenCL C's own `abs` does not wrap around on PoCL.
         a = self.pin(a)
         return self.select(self.compare("<", a, weak_int(0)), self.unary("-", a), a)
 

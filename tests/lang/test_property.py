@@ -15,7 +15,7 @@ from tests.lang.tables import CORNERS, Case, Table, all_cases, with_constants
 
 program = cache(Program)
 SIGNED = [(np.int8, np.int8), (np.int32, np.int32), (int, int)]
-MIXED = [(np.uint32, np.int16), (np.uint8, int), (np.uint64, np.uint64)]
+MIXED = [(np.uint32, np.int16), (np.int8, np.uint16), (np.uint8, int), (np.uint64, np.uint64)]
 # Each meets the least and the greatest value of its kinds, 0, -1, and counts around the width.
 HARDEST = [
     *(Case(f"{{}} {op} {{}}", pair) for op in ("//", "%", "<<", ">>") for pair in SIGNED + MIXED),
@@ -50,7 +50,10 @@ def test_a_generated_kernel_gives_what_python_gives(devgraph_device, tmp_path):
 
 
 def test_the_hardest_operators_give_numpys_values(devgraph_device, tmp_path):
-    table = Table(HARDEST, float_type(devgraph_device, np.float64))
+    # Oclgrind cannot run `llvm.abs`, which its own compiler makes.
+    simulated = "Oclgrind" in devgraph_device.description
+    cases = [case for case in HARDEST if not (simulated and case.form == "abs({})")]
+    table = Table(cases, float_type(devgraph_device, np.float64))
     assert differences(devgraph_device, table, tmp_path) == []
 
 
