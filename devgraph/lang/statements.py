@@ -37,7 +37,7 @@ from devgraph.lang.values import (
     with_numbers,
 )
 
-_MAX_PASSES, _MAX_CALLS = 16, 20_000
+_MAX_PASSES, _MAX_CALLS, _MAX_STEP = 16, 20_000, 2**62
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
@@ -233,6 +233,8 @@ class Statements(Expressions):
         call = node.iter
         if not isinstance(call, ast.Call) or self.value(call.func) != Static(range):
             raise Refusal("a for loop must go over range(...); write `for k in range(len(x))`")
+        if not isinstance(node.target, ast.Name):
+            raise Refusal("the variable of a for loop must be a name; assign from it in the body")
         if call.keywords or not 1 <= len(call.args) <= 3:
             raise Refusal("range takes one to three integers")
         given = [as_integer(each, "an argument of range") for each in self.values(call.args)]
@@ -242,6 +244,10 @@ class Statements(Expressions):
         )
         if step.constant == 0:
             raise Refusal("the step of range must not be zero")
+        # A longer step passes the end all the same, and would make the counter overflow.
+        for op, end, limit in (("<", 0, weak_int(-_MAX_STEP)), (">", 1, weak_int(_MAX_STEP))):
+            if abs(step.span[end]) > _MAX_STEP:
+                step = self.pin(self.select(self.compare(op, step, limit), limit, step), "step")
 
         def goes_on(counter: Number) -> Number:
             if step.span[0] > 0:
@@ -254,7 +260,7 @@ class Statements(Expressions):
 
         if (enters := goes_on(start).constant) is False:
             return True
-        variable = new_variable(ast.unparse(node.target), LONG)
+        variable = new_variable(node.target.id, LONG)
         span = min(start.span[0], stop.span[0]), max(start.span[1], stop.span[1])
         counter = Number(INT64, True, ir.value_of(variable))
         self.body.append(ir.Declare(self.at, variable, start.expression))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import devgraph as dg
+from devgraph import lang
 from tests.lang.fuzz import differences, load
 from tests.lang.generating import Program
 from tests.lang.tables import CORNERS, Case, Table, all_cases, with_constants
@@ -66,6 +67,30 @@ def test_an_operator_that_numpy_refuses_is_refused(tmp_path):
         table.text = f"{head}    {case.text(np.float32)}\n"
         with pytest.raises(dg.CompileError, match="does not work on"):
             load(table, folder).source(*buffers)
+
+
+def test_a_huge_step_of_range_does_not_overflow():
+    @lang.kernel
+    def count(rounds, stop, step):
+        for _ in range(stop // 2, stop, step):
+            rounds[0] += 1
+            if rounds[0] == 9:
+                break
+
+    dev = dg.device("cpu")
+    for stop, step in [(6, 2**63 - 1), (-6, -(2**63)), (6, -(2**63)), (2**61, 2**59)]:
+        dev.launch(count, rounds := dev.zeros(1, np.int32), stop, step, size=1)
+        assert rounds.numpy()[0] == len(range(stop // 2, stop, step))
+
+
+def test_an_element_cannot_be_a_loops_variable():
+    @lang.kernel
+    def count(out):
+        for out[0] in range(3):
+            pass
+
+    with pytest.raises(dg.CompileError, match="must be a name"):
+        count.source(dg.device("cpu").empty(1))
 
 
 @pytest.mark.slow
