@@ -128,8 +128,8 @@ def random_guards(rng):
                     a, b = (f"({of})({each})" for each in (index(), rng.choice(fixed)))
                     values = [a, f"min({a}, {b})", f"max({b}, {a})", f"{test(1)} ? x[3] : 2"]
                     values += [f"{test(1)} ? {a} : {b}", f"{a} % (({of})m / 2 | 2)", f"{a} & 31"]
-                    value = rng.choice([*values, f"as_uint((float){a})"])
-                    lines.append(f"*out = 3 * *out + (ulong)({value}) % 1001;")
+                    value = rng.choice([*values, f"as_uint((float){a})", f"({a} + m) % m"])
+                    lines.append(f"*out = 3 * *out + x[(ulong)({value}) % 61];")
         last = f"if ({test()}) {{ {block(depth + 1)} }}" if depth < 2 else "*out += 5;"
         del rising[known:]
         return " ".join([*lines, last, "else *out += 7;" * (depth < 2 and rng.random() < 0.3)])

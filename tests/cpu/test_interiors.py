@@ -16,6 +16,9 @@ CASES = {
     "min(max(i - 1, 0L), n)": lambda i, n: min(max(i - 1, 0), n),
     "i == n - 1 ? 0 : i + 1": lambda i, n: 0 if i == n - 1 else i + 1,
     "(ulong)(i + 1) % (n | 1)": lambda i, n: signed((i + 1) % 2**64 % ((n | 1) % 2**64)),
+    "n ? (i + n - 1) % n : 0": lambda i, n: n and int(np.fmod(i + n - 1, n)),
+    "n ? ((uint)i + (uint)n) % (uint)n : 0": lambda i, n: n and (i + n) % 2**32 % (n % 2**32),
+    "(i + 31) % 32": lambda i, n: int(np.fmod(i + 31, 32)),
     "(i - 1) & 31": lambda i, n: (i - 1) & 31,
     "i >= 0 && i < n ? out[40] : 9": lambda i, n: 0 if 0 <= i < n else 9,
     "i <= 1 || i == n - 2 || i % 3 == 0 ? 1 : out[40]": (
@@ -24,7 +27,7 @@ CASES = {
     "(double)i": lambda i, n: i,
     "(float)(ulong)i / 4": lambda i, n: int(np.float32(i % 2**64) / 4),
 }
-GUARDS = {"1": lambda k: True, "k > 2 && k < 37": lambda k: 2 < k < 37}
+GUARDS = {"get_global_id(1) < 9": lambda k: True, "k > 2 && k < 37": lambda k: 2 < k < 37}
 
 
 def signed(bits):
@@ -34,14 +37,24 @@ def signed(bits):
 def kernel(name, value, guard):
     return f"""kernel void {name}(global long *out, long shift, long n) {{
         long k = get_global_id(0), i = k + shift;
-        if ({guard}) out[k] = {value}; else out[k] = 7;
+        if ({guard}) {{ long at = {value}; out[k] = at + out[40 + (at == 1L << 50)]; }}
+        else out[k] = 7;
     }}"""
+
+
+def cuts(body):
+    text = f"""kernel void k(global float *out, global float *in, int n, int mode) {{
+        int x = get_global_id(0), y = get_global_id(1), i = y * n + x;
+        {body}
+    }}"""
+    return opencl.generate(Source(text)).text.count("dg::Span::cut<")
 
 
 @pytest.mark.parametrize("guard", GUARDS)
 def test_the_interior_and_the_edges_agree_with_the_model(cpu, guard):
+    own = guard.count("k")
     texts = [kernel(f"k{index}", value, guard) for index, value in enumerate(CASES)]
-    assert all("dg_inside ?" in opencl.generate(Source(text)).text for text in texts)
+    assert all(opencl.generate(Source(text)).text.count("Span::cut<") > own for text in texts)
     program, out = cpu.compile("\n".join(texts)), cpu.zeros(41, np.int64)
     shifts = (0, -9, 2**31 - 20, -(2**31) - 20, 2**40)
     for (index, model), shift, n in itertools.product(
@@ -50,6 +63,25 @@ def test_the_interior_and_the_edges_agree_with_the_model(cpu, guard):
         cpu.launch(program[f"k{index}"], out, shift, n, grid=2, block=20)
         expected = [model(k + shift, n) if GUARDS[guard](k) else 7 for k in range(40)]
         assert out.numpy().tolist() == [*expected, 0], (index, shift, n)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "out[i] = in[i] * min(x, y) + max(x - n, 0) + (x < n ? x : 0) + (x + 1) % 100;",
+        "out[i] = in[min(x, 8)];",
+        "out[i] = in[(x + y) & 15] + in[i % mode];",
+        "if (mode == 1) out[i] = in[min(x, n)];",
+        "if (mode == 1 && x > 1) out[i] = in[i - 2];",
+        "if (x > 1 && x < 8) out[i] = in[i - 2];",
+    ],
+)
+def test_no_cut_in_the_middle_of_a_row_narrows_the_span_of_a_guard(work):
+    assert cuts(f"if (x > 0 && x < n - 1) {{ {work} }} else out[i] = 0;") == 2
+
+
+def test_a_guard_for_one_work_item_has_no_interior():
+    assert cuts("if (x == 0) out[0] = 0; out[i + 1] = in[max(x - 1, 0)];") == 1
 
 
 def test_a_kernel_with_a_tile_runs_in_blocks_of_any_shape(cpu):

@@ -3,27 +3,34 @@
 There a neighbour's index is within its bounds, so clamping it or wrapping it around does nothing,
 and an index of 64 bits fits in 32. Each of those would keep the loop over the row scalar or masked.
 They narrow the span of `guards.py`, and the work-items outside it still run what was written.
+
+That is always right, but a cut in the middle of a row costs the other work-items all that the span
+gains. So a cut must look like an edge, and must remove something slow.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from devgraph.compiler import ir
-from devgraph.compiler.analyses.ids import Along, Row, period
-from devgraph.compiler.analyses.usage import Usage
+from devgraph.compiler.analyses.ids import Along, Row, period, query_axis
+from devgraph.compiler.analyses.usage import Usage, inputs_of
+from devgraph.compiler.ir.builtins import ITEM_QUERIES
 from devgraph.compiler.ir.types import INT
-from devgraph.compiler.rewrites.guards import INSIDE, Cut, Lifted, assuming, terms_of
+from devgraph.compiler.rewrites.guards import INSIDE, Cut, Lifted, Term, assuming, terms_of
 
 # Each takes some work for each row.
 _MAX_CUTS = 32
-# A constant bound below this is taken to be the row's lower edge.
+# An edge is taken to have fewer work-items than this.
 _EDGE = 16
 _SUMS = (Along.SUM, Along.WRAPPING)
 
 
 def with_interior(lifted: Lifted, row: Row, usage: Usage) -> Lifted:
-    interior = _Interior(row, usage)
+    if any(map(_leaves_few, lifted.clips + lifted.span)):
+        return lifted
+    interior = _Interior(lifted.statements, row, usage)
     statements = [ir.rewrite(statement, interior.change) for statement in lifted.statements]
     if not interior.cuts:
         return lifted
@@ -32,36 +39,38 @@ def with_interior(lifted: Lifted, row: Row, usage: Usage) -> Lifted:
 
 
 class _Interior:
-    def __init__(self, row: Row, usage: Usage) -> None:
+    def __init__(self, statements: Sequence[ir.Statement], row: Row, usage: Usage) -> None:
         self._row, self._usage = row, usage
+        # `change` gets a new node where a part has been simplified, so these name what to skip.
+        nodes = set(ir.walk(*statements))
+        self._rare = nodes - set(self._usual(statements))
+        self._not_indices = self._rare | (nodes - _indices(nodes - self._rare, usage))
         # What each node that has been simplified, or a variable that holds one, is within the span.
         self._simple: dict[ir.Node | ir.Variable, ir.Expression] = {}
         self.cuts: list[Cut] = []
 
     def change(self, node: ir.Node) -> ir.Node:
-        along, inside = self._row.along, self._inside
         if len(self.cuts) >= _MAX_CUTS:
             return node
+        along, is_index = self._row.along, node not in self._not_indices
         match node:
             case ir.Declare(variable=variable, value=value) if value in self._simple:
                 if not self._usage.may_change(variable):
                     self._simple[variable] = self._simple[value]
-            case ir.Conditional() if new := self._choice(node):
+            case ir.Conditional() if is_index and (new := self._choice(node)):
                 return new
-            case ir.If(test=test) | ir.Conditional(test=test):
-                # A choice between values that are at hand is cheaper than a shorter vector loop.
-                reaches_memory = any(isinstance(each, ir.Element) for each in ir.walk(node))
-                if reaches_memory and (new := self._range_test(test)):
-                    return replace(node, test=new)
-            case ir.Builtin(name="min" | "max", args=args) if node.type.is_scalar:
-                index, bound = sorted(map(inside, args), key=lambda each: not along(each))
+            case ir.If() | ir.Conditional() if node not in self._rare:
+                if found := self._edge_test(node):
+                    self.cuts += (term.cut for term in found[0] if term.cut)
+                    return replace(node, test=assuming(*found))
+            case ir.Builtin(name="min" | "max", args=args) if is_index and node.type.is_scalar:
+                index, bound = sorted(map(self._inside, args), key=lambda each: not along(each))
                 op = "<=" if node.name == "min" else ">="
                 return self._within(node, index, Cut(index, op, bound))
-            case ir.Builtin(name="clamp", args=(index, low, high)) if node.type.is_scalar:
+            case ir.Builtin(name="clamp", args=(index, low, high)) if is_index:
                 return self._within(node, index, Cut(index, ">=", low), Cut(index, "<=", high))
-            case ir.Binary(left=index, right=end) if _wraps(node) and along(index) in _SUMS:
-                low, op = ir.Constant(index.type, (0,)), "<" if node.op == "%" else "<="
-                return self._within(node, index, Cut(index, ">=", low), Cut(index, op, end))
+            case ir.Binary(op="%" | "&", left=index) if is_index and along(index) in _SUMS:
+                return self._remainder(node)
             case ir.Convert(operand=index) if node.type.is_real and index.type.size == 8:
                 # Before AVX-512, no vector instruction converts integers of 64 bits.
                 if along(index) in _SUMS:
@@ -70,6 +79,21 @@ class _Interior:
                     narrow = replace(node, operand=ir.Convert(INT, index))
                     return self._within(node, narrow, Cut(index, ">=", low), Cut(index, "<=", high))
         return node
+
+    def _usual(self, roots: Sequence[ir.Node]) -> Iterator[ir.Node]:
+        """Like `ir.walk`, but it leaves out the branches that may seldom run."""
+        pending = list(roots)
+        while pending:
+            yield (node := pending.pop())
+            closed = isinstance(node, ir.If) and not self._is_about_place(node)
+            pending += ir.children(node)[: 1 if closed else None]
+
+    def _is_about_place(self, branch: ir.If) -> bool:
+        """Whether this is the span's own guard, or tests for an edge, or picks whole rows."""
+        if self._row.along(branch.test) is Along.FIXED:
+            return self._differs_by_row(branch.test)
+        named = (node.variable for node in ir.walk(branch.test) if isinstance(node, ir.Reference))
+        return INSIDE in named or bool(self._edge_test(branch))
 
     def _inside(self, value: ir.Expression) -> ir.Expression:
         """Returns a value as it is within the span, so that a clamp of a clamp is seen."""
@@ -84,7 +108,7 @@ class _Interior:
     def _within(self, node: ir.Expression, simple: ir.Expression, *cuts: Cut) -> ir.Expression:
         """Returns `node`, for which `simple` may stand within the cuts, if they are valid."""
         along = self._row.along
-        if not all(
+        if any(map(_leaves_few, cuts)) or not all(
             along(c.bound) is Along.FIXED and (not c.rising or along(c.rising)) for c in cuts
         ):
             return node
@@ -103,28 +127,84 @@ class _Interior:
             return None
         terms = terms_of(self._inside(node.test), passes, self._row)
         cuts = [term.cut for term in terms if term.cut]
-        if len(cuts) < len(terms) or not any(cut.rising for cut in cuts):
+        if len(cuts) < len(terms) or any(map(self._is_option, cuts)):
+            return None
+        if not any(cut.rising for cut in cuts):
             return None
         return self._within(node, yes if passes else no, *cuts)
 
-    def _range_test(self, test: ir.Expression) -> ir.Expression | None:
-        """Takes a test with a lower edge, as `0 <= i && i < n` and `i < 0 || i >= n` have."""
+    def _remainder(self, node: ir.Binary) -> ir.Expression:
+        """Takes `(i + 1) % n`, and `(i + n - 1) % n`, whose interior lies one round further on."""
+        index, end = node.left, node.right
+        if length := period(node):
+            end = ir.Constant(index.type, (length,))
+        elif node.op == "&" or isinstance(end, ir.Constant):
+            return node
+        if self._differs_by_row(index):
+            return node
+        rest, cuts = index, []
+        if _holds(index, end):
+            rest, cuts = ir.Binary(index.type, "-", index, end), [Cut(index, ">=", end)]
+        zero = ir.Constant(index.type, (0,))
+        return self._within(node, rest, *cuts, Cut(rest, ">=", zero), Cut(rest, "<", end))
+
+    def _edge_test(self, node: ir.If | ir.Conditional) -> tuple[list[Term], bool] | None:
+        """Takes a test such as `i < 0 || i >= n`. Returns the arguments for `assuming`."""
+        # A choice between values that are at hand is cheaper than a shorter vector loop.
+        if not any(isinstance(each, ir.Element) for each in ir.walk(node)):
+            return None
         for passes in (True, False):
-            terms = terms_of(test, passes, self._row)
+            terms = terms_of(node.test, passes, self._row)
             cuts = [term.cut for term in terms if term.cut]
-            if any(map(_is_lower_edge, cuts)):
-                self.cuts += cuts
-                return assuming(terms, passes)
+            if any(self._is_option(cut) or _leaves_few(cut) for cut in cuts):
+                continue
+            # One comparison of 32 bits makes a cheap mask.
+            if any(_is_edge(cut) and (len(cuts) > 1 or cut.bound.type.size == 8) for cut in cuts):
+                return terms, passes
         return None
 
+    def _is_option(self, cut: Cut) -> bool:
+        """Whether this is a test such as `mode == 1`, which may well fail for every row."""
+        return not cut.rising and not self._differs_by_row(cut.bound)
 
-def _wraps(node: ir.Binary) -> bool:
-    """Whether this is a remainder, by a divisor that may be the length of a row."""
-    if isinstance(node.right, ir.Constant):
-        return node.op in ("%", "&") and period(node) is not None
-    return node.op == "%"
+    def _differs_by_row(self, value: ir.Expression) -> bool:
+        nodes = ir.walk(value, *self._row.declarations([value]))
+        return any(query_axis(node, name) for node in nodes for name in ITEM_QUERIES)
 
 
-def _is_lower_edge(cut: Cut) -> bool:
-    constant = isinstance(cut.bound, ir.Constant) and cut.bound.lanes[0] < _EDGE
-    return constant and cut.op in (">", ">=")
+def _indices(nodes: set[ir.Node], usage: Usage) -> set[ir.Node]:
+    """Returns all that goes into the operands which stand beside a pointer in these nodes."""
+    found, pending = set[ir.Node](), list[ir.Node]()
+    for parts in map(ir.children, nodes):
+        if any(isinstance(part, ir.Expression) and part.type.kind == "pointer" for part in parts):
+            pending += parts
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            first = usage.variables.get(node.variable) if isinstance(node, ir.Reference) else None
+            pending += [first] if first else ir.children(node)
+    return found
+
+
+def _holds(index: ir.Expression, end: ir.Expression) -> bool:
+    """Guesses whether `end` has been added to an index."""
+    if isinstance(end, ir.Constant):
+        numbers = (node.lanes[0] for node in ir.walk(index) if isinstance(node, ir.Constant))
+        return any(2 * number > end.lanes[0] for number in numbers)
+    whole, part = inputs_of(index), inputs_of(end)
+    return bool(whole and part and whole.variables & part.variables)
+
+
+def _is_small(value: ir.Expression) -> bool:
+    return isinstance(value, ir.Constant) and value.lanes[0] < _EDGE
+
+
+def _is_edge(cut: Cut) -> bool:
+    """Whether this is like `i > 0` or `i < n - 1`."""
+    if cut.op in (">", ">="):
+        return _is_small(cut.bound)
+    return isinstance(cut.bound, ir.Binary) and cut.bound.op == "-" and _is_small(cut.bound.right)
+
+
+def _leaves_few(cut: Cut) -> bool:
+    return cut.op in ("<", "<=") and _is_small(cut.bound)
