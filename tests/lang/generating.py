@@ -40,10 +40,21 @@ MEMBERS |= {np.uint8: ".inner.low", np.int16: ".inner['pair'][{} % 2]"}
 WIDE = ["{} + {}", "{1} - {0}", "{} * {}", "{} * {}", "{} & {}", "{} | {}", "{} ^ {}", "-{}", "~{}"]
 WIDE += ["{} // ({} or 5)", "{} % ({} or -5)", "{} // (abs({}) + 1)", "{} % ({} % 9 + 1)", "{} % 8"]
 WIDE += ["{} // 4", "{} // -3", "{} >> ({} & 63)", "{} << ({} & 7)", "min({}, {})", "max({}, {})"]
+# Every program calls `search`, since a short one seldom depends on these things by chance.
 PRELUDE = """
 def note(log, mark, value):
     log[0] = log[0] * 31 + mark
     return value
+
+def search(log, a, b):
+    for j in range(3):
+        for k in range(2):
+            log[0] = log[0] ^ note(log, j, a) + log[0]
+            log[0] += note(log, k, b)
+            if log[0] % 5 == 0:
+                return a
+        a, b = b, a
+    return b
 """
 
 
@@ -460,6 +471,7 @@ class Program:
         self.scalars = [self.rng.randrange(-99, 99), real(self.rng.uniform(-9, 9)), seed % 2 == 0]
         lines = [line for _ in range(helpers) for line in self._helper(body)]
         inner = ["i = lang.global_id(0)", "log = logs[i]", "weak = float(m_float32[i, 0])"]
+        inner.append(body.shown("search(log, m_uint8[i, 0], m_uint8[i, 1])", np.uint8))
         # Each helper is called, and each variable is looked at.
         inner += [body.shown(body.call(kind, 1), kind) for _, kind, *_ in self.helpers]
         inner += [line for _ in range(statements) for line in body.statement(2)]
