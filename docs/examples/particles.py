@@ -27,7 +27,7 @@ def pull(dx, dy):
 
 
 def first_state(i, seed):
-    """Puts particle i on a circular orbit around its galaxy's core."""
+    """Returns x, y, vx and vy, for a circular orbit. Odd particles belong to the second galaxy."""
     x = y = 0.0
     if i >= 2:
         x, y = 0.9 * lang.normal(seed, 2 * i), 0.9 * lang.normal(seed, 2 * i + 1)
@@ -59,12 +59,15 @@ def advance(place, velocity, cores):
 
 
 def record(b, place, velocity):
+    """Adds the simulation's nodes to the graph builder `b`."""
+
     def step(b):
         # `advance` moves the cores too, so it reads their places from a copy.
         cores = b.scratch((2, 2), np.float32)
         b.add_copy(cores, place[:2])
         b.add_kernel(advance, place, velocity, cores, size=len(place))
 
+    # Both parameters start as 0, and `replay` gives them other values.
     b.add_kernel(scatter, place, velocity, b.param("seed", 0), size=len(place))
     b.add_repeat(b.param("steps", 0), step)
 

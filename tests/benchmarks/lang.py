@@ -83,14 +83,18 @@ def beside_peers(names):
     peers = {name: import_module(f"tests.benchmarks.lang_{name}").prepare for name in PEERS}
     if "numba" in peers:
         peers["fastmath"] = partial(peers["numba"], fastmath=True)
+        peers["in blocks"] = partial(peers["numba"], in_blocks=True)
     print("Milliseconds on cpu, and our speed against each peer  (target: at least 1)")
     print("There is no target against Numba with fastmath, which changes the results.")
+    print("'in blocks' is Numba with a loop over the work-items of a group, written out.")
     for name in names:
         case = CASES[name]()
         args = on_device(dev, case)
         arrays = [np.from_dlpack(arg) if isinstance(arg, dg.Buffer) else arg for arg in args]
         ways = {"cpu": replay_of(dev, case.kernel, args, case)}
-        ways |= {peer: prepare(name, arrays, case.size) for peer, prepare in peers.items()}
+        for peer, prepare in peers.items():
+            if way := prepare(name, arrays, case.size):
+                ways[peer] = way
         check(ways, dev, args[0], case.expected)
         best = best_seconds(ways, PAUSE_SECONDS)
         ours = best.pop("cpu")

@@ -8,7 +8,7 @@ import numpy as np
 from devgraph import lang
 from tests.benchmarks.shapes import floats
 
-BLOCK, TILE = 256, 16
+BLOCK, GROUPS, TILE = 256, 64, 16
 SOFTENING = 0.01
 
 
@@ -168,7 +168,7 @@ def stencil_case(n=1024):
 def reduction_case(n=1 << 20):
     # Small whole numbers, so that every order of adding gives the same sum.
     x = np.floor(8 * floats(n))
-    return Case(reduction, x.sum(keepdims=True), (x,), (n,), (64 * BLOCK,), (BLOCK,))
+    return Case(reduction, x.sum(keepdims=True), (x,), (n,), (GROUPS * BLOCK,), (BLOCK,))
 
 
 def product_case(n=512):

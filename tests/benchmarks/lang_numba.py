@@ -8,6 +8,7 @@ from numba import njit, prange
 from tests.benchmarks import lang_kernels
 
 ZERO, SOFTENING = np.float32(0), np.float32(lang_kernels.SOFTENING)
+BLOCK, GROUPS = lang_kernels.BLOCK, lang_kernels.GROUPS
 
 
 def saxpy(y, x, a):
@@ -54,8 +55,52 @@ def bodies(velocity, place, mass, dt):
         velocity[i, 2] += dt * az
 
 
-def prepare(name, args, size, fastmath=False):
-    """Returns a function that runs a loop on `args`."""
-    loop = njit(parallel=True, fastmath=fastmath, error_model="numpy")(globals()[name])
+def reduction_in_blocks(result, x):
+    total = ZERO
+    for group in prange(GROUPS):
+        part = np.zeros(BLOCK, np.float32)
+        for start in range(group * BLOCK, len(x), GROUPS * BLOCK):
+            some = x[start : start + BLOCK]
+            for item in range(BLOCK):
+                part[item] += some[item]
+        step = BLOCK // 2
+        while step > 0:
+            upper = part[step:]
+            for item in range(step):
+                part[item] += upper[item]
+            step //= 2
+        total += part[0]
+    result[0] += total
+
+
+def bodies_in_blocks(velocity, place, mass, dt):
+    for group in prange(len(place) // BLOCK):
+        own = place[group * BLOCK : (group + 1) * BLOCK]
+        x, y, z = own[:, 0].copy(), own[:, 1].copy(), own[:, 2].copy()
+        ax, ay, az = np.zeros_like(x), np.zeros_like(x), np.zeros_like(x)
+        for j in range(len(place)):
+            px, py, pz, weight = place[j, 0], place[j, 1], place[j, 2], mass[j]
+            for i in range(BLOCK):
+                dx, dy, dz = px - x[i], py - y[i], pz - z[i]
+                square = dx * dx + dy * dy + dz * dz + SOFTENING
+                pull = weight / (square * math.sqrt(square))
+                ax[i] += pull * dx
+                ay[i] += pull * dy
+                az[i] += pull * dz
+        for i in range(BLOCK):
+            velocity[group * BLOCK + i, 0] += dt * ax[i]
+            velocity[group * BLOCK + i, 1] += dt * ay[i]
+            velocity[group * BLOCK + i, 2] += dt * az[i]
+
+
+# The loops over a group's work-items are innermost in these, as they are on cpu.
+IN_BLOCKS = {"reduction": reduction_in_blocks, "bodies": bodies_in_blocks}
+
+
+def prepare(name, args, size, fastmath=False, in_blocks=False):
+    """Returns a function that runs a loop on `args`, or None if there is no such loop."""
+    if not (function := IN_BLOCKS.get(name) if in_blocks else globals()[name]):
+        return None
+    loop = njit(parallel=True, fastmath=fastmath, error_model="numpy")(function)
     args = [np.float32(arg) if isinstance(arg, float) else arg for arg in args]
     return lambda: loop(*args)
