@@ -69,11 +69,12 @@ def test_the_interior_and_the_edges_agree_with_the_model(cpu, guard):
     "work",
     [
         "out[i] = in[i] * min(x, y) + max(x - n, 0) + (x < n ? x : 0) + (x + 1) % 100;",
-        "out[i] = in[min(x, 8)];",
+        "out[i] = in[min(x, 8)] + in[min(x, mode)] + in[max(x, y)];",
         "out[i] = in[(x + y) & 15] + in[i % mode];",
         "if (mode == 1) out[i] = in[min(x, n)];",
         "if (mode == 1 && x > 1) out[i] = in[i - 2];",
         "if (x > 1 && x < 8) out[i] = in[i - 2];",
+        "if (x > 1 && x < mode) out[i] = in[i - 2];",
     ],
 )
 def test_no_cut_in_the_middle_of_a_row_narrows_the_span_of_a_guard(work):

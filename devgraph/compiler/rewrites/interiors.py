@@ -15,7 +15,7 @@ from dataclasses import replace
 
 from devgraph.compiler import ir
 from devgraph.compiler.analyses.ids import Along, Row, period, query_axis
-from devgraph.compiler.analyses.usage import Usage, inputs_of
+from devgraph.compiler.analyses.usage import Usage
 from devgraph.compiler.ir.builtins import ITEM_QUERIES
 from devgraph.compiler.ir.types import INT
 from devgraph.compiler.rewrites.guards import INSIDE, Cut, Lifted, Term, assuming, terms_of
@@ -30,7 +30,7 @@ _SUMS = (Along.SUM, Along.WRAPPING)
 def with_interior(lifted: Lifted, row: Row, usage: Usage) -> Lifted:
     if any(map(_leaves_few, lifted.clips + lifted.span)):
         return lifted
-    interior = _Interior(lifted.statements, row, usage)
+    interior = _Interior(lifted, row, usage)
     statements = [ir.rewrite(statement, interior.change) for statement in lifted.statements]
     if not interior.cuts:
         return lifted
@@ -39,11 +39,15 @@ def with_interior(lifted: Lifted, row: Row, usage: Usage) -> Lifted:
 
 
 class _Interior:
-    def __init__(self, statements: Sequence[ir.Statement], row: Row, usage: Usage) -> None:
+    def __init__(self, lifted: Lifted, row: Row, usage: Usage) -> None:
         self._row, self._usage = row, usage
+        nodes = set(ir.walk(*lifted.statements))
+        # The variables that may hold a row's length: a guard compares them, or they are factors.
+        integers = (node for node in nodes if isinstance(node, ir.Binary) and node.type.is_integer)
+        products = (node for node in integers if node.op == "*")
+        self._lengths = self._named(*products, *(cut.bound for cut in lifted.clips + lifted.span))
         # `change` gets a new node where a part has been simplified, so these name what to skip.
-        nodes = set(ir.walk(*statements))
-        self._rare = nodes - set(self._usual(statements))
+        self._rare = nodes - set(self._usual(lifted.statements))
         self._not_indices = self._rare | (nodes - _indices(nodes - self._rare, usage))
         # What each node that has been simplified, or a variable that holds one, is within the span.
         self._simple: dict[ir.Node | ir.Variable, ir.Expression] = {}
@@ -92,8 +96,7 @@ class _Interior:
         """Whether this is the span's own guard, or tests for an edge, or picks whole rows."""
         if self._row.along(branch.test) is Along.FIXED:
             return self._differs_by_row(branch.test)
-        named = (node.variable for node in ir.walk(branch.test) if isinstance(node, ir.Reference))
-        return INSIDE in named or bool(self._edge_test(branch))
+        return INSIDE in self._named(branch.test) or bool(self._edge_test(branch))
 
     def _inside(self, value: ir.Expression) -> ir.Expression:
         """Returns a value as it is within the span, so that a clamp of a clamp is seen."""
@@ -108,7 +111,7 @@ class _Interior:
     def _within(self, node: ir.Expression, simple: ir.Expression, *cuts: Cut) -> ir.Expression:
         """Returns `node`, for which `simple` may stand within the cuts, if they are valid."""
         along = self._row.along
-        if any(map(_leaves_few, cuts)) or not all(
+        if any(map(self._is_midway, cuts)) or not all(
             along(c.bound) is Along.FIXED and (not c.rising or along(c.rising)) for c in cuts
         ):
             return node
@@ -127,9 +130,7 @@ class _Interior:
             return None
         terms = terms_of(self._inside(node.test), passes, self._row)
         cuts = [term.cut for term in terms if term.cut]
-        if len(cuts) < len(terms) or any(map(self._is_option, cuts)):
-            return None
-        if not any(cut.rising for cut in cuts):
+        if len(cuts) < len(terms) or not any(cut.rising for cut in cuts):
             return None
         return self._within(node, yes if passes else no, *cuts)
 
@@ -143,10 +144,17 @@ class _Interior:
         if self._differs_by_row(index):
             return node
         rest, cuts = index, []
-        if _holds(index, end):
+        if self._holds(index, end):
             rest, cuts = ir.Binary(index.type, "-", index, end), [Cut(index, ">=", end)]
         zero = ir.Constant(index.type, (0,))
         return self._within(node, rest, *cuts, Cut(rest, ">=", zero), Cut(rest, "<", end))
+
+    def _holds(self, index: ir.Expression, end: ir.Expression) -> bool:
+        """Guesses whether `end` has been added to an index."""
+        if not isinstance(end, ir.Constant):
+            return bool(self._named(index) & self._named(end))
+        numbers = (node.lanes[0] for node in ir.walk(index) if isinstance(node, ir.Constant))
+        return any(2 * number > end.lanes[0] for number in numbers)
 
     def _edge_test(self, node: ir.If | ir.Conditional) -> tuple[list[Term], bool] | None:
         """Takes a test such as `i < 0 || i >= n`. Returns the arguments for `assuming`."""
@@ -156,16 +164,24 @@ class _Interior:
         for passes in (True, False):
             terms = terms_of(node.test, passes, self._row)
             cuts = [term.cut for term in terms if term.cut]
-            if any(self._is_option(cut) or _leaves_few(cut) for cut in cuts):
+            if any(map(self._is_midway, cuts)):
                 continue
             # One comparison of 32 bits makes a cheap mask.
             if any(_is_edge(cut) and (len(cuts) > 1 or cut.bound.type.size == 8) for cut in cuts):
                 return terms, passes
         return None
 
-    def _is_option(self, cut: Cut) -> bool:
-        """Whether this is a test such as `mode == 1`, which may well fail for every row."""
-        return not cut.rising and not self._differs_by_row(cut.bound)
+    def _is_midway(self, cut: Cut) -> bool:
+        """Whether a cut may well leave out most of a row, as `mode == 1` and `id < radius` may."""
+        if not cut.rising:
+            return not self._differs_by_row(cut.bound)
+        if self._row.along(cut.rising) is not Along.ID or _is_edge(cut):
+            return _leaves_few(cut)
+        return cut.op in (">", ">=") or not self._named(cut.bound) & self._lengths
+
+    def _named(self, *values: ir.Expression) -> set[ir.Variable]:
+        nodes = ir.walk(*values, *self._row.declarations(values))
+        return {node.variable for node in nodes if isinstance(node, ir.Reference)}
 
     def _differs_by_row(self, value: ir.Expression) -> bool:
         nodes = ir.walk(value, *self._row.declarations([value]))
@@ -184,15 +200,6 @@ def _indices(nodes: set[ir.Node], usage: Usage) -> set[ir.Node]:
             first = usage.variables.get(node.variable) if isinstance(node, ir.Reference) else None
             pending += [first] if first else ir.children(node)
     return found
-
-
-def _holds(index: ir.Expression, end: ir.Expression) -> bool:
-    """Guesses whether `end` has been added to an index."""
-    if isinstance(end, ir.Constant):
-        numbers = (node.lanes[0] for node in ir.walk(index) if isinstance(node, ir.Constant))
-        return any(2 * number > end.lanes[0] for number in numbers)
-    whole, part = inputs_of(index), inputs_of(end)
-    return bool(whole and part and whole.variables & part.variables)
 
 
 def _is_small(value: ir.Expression) -> bool:
