@@ -33,6 +33,7 @@ from devgraph.lang.values import (
     fits,
     truth_value,
     weak_int,
+    with_numbers,
 )
 from devgraph.runtime.layout import DType
 
@@ -62,6 +63,7 @@ class Arithmetic:
     def __init__(self, real: DType) -> None:
         self.real = real
         self.body: list[ir.Statement] = []
+        self._wholes: dict[object, Number] = {}  # By the code of each result of `rounded`.
 
     @property
     def at(self) -> Location:
@@ -88,6 +90,9 @@ class Arithmetic:
             return number
         self.body.append(ir.Declare(self.at, variable := new_variable(name, code.type), code))
         return replace(number, code=ir.value_of(variable))
+
+    def pinned(self, value: Value, name: str = "t") -> Value:
+        return with_numbers(value, lambda number: self.pin(number, name))
 
     def constant(self, value: int | float | np.generic) -> Number:
         if not isinstance(value, np.generic):
@@ -148,6 +153,9 @@ class Arithmetic:
             return replace(number, weak=weak)
         if dtype == BOOL:
             return replace(self.compare("!=", number, weak_int(0)), weak=weak)
+        if dtype.kind == "f" and (whole := self._wholes.get(number.code)):
+            # The sum turns -0.0 into 0.0, as the way through an integer would.
+            return self.cast(self._floats("+", whole, replace(whole, code=0.0)), dtype, weak)
         code, span = number.expression, None
         if dtype == FLOAT16:
             wide, extra_bits = (FLOAT64, 42) if number.dtype == FLOAT64 else (FLOAT32, 13)
@@ -162,6 +170,17 @@ class Arithmetic:
         elif STORED[dtype] not in (INT, LONG, ULONG):
             code = making.cast(code, LONG)  # So that -1.0 wraps around, as it does in NumPy.
         return Number(dtype, weak, making.cast(code, COMPUTED[dtype]), span)
+
+    def rounded(self, name: str, x: Number) -> Number:
+        """Returns the weak integer that `floor`, `ceil`, `trunc` or `rint` makes of a float.
+
+        Where that is used as a float, `cast` skips the integer, which would keep a loop scalar.
+        """
+        x = self.pin(self.cast(x, self.float_for(x), True))
+        whole = self.pin(self.builtin(name, x, x), "whole")
+        result = self.pin(self.cast(x if name == "trunc" else whole, INT64, True))
+        self._wholes[result.code] = whole
+        return result
 
     def _library(self, function: Callable[..., object], dtype: DType, *args: Number) -> Number:
         """Calls a function on numbers of one type. Its `math` functions compute in that type."""
@@ -209,7 +228,7 @@ class Arithmetic:
             if b.constant in range(-2, _MAX_FACTORS + 1):
                 return self._product(a, int(b.constant))
             return self.builtin("pow", a, a, b)
-        if op in "+-":
+        if op in ("+", "-"):
             # A CPU's compiler fuses a product into a sum only within one expression.
             a, b = (self.pin(each) if _is_product(each.code) else each for each in (a, b))
         return Number(a.dtype, a.weak, ir.Binary(COMPUTED[a.dtype], op, a.expression, b.expression))

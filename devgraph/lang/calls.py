@@ -48,8 +48,9 @@ MAX_COUNT = 2**48
 """No launch or array has more along an axis, so most sums of ids and lengths cannot overflow."""
 
 _BOTH_FENCES = 3
+_MAX_PRIVATE_BYTES = 2**20  # More would overflow the stacks of PoCL's threads.
 _TEXT = number("char").qualified(space="constant")
-_SPACE, _NEWLINE, _ZERO = Static(" "), Static("\n"), weak_int(0)
+_SPACE, _NEWLINE, _ZERO, _ONE = Static(" "), Static("\n"), weak_int(0), weak_int(1)
 
 
 def call(t: Expressions, node: ast.Call) -> Value:
@@ -96,14 +97,21 @@ def _named_tuple(kind: Any, t: Expressions, /, *args: Value, **keywords: Value) 
 
 
 def _cast(t: Expressions, x: Value, /, *, _to: DType) -> Value:
+    x = _float(t, x) if isinstance(x, Static) and _to.kind == "f" else x
     return t.cast(as_number(x), _to)
 
 
 def _int(t: Expressions, x: Value, /) -> Number:
-    return t.cast(as_number(x), INT64, True)
+    value = as_number(x)
+    if value.is_float and value.constant is None:
+        return t.rounded("trunc", value)
+    return t.cast(value, INT64, True)
 
 
 def _float(t: Expressions, x: Value, /) -> Number:
+    if isinstance(x, Static) and isinstance(x.value, str):
+        with suppress(ValueError):
+            return t.constant(float(x.value))
     return t.cast(as_number(x), t.float_for(as_number(x)), True)
 
 
@@ -128,17 +136,22 @@ def _extreme(t: Expressions, first: Value, /, *others: Value, _op: str) -> Value
     def pick(a: Number, b: Number) -> Number:
         a, b = t.pin(a), t.pin(b)
         takes_b, like = t.compare(_op, b, a), t.common([a, b])
-        if not like.is_float and like.dtype != UINT64:
-            ends = map(min if _op == "<" else max, a.span, b.span)
-            if not (fits(a.span, like.dtype) and fits(b.span, like.dtype)):
+        if like.is_float:
+            return t.select(takes_b, b, a)
+        low, high = map(min if _op == "<" else max, a.span, b.span)
+        if not (fits(a.span, like.dtype) and fits(b.span, like.dtype)):
+            if like.dtype != UINT64 or _op == "<":
                 a, b = _int(t, a), _int(t, b)
-            return replace(t.select(takes_b, b, a), within=(next(ends), next(ends)))
-        return t.select(takes_b, b, a)
+            elif takes_b.constant is not None:  # The other may be a negative constant.
+                return t.cast(b if takes_b.constant else a, UINT64)
+        return replace(t.select(takes_b, b, a), within=(low, high))
 
     return reduce(pick, map(as_number, given))
 
 
-def _print(t: Expressions, *args: Value, sep: Value = _SPACE, end: Value = _NEWLINE) -> Value:
+def _print(
+    t: Expressions, *args: Value, sep: Value = _SPACE, end: Value = _NEWLINE, flush: Value = NONE
+) -> Value:
     codes: list[ir.Expression] = []
 
     def form(value: Value) -> str:
@@ -171,7 +184,7 @@ def _print(t: Expressions, *args: Value, sep: Value = _SPACE, end: Value = _NEWL
 
 def _math(t: Expressions, *args: Value, _name: str) -> Number:
     if len(args) != len(LIBM[_name]) - 1:
-        raise Refusal(f"math's {_name} takes {len(LIBM[_name]) - 1} in a kernel, got {len(args)}")
+        raise Refusal(f"wrong number of arguments for math's {_name}: got {len(args)}")
     numbers = list(map(as_number, args))
     reals = [t.cast(each, t.float_for(*numbers), True) for each in numbers]
     return t.builtin(_name, reals[0], *reals)
@@ -189,6 +202,23 @@ def _hypot(t: Expressions, first: Value, /, *others: Value) -> Value:
     return reduce(partial(_math, t, _name="hypot"), others, start)
 
 
+def _dist(t: Expressions, p: Value, q: Value, /) -> Value:
+    if not (isinstance(p, Tuple) and isinstance(q, Tuple) and len(p.items) == len(q.items) > 0):
+        raise Refusal("math.dist takes two tuples of one length; for arrays, write a loop")
+    pairs = zip(p.items, q.items, strict=True)
+    return _hypot(t, *(t.binary("-", _float(t, a), _float(t, b)) for a, b in pairs))
+
+
+def _prod(t: Expressions, factors: Value, /, *, start: Value = _ONE) -> Value:
+    if not isinstance(factors, Tuple):
+        raise Refusal("math.prod takes a tuple; for an array, write a loop")
+    return reduce(partial(t.binary, "*"), map(as_number, factors.items), as_number(start))
+
+
+def _stand_in(t: Expressions, *args: Value, _own: FunctionType, **keywords: Value) -> Value:
+    return t.inline(_own, *args, **keywords)
+
+
 def _ldexp(t: Expressions, x: Value, i: Value, /) -> Value:
     count = _extreme(t, weak_int(-4096), as_integer(i, "the exponent"), _op=">")
     count = _extreme(t, weak_int(4096), count, _op="<")
@@ -200,7 +230,7 @@ def _rounded(t: Expressions, x: Value, /, *, _name: str) -> Value:
     value = as_number(x)
     if value.constant is not None and _name == "rint" and math.isfinite(value.constant):
         return weak_int(round(value.constant))
-    return _int(t, _math(t, x, _name=_name) if value.is_float else x)
+    return t.rounded(_name, value) if value.is_float else _int(t, x)
 
 
 def _classified(t: Expressions, x: Value, /, *, _op: str) -> Value:
@@ -237,11 +267,16 @@ def _array(t: Expressions, shape: Value, dtype: Value, *, _space: str) -> Value:
     try:
         kind: Any = dtype.value if isinstance(dtype, Static) and dtype != NONE else ...
         of = t.real if kind is float else np.dtype(kind)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, SyntaxError):
         raise Refusal(f"expected a dtype, such as np.float32 or x.dtype, got {dtype}") from None
+    earlier = (each.variable.type for each in t.arrays)
     nbytes = math.prod(lengths) * of.itemsize
-    if nbytes > (limit := t.info.max_local_bytes if _space == "local" else 2**30):
-        raise Refusal(f"this {_space} array takes {nbytes:,} bytes, and the limit is {limit:,}")
+    nbytes += sum(each.size for each in earlier if each.leaf.space == _space)
+    if nbytes > (limit := t.info.max_local_bytes if _space == "local" else _MAX_PRIVATE_BYTES):
+        raise Refusal(
+            f"the {_space} arrays take {nbytes:,} bytes with this one, and the limit is {limit:,}; "
+            "make them smaller, or pass a buffer"
+        )
     return t.allocate(_space, lengths, of, t.target)
 
 
@@ -273,6 +308,7 @@ def _string(text: str) -> ir.Expression:
 
 
 _QUERIES = ("global_id", "local_id", "group_id", "global_size", "local_size", "num_groups")
+_STAND_INS = ("gcd", "lcm", "isqrt", "perm", "comb", "modf", "frexp", "ulp", "isclose")
 _MATH = {name: name for name in LIBM if hasattr(math, name)} | {"gamma": "tgamma"}
 _FUNCTIONS: dict[object, Callable[..., Value]] = {
     **{getattr(math, name): partial(_math, _name=own) for name, own in _MATH.items()},
@@ -283,6 +319,10 @@ _FUNCTIONS: dict[object, Callable[..., Value]] = {
         for code in np.typecodes["All"]
         if np.dtype(code) in STORED
     },
+    **{getattr(math, n): partial(_stand_in, _own=getattr(library, n)) for n in _STAND_INS},
+    math.factorial: lambda t, n, /: t.inline(library.perm, n),
+    math.dist: _dist,
+    math.prod: _prod,
     math.log: _log,
     math.hypot: _hypot,
     math.ldexp: _ldexp,
@@ -311,6 +351,7 @@ _FUNCTIONS: dict[object, Callable[..., Value]] = {
     intrinsics.atomic_max: partial(_update, _op="max"),
     intrinsics.atomic_cas: _swap,
     library.kernel_float: lambda t: Static(t.real.type),
+    library.native: lambda t, name, *args: _math(t, *args, _name=name.value),
     library.quotient: _quotient,
     library.power_below: _power_below,
 }

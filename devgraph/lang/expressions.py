@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial, reduce
 from types import CodeType
 
@@ -106,9 +106,6 @@ class Expressions(Flow):
         """Inlines a function."""
         raise NotImplementedError
 
-    def pinned(self, value: Value, name: str = "t") -> Value:
-        return with_numbers(value, lambda number: self.pin(number, name))
-
     def in_order(self, thunks: Iterable[Thunk]) -> list[Value]:
         """Evaluates from left to right: what came before a change to memory is pinned first."""
         values: list[Value] = []
@@ -187,11 +184,14 @@ class Expressions(Flow):
 
     # Parts of things.
 
-    def part(self, node: ast.Subscript | ast.Attribute) -> Value:
+    def part(self, node: ast.Subscript | ast.Attribute, writes: bool = False) -> Value:
         """Leaves an element unread, so that it can also be written."""
+        whole = self.value(node.value)
+        if writes and isinstance(whole, Tuple):
+            raise Refusal("a tuple cannot be changed; make a new one, or use lang.private_array")
         if isinstance(node, ast.Attribute):
-            return self._attribute(self.value(node.value), node.attr)
-        whole, index = self.values([node.value, node.slice])
+            return self._attribute(whole, node.attr)
+        whole, index = self.followed(whole, partial(self.value, node.slice))
         if isinstance(whole, Tuple):
             return self._item(whole, as_integer(index, "an index"))
         if not isinstance(whole, Array):
@@ -207,9 +207,8 @@ class Expressions(Flow):
     def _attribute(self, whole: Value, name: str) -> Value:
         if isinstance(whole, Array):
             # As in NumPy, an array's own attributes hide its fields.
-            if name in (whole.dtype.names or ()) and not (
-                whole.shape and hasattr(np.ndarray, name)
-            ):
+            hidden = whole.shape and hasattr(np.ndarray, name)
+            if name in (whole.dtype.names or ()) and not hidden:
                 return self.field(whole, name)
             if name in ("shape", "ndim"):
                 return Tuple(whole.shape) if name == "shape" else weak_int(len(whole.shape))
@@ -228,10 +227,10 @@ class Expressions(Flow):
                 f"cannot read {name!r} of {whole} here; name a captured object's attribute "
                 f"directly, as in config.{name}, or use a named tuple"
             )
-        raise Refusal(
-            f"{whole} has no attribute {name!r} in a kernel. An array has shape, ndim, size and "
-            "dtype; write a loop in place of a method"
-        )
+        cure = "use operators, casts and math in place of a method"
+        if isinstance(whole, Array):
+            cure = "it has shape, ndim, size and dtype; write a loop in place of a method"
+        raise Refusal(f"{whole} has no attribute {name!r} in a kernel; {cure}")
 
     def _item(self, whole: Tuple, index: Number) -> Value:
         items = whole.items
@@ -290,8 +289,8 @@ class Expressions(Flow):
         if len(operands) == 1:
             return first
         if isinstance(first, Number) and first.dtype == BOOL:
-            test, decided = first, Number(BOOL, first.weak, is_or)
-            first = decided
+            # Where the first operand is the result, its value is known.
+            test, first = first, truth_value(is_or, first.weak)
         else:
             test = self.is_true(first := self.pinned(first))
         sides = (lambda: first), partial(self._logical, op, operands[1:])
@@ -313,11 +312,11 @@ class Expressions(Flow):
             return self.negation(self._comparison(opposites[type(op)](), left, right))
         if isinstance(op, ast.In) and isinstance(right, Tuple):
             left = self.pinned(left)
-            return self._equalities(ast.Or(), [(left, item) for item in right.items])
+            return self._equalities("|", [(left, item) for item in right.items])
         if isinstance(op, ast.Eq) and isinstance(left, Tuple) and isinstance(right, Tuple):
             if len(left.items) != len(right.items):
                 return truth_value(False)
-            return self._equalities(ast.And(), zip(left.items, right.items, strict=True))
+            return self._equalities("&", zip(left.items, right.items, strict=True))
         if isinstance(op, ast.Is | ast.Eq) and Static in (type(left), type(right)):
             if not (isinstance(left, Static) and isinstance(right, Static)):
                 return truth_value(False)
@@ -328,10 +327,17 @@ class Expressions(Flow):
             "like, use `is` for None, and `in` for a tuple"
         )
 
-    def _equalities(self, op: ast.boolop, pairs: Iterable[tuple[Value, Value]]) -> Number:
-        tests: list[Thunk] = [partial(self._comparison, ast.Eq(), *pair) for pair in pairs]
-        found = self._logical(op, tests) if tests else truth_value(isinstance(op, ast.And))
-        return replace(as_number(found), weak=True)
+    def _equalities(self, op: str, pairs: Iterable[tuple[Value, Value]]) -> Number:
+        """Whether any pair is equal, if `op` is "|", or every pair, if it is "&"."""
+        decided = truth_value(op == "|")
+        found = self.negation(decided)
+        for pair in pairs:
+            equal = self.cast(self._comparison(ast.Eq(), *pair), BOOL, True)
+            if equal == decided:
+                return decided
+            if equal.constant is None:
+                found = self.pin(self.binary(op, found, equal))
+        return found
 
     def choose(self, test: Number, *sides: Thunk) -> Value:
         """Evaluates the first side if a bool is true, and otherwise the second."""

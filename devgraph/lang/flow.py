@@ -22,6 +22,7 @@ from devgraph.lang.arithmetic import new_variable
 from devgraph.lang.memory import Accesses
 from devgraph.lang.values import (
     COMPUTED,
+    NONE,
     Array,
     Number,
     Static,
@@ -54,10 +55,10 @@ class Flow(Accesses):
             if isinstance(other, Unusable):
                 return other
             if not _alike(first, other):
-                return Unusable(
-                    f"is {first} on one path and {other} on another; use it inside each branch, "
-                    "or put both in one array and choose by an index"
-                )
+                cure = "use it inside each branch, or put both in one array and choose by an index"
+                if NONE in (first, other):
+                    cure = "use a number, such as -1 or math.inf, in place of None"
+                return Unusable(f"is {first} on one path and {other} on another; {cure}")
         columns = zip(*map(numbers_in, values), strict=True)
         return with_numbers(first, lambda _: self.common(next(columns)))
 
@@ -98,10 +99,8 @@ class Flow(Accesses):
                 continue
             merged[name] = like = self.unified(values)
             if not isinstance(like, Unusable):
-                keeps = any(each is start for each in values)
-                merged[name] = held = self.declare(
-                    variables_for(name, like), start if keeps else None
-                )
+                first = start if any(each is start for each in values) else None
+                merged[name] = held = self.declare(variables_for(name, like), first)
                 for edge, value in zip(edges, values, strict=True):
                     if value is not start:
                         self.leave(edge, {name: held})
@@ -153,18 +152,16 @@ def without_returns(statements: Sequence[ir.Statement]) -> list[ir.Statement]:
                 then, otherwise = flat([part.then]), [part.otherwise] if part.otherwise else []
                 if takes_rest := not in_loop and then and isinstance(then[-1], ir.Return):
                     otherwise.append(ir.Compound(at, tuple(parts[count:])))
-                done.append(
-                    ir.If(part.at, part.test, block(then, in_loop), block(otherwise, in_loop))
-                )
+                sides = block(then, in_loop), block(otherwise, in_loop)
+                done.append(ir.If(part.at, part.test, *sides))
                 if takes_rest:
                     break
             elif isinstance(part, ir.Loop):
                 done.append(replace(part, body=block([part.body], True)))
                 done += [ir.If(at, returned, leave)] * in_loop
             else:
-                done.append(
-                    ir.Evaluate(at, making.assign(making.named(flag), making.whole(1, INT)))
-                )
+                sets_flag = making.assign(making.named(flag), making.whole(1, INT))
+                done.append(ir.Evaluate(at, sets_flag))
                 done += leave.body * in_loop
                 break
             if not in_loop:
@@ -177,18 +174,18 @@ def without_returns(statements: Sequence[ir.Statement]) -> list[ir.Statement]:
 
 def tidied(body: ir.Compound) -> ir.Compound:
     """Drops empty blocks, and the variables that nothing needs. Every read of memory stays."""
+    # What the values of each variable are computed from. None stands for the other statements.
     needs: dict[ir.Variable | None, set[ir.Variable]] = {None: set()}
     for part in ir.statements_of(body):
         variable, value = _sets(part)
-        own = (
-            [value] if variable else [c for c in ir.children(part) if isinstance(c, ir.Expression)]
-        )
-        nodes = list(ir.walk(*own))
+        own = (child for child in ir.children(part) if isinstance(child, ir.Expression))
+        nodes = list(ir.walk(value) if variable else ir.walk(*own))
         named = {node.variable for node in nodes if isinstance(node, ir.Reference)}
         needs.setdefault(variable, set()).update(named)
         if variable and any(has_effect(node) or isinstance(node, ir.Element) for node in nodes):
             needs[None].add(variable)
-    live, todo = set[ir.Variable](), [*needs[None]]
+    live: set[ir.Variable | None] = {None}
+    todo = [*needs[None]]
     while todo:
         if (variable := todo.pop()) not in live:
             live.add(variable)
@@ -196,10 +193,8 @@ def tidied(body: ir.Compound) -> ir.Compound:
 
     def change(node: ir.Node) -> ir.Node:
         if isinstance(node, ir.Compound):
-            kept = (
-                part for part in flat(node.body) if _sets(part)[0] in live or not _sets(part)[0]
-            )
-            return replace(node, body=_updated_in_place([*kept]))
+            kept = [part for part in flat(node.body) if _sets(part)[0] in live]
+            return replace(node, body=_updated_in_place(kept))
         if isinstance(node, ir.If) and node.otherwise and not node.otherwise.body:
             return replace(node, otherwise=None)
         if isinstance(node, ir.If) and node.otherwise and not node.then.body:

@@ -31,6 +31,11 @@ def power_below(x: Any) -> Any:
     return math.ldexp(0.5, math.frexp(x)[1])
 
 
+def native(name: str, *args: Any) -> Any:
+    """Calls one of OpenCL C's functions from floats to a float. Only the translator has it."""
+    raise NotImplementedError(name)
+
+
 def philox(counter: tuple[int, int, int, int], key: tuple[int, int]) -> tuple[int, int, int, int]:
     """Philox4x32-10 of Salmon, Moraes, Dror and Shaw, on words of 32 bits."""
     (a, b, c, d), (low, high) = counter, key
@@ -67,6 +72,68 @@ def normal(seed: SupportsIndex, counter: SupportsIndex) -> float:
     return number
 
 
+# These stand for the functions of `math` that OpenCL C lacks.
+
+
+def gcd(a: Any, b: Any, /) -> Any:
+    a, b = abs(as_int(a, "an argument of gcd")), abs(as_int(b, "an argument of gcd"))
+    while b != 0:
+        a, b = b, a % b
+    return a
+
+
+def lcm(a: Any, b: Any, /) -> Any:
+    common = gcd(a, b)
+    return 0 if common == 0 else abs(int(a) // common * int(b))
+
+
+def isqrt(n: Any, /) -> Any:
+    limit, root = np.uint64(as_int(n, "the argument of isqrt")), 0
+    for bit in range(31, -1, -1):
+        trial = np.uint64(root | 1 << bit)
+        root = int(trial) if trial * trial <= limit else root
+    return root
+
+
+def perm(n: Any, k: Any = None, /) -> Any:
+    top = as_int(n, "the number of things")
+    count, result = top if k is None else as_int(k, "the number to choose"), 1
+    for step in range(count):
+        result *= top - step
+    return result
+
+
+def comb(n: Any, k: Any, /) -> Any:
+    top, count = as_int(n, "the number of things"), as_int(k, "the number to choose")
+    result = int(count <= top)
+    for step in range(min(count, top - count)):
+        common = gcd(result, step + 1)  # Dividing first keeps each product within the result.
+        result = result // common * ((top - step) // ((step + 1) // common))
+    return result
+
+
+def modf(x: Any, /) -> Any:
+    whole = native("trunc", x)
+    return math.copysign(0 if math.isinf(x) else float(x) - whole, x), whole
+
+
+def frexp(x: Any, /) -> Any:
+    exponent = int(native("logb", x)) + 1 if x != 0 and math.isfinite(x) else 0
+    return math.ldexp(x, -exponent), exponent
+
+
+def ulp(x: Any, /) -> Any:
+    size = native("fabs", x)
+    above = math.nextafter(size, math.inf)
+    return size - math.nextafter(size, 0) if math.isinf(above) else above - size
+
+
+def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    x, y = float(a), float(b)
+    near = abs(x - y) <= max(rel_tol * max(abs(x), abs(y)), abs_tol)
+    return bool(x == y or (near and math.isfinite(x) and math.isfinite(y)))
+
+
 # In the rest, both operands have the type of the result. A divisor is made safe, and not just
 # tested, since a compiler may divide ahead of a test.
 
@@ -94,16 +161,32 @@ def integer_power(a: Any, b: Any) -> Any:
     return result
 
 
+def _divide_quickly(a: Any, b: Any) -> Any:
+    """Returns `a // b` and `a % b` without `fmod`, which is slow, and whether they are right.
+
+    The rest is rounded only once, so it lies from 0 up to `b` only if the quotient is exact.
+    """
+    whole = native("floor", a / b)
+    rest = native("fma", -whole, b, a)
+    return whole, rest, 0 <= rest < b
+
+
 def float_floor_divide(a: Any, b: Any) -> Any:
+    whole, _, is_right = _divide_quickly(a, b)
+    if is_right and abs(whole) < 2**21:  # NumPy's own steps may miss a larger quotient.
+        return whole
     rest = math.fmod(a, b)
     near = (a - rest) / b - (1 if rest != 0 and (rest < 0) != (b < 0) else 0)
     # `near` is within a rounding error of an integer. Halves go down, as they do in NumPy.
-    part = math.fmod(near, 1) if math.isfinite(near) else 0
-    whole = near - part + (1 if part > 0.5 else -1 if part <= -0.5 else 0)
+    below = native("floor", near)
+    whole = below + 1 if near - below > 0.5 else below
     return a / b if b == 0 else math.copysign(0, a / b) if near == 0 else whole
 
 
 def float_remainder(a: Any, b: Any) -> Any:
+    _, rest, is_right = _divide_quickly(a, b)
+    if is_right:
+        return rest
     rest = math.fmod(a, b)
     return math.copysign(0, b) if rest == 0 else rest + b if (rest < 0) != (b < 0) else rest
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -44,6 +44,8 @@ from devgraph.lang.values import (
 from devgraph.runtime.arguments import unknown
 from devgraph.runtime.layout import DType
 
+_MAX_COPIED = 16
+
 
 class Accesses(Arithmetic):
     """Translates the uses of memory.
@@ -57,7 +59,7 @@ class Accesses(Arithmetic):
     def __init__(self, real: DType, checks: bool) -> None:
         super().__init__(real)
         self.checks, self.effects = checks, 0
-        self.arrays: list[ir.Statement] = []
+        self.arrays: list[ir.Declare] = []
         self.records: dict[DType, Composite] = {}
 
     def do(self, effect: ir.Expression) -> None:
@@ -90,9 +92,8 @@ class Accesses(Arithmetic):
                     record.fields[_member(dtype, name)], end = Field(of, offset), offset + of.size
             fields = record.fields.values()
             align = max(field.type.align for field in fields)
-            record.packed = any(f.offset % f.type.align for f in fields) or bool(
-                record.size % align
-            )
+            misplaced = any(field.offset % field.type.align for field in fields)
+            record.packed = misplaced or record.size % align != 0
             record.align = 1 if record.packed else align
             record.holds_array = any(field.type.holds_array for field in fields)
             self.records[dtype] = record
@@ -138,12 +139,10 @@ class Accesses(Arithmetic):
             flat = self._flat(array.indices[:rank], memory.shape, label, writes)
             place = making.element(start, flat, self.at)
         for name, member in zip(array.fields, array.members, strict=True):
-            whole = place.type
+            whole, spelt = place.type, _member(dtype, name)
             assert whole.record
-            of = whole.record.fields[_member(dtype, name)].type
-            place = ir.Member(
-                of.qualified(whole.const, space=whole.space), place, _member(dtype, name)
-            )
+            of = whole.record.fields[spelt].type.qualified(whole.const, space=whole.space)
+            place = ir.Member(of, place, spelt)
             if member.shape:
                 indices, lengths = array.indices[rank:][: member.ndim], map(weak_int, member.shape)
                 flat = self._flat(indices, [*lengths], f"field {name!r} of {memory.label}", writes)
@@ -155,10 +154,13 @@ class Accesses(Arithmetic):
         self, indices: Sequence[Number], lengths: Sequence[Number], label: str, writes: bool
     ) -> ir.Expression:
         """Returns an element's place in C order. A failed test makes it -1, which is outside."""
+        tested = self.checks and label and indices
+        if tested:  # Each is used twice, and may itself read an array.
+            indices = [self.pin(each, "index") for each in indices]
         flat = indices[0].expression if indices else making.whole(0)
         for index, length in zip(indices[1:], lengths[1:], strict=True):
             flat = making.binary(making.binary(flat, "*", length.expression), "+", index.expression)
-        if not (self.checks and label and indices):
+        if not tested:
             return flat
         tests = [
             ir.Builtin(
@@ -192,29 +194,45 @@ class Accesses(Arithmetic):
         place, number = self._place(array, True), as_number(value)
         if isinstance(place, ir.Element) and place.type.plain == HALF:
             # The store itself rounds a float32.
-            code = self.cast(number, FLOAT32 if number.dtype == FLOAT32 else FLOAT16).expression
-            if number.constant is not None:
-                code = self.cast(number, FLOAT16).expression
+            as_it_is = number.dtype == FLOAT32 and number.constant is None
+            code = (number if as_it_is else self.cast(number, FLOAT16)).expression
             args = code, making.cast(place.index, ULONG), place.pointer
             return self.do(ir.Builtin(VOID, "vstore_half", args, self.at))
         code = making.cast(self.cast(number, array.dtype).expression, place.type.plain)
         return self.do(making.assign(place, code))
 
     def _store_parts(self, array: Array, value: Value) -> None:
-        """Copies a struct, or stores a tuple item by item. The tuple's numbers are pinned."""
-        names = array.dtype.names or ()
-        if isinstance(value, Array) and not (array.shape or value.shape):
-            if value.dtype == array.dtype:
-                source = making.read(self._place(value, False))
-                return self.do(making.assign(self._place(array, True), source))
-        elif isinstance(value, Tuple):
-            count = array.shape[0].constant if array.shape else len(names)
-            if count == len(value.items):
-                for k, item in enumerate(value.items):
-                    shaped = array.shape and self.indexed(array, weak_int(k))
-                    self.store(shaped or self.field(array, names[k]), item)
+        """Copies a struct, or stores a tuple or a short array item by item."""
+        array = replace(array, indices=tuple(map(self.pin, array.indices)))
+        names = () if array.shape else array.dtype.names or ()
+        if isinstance(value, Array) and names and not value.shape and value.dtype == array.dtype:
+            source = making.read(self._place(value, False))
+            return self.do(making.assign(self._place(array, True), source))
+        if isinstance(value, Array) and value.shape and len(value.shape) == len(array.shape):
+            count = value.shape[0].constant or array.shape[0].constant
+            if count and count <= _MAX_COPIED and (rows := self.unpacked(value, count)):
+                value = Tuple(tuple(map(self.settled, rows)))
+        if isinstance(value, Tuple):
+            places = [self.field(array, name) for name in names]
+            places = places or self.unpacked(array, len(value.items))
+            if places and len(places) == len(value.items):
+                for place, item in zip(places, [*map(self.pinned, value.items)], strict=True):
+                    self.store(place, item)
                 return None
         raise Refusal(f"cannot store {value} in {array}; assign to its elements one by one")
+
+    def unpacked(self, array: Array, count: int) -> list[Array]:
+        """Returns the items along the first axis, or none if its length cannot be `count`."""
+        if not array.shape or array.shape[0].constant not in (None, count):
+            return []
+        if array.shape[0].constant is None:
+            self.check(lambda: self.compare("==", array.shape[0], weak_int(count)))
+        return [self.indexed(array, weak_int(k)) for k in range(count)]
+
+    def check(self, test: Callable[[], Number]) -> None:
+        """Asserts something in a checked replay. Other code does not evaluate it."""
+        if self.checks:
+            self.do(ir.Builtin(VOID, "assert", (test().expression,), self.at))
 
     def atomic(self, op: str, array: Value, index: Value, *operands: Value) -> Number:
         """`op` is OpenCL C's word for the update."""
@@ -222,9 +240,7 @@ class Accesses(Arithmetic):
             raise Refusal(f"an atomic function takes an array and an index, got {array}")
         element, dtype = self.indexed(array, index), array.dtype
         if element.shape:
-            raise Refusal(
-                f"an atomic function needs a tuple with an index for each axis of {array}"
-            )
+            raise Refusal(f"an atomic function needs a tuple of indices for {array}")
         if dtype.kind not in "iuf" or dtype.itemsize < 4:
             raise Refusal(f"an atomic function needs numbers of 32 or 64 bits, got {dtype}")
         place = self._place(element, True)

@@ -35,16 +35,14 @@ _CONSTRUCTS: dict[tuple[type[ast.AST], ...], tuple[str, str]] = {
     (ast.Delete,): ("del", "leave it out"),
     (ast.Import, ast.ImportFrom): ("import", "import outside the kernel"),
     (ast.Global,): ("global", "a kernel can read globals without it, and writes only to arrays"),
-    (ast.Nonlocal,): (
-        "nonlocal",
-        "a kernel can read a closure without it, and writes only to arrays",
-    ),
+    (ast.Nonlocal,): ("nonlocal", "a kernel can read without it, and writes only to arrays"),
     (ast.For, ast.While): ("else after a loop", "set a flag before break, and test it afterwards"),
     (ast.Constant,): ("a complex or bytes literal", "use real numbers, or a tuple of them"),
 }
 _FUNCTIONS: dict[object, str] = {
     **dict.fromkeys((sum, any, all, sorted, map, filter, zip, enumerate, reversed), _LOOP),
     **dict.fromkeys((list, dict, set, np.zeros, np.empty, np.ones, np.array), _ARRAY),
+    math.fsum: "add the numbers with +",
     range: "it can only follow `for name in`",
     np.abs: "use abs",
     np.minimum: "use min",

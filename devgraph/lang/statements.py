@@ -8,11 +8,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from types import CodeType, FunctionType
+from typing import NamedTuple
 
 import numpy as np
 
 from devgraph.compiler import ir
-from devgraph.compiler.ir.types import LONG, VOID, Refusal
+from devgraph.compiler.ir.types import LONG, Refusal
 from devgraph.compiler.rewrites import making
 from devgraph.lang import calls
 from devgraph.lang.arithmetic import new_variable
@@ -41,6 +42,25 @@ _MAX_PASSES, _MAX_CALLS, _MAX_STEP = 16, 20_000, 2**62
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
+class _Round(NamedTuple):
+    """The translated body of a loop.
+
+    Attributes:
+        homes: For each name that the loop assigns, the variables that carry it from round to
+            round. It is `Unusable` if it may be unset when a round starts.
+        head: What must run ahead of `test`.
+        breaks: The paths that leave by `break`.
+        rounds: The paths that go round again.
+    """
+
+    homes: Names
+    head: list[ir.Statement]
+    test: Number
+    body: list[ir.Statement]
+    breaks: list[Edge]
+    rounds: list[Edge]
+
+
 class Statements(Expressions):
     """A method that translates statements returns whether the path goes on after them."""
 
@@ -66,7 +86,7 @@ class Statements(Expressions):
         self.frames.pop()
         if not returns:
             raise Refusal(f"{name} never returns; give its loop a way out")
-        if body[-2] is returns[0].slot:
+        if body[-2:-1] == [returns[0].slot]:  # Its only `return` is its last statement.
             self.body += body[:-2]
             return returns[0].names["return"]
         result = self.merge(returns, {})["return"]
@@ -132,9 +152,8 @@ class Statements(Expressions):
             case ast.AnnAssign(value=ast.expr() as given):
                 self.target = ast.unparse(node.target)
                 annotation = frame.function.outer.get(path_of(node.annotation) or ())
-                self._assign(
-                    node.target, self._annotated(self.value(given), annotation, self.target)
-                )
+                value = self._annotated(self.value(given), annotation, self.target)
+                self._assign(node.target, value)
             case ast.AugAssign(target=ast.Name(id=name)):
                 self._bind(name, self.operate(node.op, *self.values([node.target, node.value])))
             case ast.AugAssign():
@@ -143,10 +162,7 @@ class Statements(Expressions):
                 operands = self.followed(self.settled(place), partial(self.value, node.value))
                 self.store(place, self.operate(node.op, *operands))
             case ast.Assert():
-                if self.checks:
-                    self.do(
-                        ir.Builtin(VOID, "assert", (self.truth(node.test).expression,), self.at)
-                    )
+                self.check(partial(self.truth, node.test))
             case ast.Return():
                 value = self.value(node.value) if node.value else NONE
                 if len(self.frames) == 1 and value != NONE:
@@ -172,18 +188,15 @@ class Statements(Expressions):
         if isinstance(target, ast.Name):
             return self._bind(target.id, value)
         if not isinstance(target, ast.Tuple | ast.List):
-            value = self.pinned(value) if isinstance(value, Tuple) else value
             value, place = self.followed(value, partial(self._target, target))
             assert isinstance(place, Array)
-            return self.store(self.pinned(place) if isinstance(value, Tuple) else place, value)  # type: ignore[arg-type]
+            return self.store(place, value)
         for each in target.elts:
             if isinstance(each, ast.Starred):
                 raise unsupported(each)
         count = len(target.elts)
-        if isinstance(value, Array) and value.shape and value.shape[0].constant == count:
-            value = Tuple(
-                tuple(self.settled(self.indexed(value, weak_int(k))) for k in range(count))
-            )
+        if isinstance(value, Array) and (items := self.unpacked(value, count)):
+            value = Tuple(tuple(map(self.settled, items)))
         if not isinstance(value, Tuple) or len(value.items) != count:
             raise Refusal(f"cannot unpack {value} into {count} targets; assign them one by one")
         names = (each.id if isinstance(each, ast.Name) else "t" for each in target.elts)
@@ -195,7 +208,7 @@ class Statements(Expressions):
         if not isinstance(target, ast.Subscript | ast.Attribute):
             raise unsupported(target)
         is_outside = path_of(target) in self.frame.function.outer
-        if is_outside or not isinstance(place := self.part(target), Array):
+        if is_outside or not isinstance(place := self.part(target, writes=True), Array):
             raise Refusal(f"cannot assign to {ast.unparse(target)}; only arrays can be written")
         return place
 
@@ -239,9 +252,8 @@ class Statements(Expressions):
             raise Refusal("range takes one to three integers")
         given = [as_integer(each, "an argument of range") for each in self.values(call.args)]
         given = [self.pin(self.cast(each, INT64, True), "end") for each in given]
-        start, stop, step = (
-            [weak_int(0)] * (len(given) == 1) + given + [weak_int(1)][len(given) // 3 :]
-        )
+        start, stop = given[:2] if len(given) > 1 else (weak_int(0), given[0])
+        step = given[2] if len(given) == 3 else weak_int(1)
         if step.constant == 0:
             raise Refusal("the step of range must not be zero")
         # A longer step passes the end all the same, and would make the counter overflow.
@@ -252,11 +264,9 @@ class Statements(Expressions):
         def goes_on(counter: Number) -> Number:
             if step.span[0] > 0:
                 return self.compare("<", counter, stop)
-            falls = self.compare("<", step, weak_int(0))
+            rises, falls = (self.compare(op, step, weak_int(0)) for op in "><")
             down = self.select(falls, self.compare(">", counter, stop), truth_value(False))
-            return self.select(
-                self.compare(">", step, weak_int(0)), self.compare("<", counter, stop), down
-            )
+            return self.select(rises, self.compare("<", counter, stop), down)
 
         if (enters := goes_on(start).constant) is False:
             return True
@@ -279,41 +289,16 @@ class Statements(Expressions):
         step: ir.Expression | None = None,
         enters: bool = False,
     ) -> bool:
-        """`begin` starts a round and returns its test. With `enters`, there is a first round.
-
-        Each name that the loop changes lives in variables that are declared ahead of it. Their
-        types depend on the body, so that is translated again until they stay the same.
-        """
-        frame, at, before, types = self.frame, self.at, self.frame.names, self.frame.types
-        nodes = (n for n in ast.walk(node) if isinstance(n, ast.Name))
-        changed = dict.fromkeys((n.id for n in nodes if isinstance(n.ctx, ast.Store)), Unusable())
-        guesses = {name: _any(self.unified([before.get(name, Unusable())])) for name in changed}
-        for _ in range(_MAX_PASSES):
-            homes = {name: variables_for(name, like) for name, like in guesses.items()}
-            frame.names, frame.types, frame.line = before | homes, dict(types), node.lineno
-            frame.loops.append(([], []))
-            with self.apart() as head:
-                test = begin()
-            with self.apart() as body:
-                if test.constant is not False and self._block(node.body):
-                    frame.loops[-1][1].append(self.edge(frame.names))
-            (breaks, rounds), frame.line = frame.loops.pop(), node.lineno
-            paths = [before, *(edge.names for edge in breaks + rounds)]
-            found = {k: _any(self.unified([p.get(k, Unusable()) for p in paths])) for k in changed}
-            if found == guesses:
-                break
-            guesses = found
-        else:
-            raise Refusal(
-                "the types of this loop's variables keep changing; cast their first values"
-            )
+        """`begin` starts a round and returns its test. With `enters`, there is a first round."""
+        at, before = self.at, self.frame.names
+        homes, head, test, body, breaks, rounds = self._round(node, begin)
         kept: Names = {k: home for k, home in homes.items() if not isinstance(home, Unusable)}
         for name, home in kept.items():
             self.declare(home, before[name])
-        # The other names can be used afterwards if each way out has set them.
+        # A name that has no home can be used afterwards if each way out has set it.
         ends = breaks if test.constant else breaks + rounds if enters else []
-        others = [Edge(e.slot, {k: e.names[k] for k in changed if k not in kept}) for e in ends]
-        frame.names = before | homes | self.merge(others, {})
+        others = [Edge(e.slot, {k: e.names[k] for k in homes if k not in kept}) for e in ends]
+        self.frame.names = before | homes | self.merge(others, {})
         for edge in breaks + rounds:
             self.leave(edge, kept)
         code = None if test.constant else test.expression
@@ -321,6 +306,33 @@ class Statements(Expressions):
             head.append(ir.If(at, self.negation(test).expression, ir.Compound(at, (ir.Break(at),))))
         self.body.append(ir.Loop(at, None if head else code, step, ir.Compound(at, (*head, *body))))
         return bool(ends) or not (test.constant or enters)
+
+    def _round(self, node: ast.For | ast.While, begin: Callable[[], Number]) -> _Round:
+        """Translates the body again and again, until the types of the homes stay the same."""
+        frame, before, types = self.frame, self.frame.names, self.frame.types
+        names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
+        changed = dict.fromkeys(each.id for each in names if isinstance(each.ctx, ast.Store))
+
+        def types_on(paths: list[Names]) -> Names:
+            return {k: _any(self.unified([p.get(k, Unusable()) for p in paths])) for k in changed}
+
+        guesses, arrays = types_on([before]), len(self.arrays)
+        for _ in range(_MAX_PASSES):
+            homes = {name: variables_for(name, like) for name, like in guesses.items()}
+            frame.names, frame.types, frame.line = before | homes, dict(types), node.lineno
+            del self.arrays[arrays:]
+            frame.loops.append(([], []))
+            with self.apart() as head:
+                test = begin()
+            with self.apart() as body:
+                if test.constant is not False and self._block(node.body):
+                    frame.loops[-1][1].append(self.edge(frame.names))
+            (breaks, rounds), frame.line = frame.loops.pop(), node.lineno
+            found = types_on([before, *(edge.names for edge in breaks + rounds)])
+            if found == guesses:
+                return _Round(homes, head, test, body, breaks, rounds)
+            guesses = found
+        raise Refusal("the types of this loop's variables keep changing; cast their first values")
 
 
 @cache
@@ -360,6 +372,8 @@ def _kept_type(name: str, old: Value, new: Value) -> Value:
     """Returns whichever of two values shows a variable's type, or refuses a change of type."""
     if isinstance(old, Tuple) and isinstance(new, Tuple) and len(old.items) == len(new.items):
         return Tuple(tuple(map(partial(_kept_type, name), old.items, new.items)))
+    if NONE in (old, new):
+        return old if new == NONE else new
     cure = "use another name"
     if isinstance(old, Number) and isinstance(new, Number):
         stronger, weaker = sorted((old, new), key=lambda each: (each.weak, not each.is_float))

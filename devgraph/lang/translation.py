@@ -100,10 +100,7 @@ class _Kernel(Statements):
         self.frames.append(Frame(function, function.code.co_firstlineno))
         self._start = self.at
         try:
-            values = [
-                self._parameter(k, *each)
-                for k, each in enumerate(zip(what.names, what.kinds, strict=True))
-            ]
+            values = list(map(self._parameter, range(len(what.kinds)), what.names, what.kinds))
             self.slots += values[what.passed :]
             given = self.bound(function, values[: what.passed], {})
             self.frames.clear()
@@ -126,46 +123,42 @@ class _Kernel(Statements):
         return error_at(self.at if self.frames else self._start, "\n".join(shown) or message)
 
     def _parameter(self, place: int, name: str, kind: Kind) -> Value:
+        """Adds a parameter to the kernel, and returns what stands for it in the body."""
         passed = place < self._what.passed
-        annotation: Any = self._what.function.annotations.get(name) if passed else None
+        annotation = self._what.function.annotations.get(name) if passed else None
         label = f"argument {place} ({name})"
-        dtype = scalar_type(annotation)
-        if isinstance(kind, ArrayKind):
-            wanted = ""
-            if dtype is not None or annotation in (int, float, bool):
-                wanted = f"a number of type {annotation.__name__}"
-            elif isinstance(annotation, Elements) and not _is_one_of(kind.dtype, annotation.of):
-                wanted = f"a buffer of {' or '.join(each.__name__ for each in annotation.of)}"
-            if wanted:
-                raise ArgumentError(f"{label}: its annotation asks for {wanted}, got {kind}")
-            return self._buffer(place, name, label, kind)
         if kind is None:
             null = pointer(STORED[BOOL].qualified(const=True, space="global"))
             self._add(name, null, Param("buffer", "None", None, 0, 1, const=True))
             return NONE
-        if isinstance(annotation, Elements):
-            raise ArgumentError(f"{label}: its annotation asks for a buffer, got a number")
+        _check_annotation(label, annotation, kind)
+        if isinstance(kind, ArrayKind):
+            return self._buffer(place, name, label, kind)
         if isinstance(kind, np.dtype):
             of = self._stored(label, kind)
             variable = self._add(name, of, Param("value", "struct", None, of.size, of.align))
             return Array(Memory(label, variable, kind, ()))
+        if (dtype := scalar_type(annotation)) is not None:
+            return self._scalar(name, dtype, False)
         python = annotation if annotation in (int, float, bool) else kind
-        weak = dtype is None and python is not float
-        if dtype is None:
-            dtype = self.real if python is float else INT64 if python is int else BOOL
-        passes = FLOAT32 if dtype == FLOAT16 else dtype
-        of, word = STORED[passes], python.__name__ if weak else dtype.name
-        variable = self._add(name, of, Param("value", word, passes.name, of.size, of.align))
-        passes = np.dtype(np.uint8) if dtype == BOOL else passes
-        return self.cast(Number(passes, False, ir.value_of(variable)), dtype, weak)
+        if python is float:
+            return self._scalar(name, self.real, False)
+        return self._scalar(name, INT64 if python is int else BOOL, True)
+
+    def _scalar(self, name: str, dtype: DType, weak: bool) -> Value:
+        """A float16 is passed as a float32, and a bool as a byte."""
+        passed = FLOAT32 if dtype == FLOAT16 else dtype
+        of, word = STORED[passed], "int" if weak and dtype == INT64 else dtype.name
+        variable = self._add(name, of, Param("value", word, passed.name, of.size, of.align))
+        held = np.dtype(np.uint8) if dtype == BOOL else passed
+        return self.cast(Number(held, False, ir.value_of(variable)), dtype, weak)
 
     def _stored(self, label: str, dtype: DType) -> Type:
         try:
             return self.stored(dtype)
         except Refusal as refusal:
-            raise Refusal(
-                f"{label}: {refusal}; convert it, or pass a view of another dtype"
-            ) from None
+            cure = "convert it, or pass a view of another dtype"
+            raise Refusal(f"{label}: {refusal}; {cure}") from None
 
     def _buffer(self, place: int, name: str, label: str, kind: ArrayKind) -> Value:
         position = sum(param.kind == "buffer" for _, param, _ in self._params)
@@ -179,9 +172,8 @@ class _Kernel(Statements):
             length = self.lengths[position, axis] = new_variable(f"{name}_length{axis}_", LONG)
             shape.append(Number(INT64, True, ir.value_of(length), (0, MAX_COUNT)))
         memory = Memory(label, variable, kind.dtype, tuple(shape))
-        self._params.append(
-            (variable, Param("buffer", spelt, dtype, of.size, of.align, name=name), memory)
-        )
+        param = Param("buffer", spelt, dtype, of.size, of.align, name=name)
+        self._params.append((variable, param, memory))
         return Array(memory)
 
     def _add(self, name: str, of: Type, param: Param) -> ir.Variable:
@@ -196,14 +188,26 @@ class _Kernel(Statements):
 
     def unit(self, lengths: Sequence[tuple[int, int]]) -> ir.Unit:
         name = f"{new_variable(self._what.function.code.co_name, VOID).name}_py"
-        params = (
-            *(variable for variable, _, _ in self._params),
-            *map(self.lengths.__getitem__, lengths),
-        )
+        declared = (variable for variable, _, _ in self._params)
+        params = *declared, *(self.lengths[key] for key in lengths)
         kernel = ir.FunctionDef(self._start, name, VOID, params, self.tree, kernel=True)
         # On a CPU no product shares an expression with a sum, which is enough. Without the pragma,
         # the kernel can merge with those written in C.
         return ir.Unit(tuple(self.records.values()), (), {name: kernel}, self.info.kind == "cpu")
+
+
+def _check_annotation(label: str, annotation: Any, kind: Kind) -> None:
+    if not isinstance(kind, ArrayKind):
+        if isinstance(annotation, Elements):
+            raise ArgumentError(f"{label}: its annotation asks for a buffer, got a number")
+        return
+    if scalar_type(annotation) is not None or annotation in (int, float, bool):
+        wanted = f"a number of type {annotation.__name__}"
+    elif isinstance(annotation, Elements) and not _is_one_of(kind.dtype, annotation.of):
+        wanted = f"a buffer of {' or '.join(each.__name__ for each in annotation.of)}"
+    else:
+        return
+    raise ArgumentError(f"{label}: its annotation asks for {wanted}, got {kind}")
 
 
 def _is_one_of(dtype: DType, kinds: tuple[type, ...]) -> bool:
@@ -213,9 +217,8 @@ def _is_one_of(dtype: DType, kinds: tuple[type, ...]) -> bool:
 
 
 def _holds_double(dtype: DType) -> bool:
-    return dtype.base == FLOAT64 or any(
-        _holds_double(dtype.base[n]) for n in dtype.base.names or ()
-    )
+    base = dtype.base
+    return base == FLOAT64 or any(_holds_double(base[name]) for name in base.names or ())
 
 
 def _best_axes(unit: ir.Unit) -> Dims:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from types import CodeType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -147,7 +148,9 @@ class Static:
 
     def __str__(self) -> str:
         code = getattr(self.value, "code", None)
-        return f"the function {code.co_name}" if code else describe(self.value)
+        if isinstance(code, CodeType):
+            return f"the function {code.co_name}"
+        return describe(self.value)
 
 
 @dataclass(frozen=True, slots=True)
@@ -213,7 +216,12 @@ def with_numbers(value: Value, change: Callable[[Number], Number]) -> Value:
 def as_number(value: Value) -> Number:
     if isinstance(value, Number):
         return value
-    cure = "; index it down to one element" * isinstance(value, Array | Tuple)
+    cure = ""
+    if isinstance(value, Tuple):
+        cure = "; compute with its items one by one"
+    elif isinstance(value, Array):
+        is_struct = value.dtype.names and not value.shape
+        cure = "; use one of its fields" if is_struct else "; index it down to one element"
     raise Refusal(f"expected a number, got {value}{cure}")
 
 

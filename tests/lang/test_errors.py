@@ -9,7 +9,7 @@ import devgraph as dg
 
 HEAD = """import math, random, numpy as np
 from devgraph import lang
-TABLE, HOST = [1, 2], np.zeros(2)
+TABLE, HOST, ERROR = [1, 2], np.zeros(2), SystemExit(1)
 def even(n):
     return n == 0 or not even(n - 1)  # recursion
 def sometimes(n):
@@ -80,6 +80,14 @@ CASES = {
     "if n: a = 1\nx[0] = a": "variable 'a' may be unset here; give it a value",
     "for a in range(n): pass\nx[0] = a": "variable 'a' may be unset",
     "while n:\n x[0] = a  #\n a = 1": "variable 'a' may be unset",
+    "a = x, x\na[0] = 1, 2": "a tuple cannot be changed; make a new one",
+    "a = (1, 2) + (3, 4)": "got a tuple of 2; compute with its items",
+    "a, b = lang.private_array(3, int)": "cannot unpack an array .* into 2 targets",
+    "a = lang.private_array(2**17, int)\nb = lang.private_array(1, int)": "1,048,584 bytes with",
+    "a = lang.local_array(2, 'f4,,')": "expected a dtype",
+    "x[0] = ERROR": "expected a number, got .*SystemExit",
+    "x[0] = math.gcd(n, 0.5)": "an argument of gcd must be an integer",
+    "a = None\nif n: a = 1\nx[0] = a": "and None on another; use a number, such as -1",
     "a += 1": "variable 'a' may be unset",
     "a = x[0]\na = u[0, 0]": r"'a' would change its type from np.float32 to np.uint8; cast .* np.f",
     "a = u[0, 0]\nwhile n:\n a /= 2": "'a' would change its type from np.uint8 to np.float32",
