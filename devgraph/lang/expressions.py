@@ -12,10 +12,8 @@ import numpy as np
 
 from devgraph.backend import DeviceInfo
 from devgraph.compiler import ir
-from devgraph.compiler.ir.builtins import AXIS_CHECK
-from devgraph.compiler.ir.types import INT, Refusal
+from devgraph.compiler.ir.types import Refusal
 from devgraph.compiler.locations import Location
-from devgraph.compiler.rewrites import making
 from devgraph.lang.captures import Function, Items, Missing, Slot, path_of
 from devgraph.lang.flow import Edge, Flow, Names
 from devgraph.lang.refusals import unsupported
@@ -110,12 +108,12 @@ class Expressions(Flow):
         """Evaluates from left to right: what came before a change to memory is pinned first."""
         values: list[Value] = []
         for thunk in thunks:
-            effects = self.effects
-            with self.apart() as body:
-                value = thunk()
+            effects, start = self.effects, len(self.body)
+            value = thunk()
             if effects != self.effects:
-                values = list(map(self.pinned, values))
-            self.body += body
+                with self.apart() as pins:
+                    values = list(map(self.pinned, values))
+                self.body[start:start] = pins
             values.append(value)
         return values
 
@@ -240,8 +238,7 @@ class Expressions(Flow):
             return items[int(index.constant)]
         index = self.pin(self.cast(index, INT64), "index")
         if self.checks:
-            args = index.expression, making.whole(len(items)), making.whole(0, INT)
-            self.do(ir.Builtin(INT, f"{AXIS_CHECK}{whole}", args, self.at))
+            self.do(self.axis_test(str(whole), index, weak_int(len(items)), False))
 
         def between(start: int, stop: int) -> Value:
             if stop - start == 1:

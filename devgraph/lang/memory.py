@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -61,6 +62,15 @@ class Accesses(Arithmetic):
         self.checks, self.effects = checks, 0
         self.arrays: list[ir.Declare] = []
         self.records: dict[DType, Composite] = {}
+        # The tests of indices that this path has made. A driver is slow to compile each one.
+        self._tested: dict[object, ir.Expression] = {}
+
+    @contextmanager
+    def apart(self) -> Iterator[list[ir.Statement]]:
+        outer, self._tested = self._tested, dict(self._tested)
+        with super().apart() as body:
+            yield body
+        self._tested = outer
 
     def do(self, effect: ir.Expression) -> None:
         self.effects += 1
@@ -154,24 +164,26 @@ class Accesses(Arithmetic):
         self, indices: Sequence[Number], lengths: Sequence[Number], label: str, writes: bool
     ) -> ir.Expression:
         """Returns an element's place in C order. A failed test makes it -1, which is outside."""
-        tested = self.checks and label and indices
-        if tested:  # Each is used twice, and may itself read an array.
+        tests = []
+        if self.checks and label:
+            forms = [_form(each.expression) for each in indices]
             indices = [self.pin(each, "index") for each in indices]
+            for axis, (form, index, length) in enumerate(zip(forms, indices, lengths, strict=True)):
+                if (key := (form, length.code)) not in self._tested:
+                    test = self.axis_test(f"axis {axis} of {label}", index, length, writes)
+                    self._tested[key] = self.pin(Number(BOOL, True, test), "inside").expression
+                tests.append(self._tested[key])
         flat = indices[0].expression if indices else making.whole(0)
         for index, length in zip(indices[1:], lengths[1:], strict=True):
             flat = making.binary(making.binary(flat, "*", length.expression), "+", index.expression)
-        if not tested:
+        if not tests:
             return flat
-        tests = [
-            ir.Builtin(
-                INT,
-                f"{AXIS_CHECK}axis {axis} of {label}",
-                (index.expression, length.expression, making.whole(writes, INT)),
-                self.at,
-            )
-            for axis, (index, length) in enumerate(zip(indices, lengths, strict=True))
-        ]
-        return ir.Conditional(LONG, making.joined("&&", tests), flat, making.whole(-1))
+        return ir.Conditional(LONG, making.joined("&", tests), flat, making.whole(-1))
+
+    def axis_test(self, what: str, index: Number, length: Number, writes: bool) -> ir.Expression:
+        """Returns whether an index is inside its axis. A checked replay reports one that is not."""
+        args = index.expression, length.expression, making.whole(writes, INT)
+        return ir.Builtin(INT, AXIS_CHECK + what, args, self.at)
 
     # Accesses.
 
@@ -258,6 +270,20 @@ class Accesses(Arithmetic):
         call = ir.Builtin(COMPUTED[word], f"atomic_{op}", codes, self.at)
         old = self.pin(Number(word, False, call), "old")
         return old if word == dtype else self.reinterpreted(old, dtype)
+
+
+def _form(code: ir.Expression) -> object:
+    """Returns a key that is equal for expressions which compute alike from the same variables."""
+    match code:
+        case ir.Constant():
+            return code.type, code.lanes
+        case ir.Load(place=ir.Reference(variable=variable)):
+            return variable
+        case ir.Convert():
+            return code.type, _form(code.operand)
+        case ir.Binary():
+            return code.type, code.op, _form(code.left), _form(code.right)
+    return code
 
 
 def _member(dtype: DType, name: str) -> str:

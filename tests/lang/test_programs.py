@@ -209,6 +209,29 @@ def test_a_check_reports_a_row_of_another_length():
         graph.check()
 
 
+@pytest.mark.slow
+def test_a_check_tests_an_index_again_on_each_path_and_for_each_length():
+    @lang.kernel
+    def faulty(u, v, way):
+        k = lang.global_id(0) + 2
+        u[0, k] = u[0, k + 1] if way == 1 else 0
+        if way == 2:
+            u[0, k + 1] = 1
+        if way == 3:
+            v[0, k] = 1
+        while u[0, k] == 0 and way == 4:
+            k += 1
+
+    dev, first = dg.device("cpu"), faulty.__wrapped__.__code__.co_firstlineno
+    node = dg.Kernel(faulty, bufs=[dev.zeros((2, 3)), dev.zeros((2, 2))], vals=[0], size=1)
+    graph = dg.build(dev, [node])
+    assert graph.check() == []
+    for way, line, index in [(1, 3, 3), (2, 5, 3), (3, 7, 2), (4, 8, 3)]:
+        graph.set_val(0, 0, way)
+        with pytest.raises(dg.KernelError, match=f":{first + line}: .* index {index} of axis 1"):
+            graph.check()
+
+
 GROUP, STAGES = 16, 4
 
 
