@@ -154,8 +154,8 @@ class Arithmetic:
         if dtype == BOOL:
             return replace(self.compare("!=", number, weak_int(0)), weak=weak)
         if dtype.kind == "f" and (whole := self._wholes.get(number.code)):
-            # The sum turns -0.0 into 0.0, as the way through an integer would.
-            return self.cast(self._floats("+", whole, replace(whole, code=0.0)), dtype, weak)
+            zero = replace(whole, code=0.0)  # An integer has no -0.0.
+            return self.cast(self.select(self.compare("==", whole, zero), zero, whole), dtype, weak)
         code, span = number.expression, None
         if dtype == FLOAT16:
             wide, extra_bits = (FLOAT64, 42) if number.dtype == FLOAT64 else (FLOAT32, 13)

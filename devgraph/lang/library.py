@@ -186,7 +186,7 @@ def float_floor_divide(a: Any, b: Any) -> Any:
 def float_remainder(a: Any, b: Any) -> Any:
     _, rest, is_right = _divide_quickly(a, b)
     if is_right:
-        return rest
+        return abs(rest)  # Mesa's `fma` can give -0.0.
     rest = math.fmod(a, b)
     return math.copysign(0, b) if rest == 0 else rest + b if (rest < 0) != (b < 0) else rest
 

@@ -96,6 +96,8 @@ def integers(i, arrays):
 
 @pytest.mark.slow
 def test_hashes_searches_and_maths_integer_functions(devgraph_device):
+    if "Oclgrind" in devgraph_device.description:
+        pytest.skip("Oclgrind cannot run `llvm.abs`, which its own compiler makes")
     keys = np.arange(-9, 39, 3, dtype=np.int32)
     text = np.random.default_rng(0).integers(0, 256, (16, 5), np.uint8)
     assert_same(*run_both(devgraph_device, integers, 16, np.zeros((16, 20), np.int64), keys, text))
