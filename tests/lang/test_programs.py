@@ -139,6 +139,15 @@ def test_remainders_and_rounded_floats_are_exact(devgraph_device, real):
     assert_same(*run_both(devgraph_device, wrapped, count, np.zeros((count, 12), real), a, b))
 
 
+def test_a_rounded_float_needs_no_integer():
+    @lang.kernel
+    def wrap(x):
+        below = math.floor(x[0])
+        x[0] -= below + 0.5
+
+    assert "long" not in wrap.source(dg.device("cpu").empty(1))
+
+
 Vector = namedtuple("Vector", "x y z")
 BODY = np.dtype([("alive", "?"), ("at", "f4", 3), ("was", "f4", 3), ("mass", "f4")])
 DIRECTIONS, WEIGHTS = ((0, 0), (1, 0), (0, 1), (-1, 0), (0, -1)), (1 / 3, *[1 / 6] * 4)
@@ -179,6 +188,7 @@ def physics(i, arrays):
     out[i, 1], out[i, 2] = math.exp(grid[i, 0] - top), escape_time(x - 1, y)
 
 
+@pytest.mark.slow
 def test_vectors_rows_and_tables(devgraph_device):
     rng, bodies = np.random.default_rng(0), np.zeros(8, BODY)
     places, grid = rng.random((8, 3), np.float32), rng.random((8, 8), np.float32)
