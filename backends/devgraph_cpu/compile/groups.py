@@ -129,13 +129,14 @@ class GroupWriter:
         piece += "".join(f".within({self._guess(id_)}, {period})" for id_, period in divisions)
         in_memory = any(map(storage.stays_in_array, storage.kept_in(region)))
         unordered = not in_memory and only_stores_last(lifted.statements, row)
+        tiny = bool(storage.kept_in(region)) and _is_tiny(lifted.statements)
         clips, span = ("".join(map(self._cut, some)) for some in (lifted.clips, lifted.span))
         return "".join(
             (
                 f"DG_EACH_PIECE({self._rows}) {{\n",
                 *(self._cxx.statement(ir.rewrite(each, without_overflow)) for each in declared),
                 f"const dg::Span dg_piece = dg_at.rest(){piece}, dg_work = dg_piece{clips};\n",
-                f"dg::along_row<{int(bool(span))}, {int(unordered)}>",
+                f"dg::along_row<{int(bool(span))}, {int(unordered)}, {int(tiny)}>",
                 f"(dg_ctx, dg_at.first, dg_work, dg_work{span}, ",
                 "[&](const dg::Item &dg_ctx, long dg_item, auto dg_inside) DG_LAMBDA {\n",
                 body,
@@ -196,6 +197,12 @@ class GroupWriter:
         dest, source = cxx.name(statement.variable), cxx.name(first)
         copy = f"__builtin_memcpy((void *)&{dest}, (void *)&{source}, sizeof {source});"
         return f"{{\n{cxx.statement(replace(statement, variable=first))}{copy}\n}}\n"
+
+
+def _is_tiny(statements: Sequence[ir.Statement]) -> bool:
+    """Whether they touch one element of memory, with no loop or call, as a round of a sum does."""
+    kinds = [type(node) for node in ir.walk(*statements)]
+    return kinds.count(ir.Element) == 1 and not {ir.Loop, ir.Call, ir.If}.intersection(kinds)
 
 
 def _with_return_noted(node: ir.Node) -> ir.Node:

@@ -168,8 +168,9 @@ struct Span {
 
 // Calls `body(item, its index in the group, whether it is in the span)` for the ids `work` of a
 // row, whose first item has the index `row`. With `unordered`, items cannot affect each other,
-// and g++ need not compare their pointers at run time before it uses vectors.
-template <bool guarded, bool unordered = false, class Body>
+// and g++ need not compare their pointers at run time before it uses vectors. With `tiny`, g++
+// unrolls the loop once: a loop of so few instructions is otherwise fast or slow by its address.
+template <bool guarded, bool unordered = false, bool tiny = false, class Body>
 static DG_FORCE void along_row(Item item, long row, Span work, Span span, Body body) {
     assume(span.from >= 0), assume(span.to >= span.from);
     // Two passes, so that the body is compiled once for both ends of the row.
@@ -184,6 +185,12 @@ static DG_FORCE void along_row(Item item, long row, Span work, Span span, Body b
 #pragma GCC ivdep
             for (int x = span.from; x < span.to; x++)
                 item.local.x = x, body(item, row + x, Flag<true>());
+#ifndef __clang__
+        } else if constexpr (tiny) {
+#pragma GCC unroll 2
+            for (int x = span.from; x < span.to; x++)
+                item.local.x = x, body(item, row + x, Flag<true>());
+#endif
         } else {
             for (int x = span.from; x < span.to; x++)
                 item.local.x = x, body(item, row + x, Flag<true>());
