@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import fractions
 import functools
+import gc
 import importlib
 import inspect
 import linecache
@@ -167,6 +168,7 @@ def test_captured_buffers_and_parameters_become_arguments():
     assert [node.deps for node in graph.nodes] == [(), (0,)]
     gone = weakref.ref(pair[0])
     kept = pair = graph = b = step = None
+    gc.collect()  # Free-threaded Python frees a graph's generated code only then.
     assert gone() is None
 
 
