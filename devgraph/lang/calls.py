@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from devgraph.compiler import ir
-from devgraph.compiler.ir.builtins import LIBM
+from devgraph.compiler.ir.builtins import BOTH_FENCES, LIBM
 from devgraph.compiler.ir.types import INT, LONG, UINT, ULONG, VOID, Refusal, Type, number
 from devgraph.compiler.rewrites import making
 from devgraph.lang import intrinsics, library
@@ -47,7 +47,6 @@ from devgraph.runtime.layout import DType, as_int
 MAX_COUNT = 2**48
 """No launch or array has more along an axis, so most sums of ids and lengths cannot overflow."""
 
-_BOTH_FENCES = 3
 _MAX_PRIVATE_BYTES = 2**20  # More would overflow the stacks of PoCL's threads.
 _TEXT = number("char").qualified(space="constant")
 _SPACE, _NEWLINE, _ZERO, _ONE = Static(" "), Static("\n"), weak_int(0), weak_int(1)
@@ -252,7 +251,7 @@ def _query(t: Expressions, axis: Value = _ZERO, *, _name: str) -> Value:
 
 
 def _barrier(t: Expressions) -> Value:
-    t.do(ir.Builtin(VOID, "barrier", (making.whole(_BOTH_FENCES, UINT),), t.at))
+    t.do(ir.Builtin(VOID, "barrier", (making.whole(BOTH_FENCES, UINT),), t.at))
     return NONE
 
 

@@ -43,8 +43,7 @@ class Translated(Outline):
 
     def compile(self, by_size: bool) -> Sizing:
         unit = self._unit
-        why = by_size and masking.why_unmaskable(unit, *unit.kernels)
-        if by_size and why:
+        if by_size and (why := masking.why_unmaskable(unit, *unit.kernels)):
             return Sizing(self.variant(False).masked, why)
 
         def form(unit: ir.Unit) -> ir.Unit:
@@ -60,10 +59,9 @@ class Translated(Outline):
         )
         core.axes = self.axes
         make = self._make
-        KernelIr(self.device, Source(text), [], final, kernel, lambda: form(make(True))).describe(
-            core
-        )
-        return Sizing(core, "", not masking.uses_group(unit, *unit.kernels))
+        read = KernelIr(self.device, Source(text), [], final, kernel, lambda: form(make(True)))
+        read.describe(core)
+        return Sizing(core, "", not masking.uses_group(unit, *unit.kernels), by_size=by_size)
 
 
 def _text(unit: ir.Unit) -> str:

@@ -123,9 +123,9 @@ class _Versions:
     def arranged(self, bufs: Sequence[object], vals: Sequence[object]) -> list[object]:
         function = self._captures().function
         names = function.code.co_varnames[: function.code.co_argcount][: len(bufs) + len(vals)]
-        arrays = _array_parameters(function, []).intersection(names)
         if not (bufs and vals) or len(names) < len(bufs) + len(vals):
             return [*bufs, *vals]
+        arrays = _array_parameters(function, []).intersection(names)
         if len(arrays) != len(bufs):
             listed = ", ".join(name for name in names if name in arrays)
             raise ArgumentError(

@@ -154,7 +154,7 @@ class Outline(FunctionCore):
         self._variants: dict[bool, Sizing] = {}
 
     def compile(self, by_size: bool) -> Sizing:
-        """Its `masked` is always set, and takes the size only `by_size` and with no `why_not`."""
+        """Its `masked` is always set, but has a mask only if it `takes_size`."""
         raise NotImplementedError
 
     def variant(self, by_size: bool) -> Sizing:
@@ -168,28 +168,28 @@ class Outline(FunctionCore):
         if given != (wanted := self.arrays[position]):
             raise ArgumentError(f"the kernel was compiled for {wanted} here, got {given}")
 
-    def exchanged(self, entries: Sequence[_T]) -> tuple[_T, _T, _T]:
-        x, y, z = self.axes
-        return entries[x], entries[y], entries[z]
-
     def dims(
         self,
         derive: Callable[..., _T],
-        by_size: bool,
+        how: Sizing,
         options: LaunchOptions,
         extent: Sequence[Any],
         block: Sequence[Any],
     ) -> _T:
         """Returns the device's `(grid, block)`, through `derive`, from the user's entries."""
-        how = self.variant(by_size)
         assert how.masked
         if options.cluster and self.axes[0]:
             raise UnsupportedError("this kernel's axes are exchanged, so it takes no cluster=")
         limits = how.masked.dim_limits(options)
-        if is_free := by_size and how.any_block and all(entry is None for entry in block):
-            block = self.exchanged(how.block(limits, self.exchanged(extent)))
-        why_whole = how.why_not if by_size else None
+        if is_free := how.by_size and how.any_block and all(entry is None for entry in block):
+            block = exchanged(self.axes, how.block(limits, exchanged(self.axes, extent)))
+        why_whole = how.why_not if how.by_size else None
         return derive(_exchanged_dims, limits, self.axes, why_whole, is_free, *extent, *block)
+
+
+def exchanged(axes: Dims, entries: Sequence[_T]) -> tuple[_T, _T, _T]:
+    """Turns entries in the user's order into the device's, or back."""
+    return entries[axes[0]], entries[axes[1]], entries[axes[2]]
 
 
 @launch.remembered
@@ -200,12 +200,8 @@ def _exchanged_dims(
 
     With `is_free`, devgraph chose the block, and may change it.
     """
-
-    def exchanged(dims: Dims) -> Dims:
-        return dims[axes[0]], dims[axes[1]], dims[axes[2]]
-
     own = limits._replace(
-        max_block=exchanged(limits.max_block), max_grid=exchanged(limits.max_grid)
+        max_block=exchanged(axes, limits.max_block), max_grid=exchanged(axes, limits.max_grid)
     )
     if is_free:
         sizes = *sizes[:3], *_reaching(own, axes[0], sizes[:3], sizes[3:])
@@ -213,7 +209,7 @@ def _exchanged_dims(
         grid, block = launch.launch_dims(own, *sizes)
     else:
         grid, block = sized_dims(own, why_whole, *sizes)
-    return exchanged(grid), exchanged(block)
+    return exchanged(axes, grid), exchanged(axes, block)
 
 
 def _reaching(
@@ -278,8 +274,8 @@ def _eager_plan(
     core: Outline, by_size: bool, options: LaunchOptions, *entries: object
 ) -> tuple[Function, tuple[object, ...], Dims, Dims]:
     """Returns the compiled kernel, the size if it takes that, and its grid and block."""
-    groups, items = core.dims(call, by_size, options, entries[:3], entries[3:])
     how = core.variant(by_size)
+    groups, items = core.dims(call, how, options, entries[:3], entries[3:])
     assert how.masked
-    sizes = core.exchanged(entries) if by_size and not how.why_not else ()
+    sizes = exchanged(core.axes, entries) if how.takes_size else ()
     return Function(how.masked), sizes, groups, items

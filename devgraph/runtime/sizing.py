@@ -29,12 +29,18 @@ class Sizing(NamedTuple):
         why_not: Without one, the reason, which completes "this kernel ...".
         any_block: Whether no choice of block can change what it does.
         takes_shared: Whether `masked` takes `shared_bytes` as a val, before the size.
+        by_size: False for a Python kernel's launch by grid, where `masked` is just what runs.
     """
 
     masked: FunctionCore | None
     why_not: str = ""
     any_block: bool = False
     takes_shared: bool = False
+    by_size: bool = True
+
+    @property
+    def takes_size(self) -> bool:
+        return self.by_size and not self.why_not
 
     def limits(self, function: FunctionCore, options: LaunchOptions) -> DimLimits:
         limits = function.dim_limits(options)

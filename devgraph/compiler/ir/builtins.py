@@ -6,6 +6,8 @@ import re
 
 # `wait_group_events` counts, because each work-item does its share of a group's copy at once.
 BARRIERS = frozenset(("barrier", "work_group_barrier", "wait_group_events"))
+# The flags that a barrier takes: for local memory, and for local and global memory.
+LOCAL_FENCE, BOTH_FENCES = 1, 3
 FENCES = frozenset(("mem_fence", "read_mem_fence", "write_mem_fence"))
 GROUP_COPIES = frozenset(("async_work_group_copy", "async_work_group_strided_copy"))
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 from devgraph.compiler import ir
 from devgraph.compiler.analyses.calls import CallGraph
 from devgraph.compiler.analyses.interfaces import shared_variables
+from devgraph.compiler.ir.builtins import BOTH_FENCES
 from devgraph.compiler.ir.types import INT, UINT, VOID, Refusal, Type, pointer
 from devgraph.compiler.rewrites.inlining import with_barriers_inlined
 from devgraph.compiler.rewrites.items import Functions, helper_of, new_answers
@@ -30,7 +31,6 @@ MAX_GROUP = 256
 """The most work-items in such a kernel's group. `width` is either this or 1."""
 _MAX_KEPT_BYTES = 128
 _IDS = ("get_global_id", "get_group_id", "get_local_id", "get_local_size")
-_BOTH_FENCES = 3
 
 
 def group_function(unit: ir.Unit, kernel: ir.FunctionDef, name: str, width: int) -> Functions:
@@ -77,7 +77,7 @@ class _Group:
         self._places = {v: element(ir.value_of(each), 0, at) for v, each in pointers.items()}
         for variable, array in zip(self._storage.kept, self._arrays, strict=True):
             self._places[variable] = element(address(named(array)), slot, at)
-        wait = ir.Builtin(VOID, "barrier", (whole(_BOTH_FENCES, UINT),), at)
+        wait = ir.Builtin(VOID, "barrier", (whole(BOTH_FENCES, UINT),), at)
         self._wait = [ir.Evaluate(at, wait)] * (width > 1)
         self._regions = 0
 

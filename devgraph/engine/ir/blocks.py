@@ -109,7 +109,9 @@ def _read(
     block: Block = []
     for index, record in enumerate(records):
         try:
-            op = kind_of_record(record).blank(record, device)
+            kind = kind_of_record(record)
+            record = kind.resolved(record, device)
+            op = kind.blank(record, device)
         except Error as error:
             known = isinstance(record, Record)
             raise within(

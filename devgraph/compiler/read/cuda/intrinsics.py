@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from devgraph.compiler import ir
-from devgraph.compiler.ir.builtins import LIBM
+from devgraph.compiler.ir.builtins import BOTH_FENCES, LIBM
 from devgraph.compiler.ir.types import (
     DOUBLE,
     FLOAT,
@@ -35,7 +35,7 @@ QUERIES = {
     "gridDim": "get_num_groups",
 }  # fmt: skip
 
-_BOTH_FENCES = constant(UINT, 3)
+_BOTH_FENCES = constant(UINT, BOTH_FENCES)
 _ALL_LANES = 2**32 - 1
 
 

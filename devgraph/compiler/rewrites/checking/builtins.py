@@ -9,8 +9,10 @@ from devgraph.compiler.ir.builtins import (
     ATOMIC,
     AXIS_CHECK,
     BARRIERS,
+    BOTH_FENCES,
     COLLECTIVES,
     GROUP_COPIES,
+    LOCAL_FENCE,
     TRANSFER,
 )
 from devgraph.compiler.ir.types import INT, UINT, ULONG, VOID, pointer
@@ -33,7 +35,6 @@ from devgraph.compiler.rewrites.making import (
     whole,
 )
 
-LOCAL_FENCE, _BOTH_FENCES = 1, 3
 _WITH_SECOND_RESULT = frozenset(("fract", "modf", "sincos", "frexp", "lgamma_r", "remquo"))
 
 
@@ -130,7 +131,7 @@ def with_plain_copies(unit: ir.Unit) -> ir.Unit:
 
     def change(node: ir.Node) -> ir.Node:
         if isinstance(node, ir.Builtin) and node.name == "wait_group_events":
-            barrier = replace(node, name="barrier", args=(whole(_BOTH_FENCES, UINT),))
+            barrier = replace(node, name="barrier", args=(whole(BOTH_FENCES, UINT),))
             return after([ir.Convert(VOID, arg) for arg in node.args], barrier)
         if isinstance(node, ir.Builtin) and node.name in GROUP_COPIES:
             name = f"dg_copy{len(copiers)}"

@@ -9,11 +9,11 @@ from devgraph.compiler import ir
 from devgraph.compiler.analyses.calls import CallGraph
 from devgraph.compiler.analyses.interfaces import parameters
 from devgraph.compiler.analyses.usage import Usage
-from devgraph.compiler.ir.builtins import BARRIERS, NEVER_INLINED
+from devgraph.compiler.ir.builtins import BARRIERS, LOCAL_FENCE, NEVER_INLINED
 from devgraph.compiler.ir.types import INT, LONG, UINT, ULONG, VOID, Type, pointer
 from devgraph.compiler.rewrites.checking import loops
 from devgraph.compiler.rewrites.checking.accesses import LEDGER, Program, State, Steps
-from devgraph.compiler.rewrites.checking.builtins import LOCAL_FENCE, with_plain_copies
+from devgraph.compiler.rewrites.checking.builtins import with_plain_copies
 from devgraph.compiler.rewrites.checking.expressions import Expressions, effects, ordinary
 from devgraph.compiler.rewrites.checking.ledger import Region, Site
 from devgraph.compiler.rewrites.checking.pointers import Pointer, Types, Unfollowable, holds_pointer

@@ -189,6 +189,11 @@ class Op(Generic[_R, _N]):
 
     # Its record.
 
+    @staticmethod
+    def resolved(record: _R, device: Device) -> _R:
+        """Returns the record that `blank` and `read` get in place of the user's."""
+        return record
+
     @classmethod
     def blank(cls, record: _R, device: Device) -> Self:
         """Returns the op for a record, still without its arguments."""

@@ -15,7 +15,7 @@ from devgraph.runtime import Device, Function, Local, arguments, launch, sizing
 from devgraph.runtime.arguments import ReadOnly
 from devgraph.runtime.function import FunctionCore, check_function
 from devgraph.runtime.layout import as_count, describe
-from devgraph.runtime.outlines import GenericKernel, Outline, note_recorded
+from devgraph.runtime.outlines import GenericKernel, Outline, exchanged, note_recorded
 from devgraph.runtime.queue import Queue
 from devgraph.runtime.scalars import plain
 from devgraph.runtime.specializations import assumed_address
@@ -64,13 +64,28 @@ class KernelOp(Op[Kernel, backend.Kernel]):
         twin.sizing = self.sizing
         return twin
 
+    @staticmethod
+    def resolved(record: Kernel, device: Device) -> Kernel:
+        """Returns a record with an outline, and all its arguments, in place of a Python kernel."""
+        if not isinstance(kernel := record.handle, GenericKernel):
+            return record
+        if not all(isinstance(given, tuple | list) for given in (record.bufs, record.vals)):
+            raise ArgumentError("bufs and vals must be tuples")
+        note_recorded(kernel)
+        function, args = kernel._core.specialize(
+            device, kernel._core.arranged(record.bufs, record.vals)
+        )
+        bufs = [args[pointer.argument] for pointer in function._core.pointers]
+        vals = [args[value.argument] for value in function._core.values]
+        return replace(record, handle=function, bufs=bufs, vals=vals)
+
     @classmethod
     def blank(cls, record: Kernel, device: Device) -> Self:
-        function = check_function(_specialized(record, device).handle, device)
+        function = check_function(record.handle, device)
         return cast(Self, kernel_op(record.name, record._core, function))
 
     def read(self, record: Kernel, table: Table, device: Device) -> None:
-        core, record = self.function._core, _specialized(record, device)
+        core = self.function._core
         for what, given, wanted in (
             ("bufs", record.bufs, core.pointers),
             ("vals", record.vals, core.values),
@@ -155,7 +170,7 @@ class KernelOp(Op[Kernel, backend.Kernel]):
 
     @property
     def by_size(self) -> bool:
-        return self.sizing is not None
+        return self.sizing is not None and self.sizing.by_size
 
     def launch_sizes(self) -> tuple[str, Entries, Entries]:
         return "size" if self.by_size else "grid", self.sizes[:3], self.sizes[3:]
@@ -253,28 +268,18 @@ class OutlinedOp(KernelOp):
     It has a `sizing` by grid too, since that holds the kernel that runs.
     """
 
-    __slots__ = ("_by_size",)
+    __slots__ = ()
 
     def __init__(self, name: str | None, origin: Origin, function: Function) -> None:
         super().__init__(name, origin, function)
         self.packed += [b""] * len(self._outline.lengths)
-        self._by_size = False
-
-    def clone(self) -> Self:
-        twin = super().clone()
-        twin._by_size = self._by_size  # noqa: SLF001
-        return twin
 
     @property
     def _outline(self) -> Outline:
         return cast(Outline, self.function._core)
 
-    @property
-    def by_size(self) -> bool:
-        return self._by_size
-
     def _as_given(self, grid: Dims, block: Dims) -> tuple[Dims, Dims]:
-        return self._outline.exchanged(grid), self._outline.exchanged(block)
+        return exchanged(self._outline.axes, grid), exchanged(self._outline.axes, block)
 
     def _set_buf(self, table: Table, queue: Queue, position: int, value: object) -> None:
         super()._set_buf(table, queue, position, value)
@@ -285,40 +290,26 @@ class OutlinedOp(KernelOp):
 
     def choose(self, grid: object, size: object) -> Entries:
         sizing.check_one_of(grid, size)
-        self._by_size = size is not None
-        self.sizing = self._outline.variant(self._by_size)
-        return launch.three(size, "size") if self._by_size else launch.three(grid, "grid")
+        self.sizing = self._outline.variant(size is not None)
+        return launch.three(size, "size") if self.by_size else launch.three(grid, "grid")
 
     def set_dims(self, table: Table, sizes: Entries) -> None:
-        outline, what = self._outline, "size" if self._by_size else "grid"
+        outline, how, what = self._outline, self.sizing, "size" if self.by_size else "grid"
+        assert how
         extent = tuple(n if type(n) is Cell else as_count(n, what) for n in sizes[:3])
         block = tuple(
             n if n is None or type(n) is Cell else as_count(n, "block") for n in sizes[3:]
         )
-        self.dims = outline.dims(table.derive, self._by_size, self.options, extent, block)
+        self.dims = outline.dims(table.derive, how, self.options, extent, block)
         self.sizes = extent + block
         del self.packed[len(self.vals) + len(outline.lengths) :]
-        if self._by_size and self.sizing and not self.sizing.why_not:
-            self.packed += [table.derive(sizing.packed_size, n) for n in outline.exchanged(extent)]
+        if how.takes_size:
+            size = exchanged(outline.axes, extent)
+            self.packed += [table.derive(sizing.packed_size, n) for n in size]
 
 
 def kernel_op(name: str | None, origin: Origin, function: Function) -> KernelOp:
     return (OutlinedOp if isinstance(function._core, Outline) else KernelOp)(name, origin, function)
-
-
-def _specialized(record: Kernel, device: Device) -> Kernel:
-    """Returns a record with an outline, and all its arguments, in place of a Python kernel."""
-    if not isinstance(kernel := record.handle, GenericKernel):
-        return record
-    if not all(isinstance(given, tuple | list) for given in (record.bufs, record.vals)):
-        raise ArgumentError("bufs and vals must be tuples")
-    note_recorded(kernel)
-    function, args = kernel._core.specialize(
-        device, kernel._core.arranged(record.bufs, record.vals)
-    )
-    bufs = [args[pointer.argument] for pointer in function._core.pointers]
-    vals = [args[value.argument] for value in function._core.values]
-    return replace(record, handle=function, bufs=bufs, vals=vals)
 
 
 def _text(dims: Dims) -> str:
