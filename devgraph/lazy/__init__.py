@@ -2,6 +2,7 @@
 
 import sys as _sys
 from math import e, inf, nan, pi
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 import numpy as _np
 
@@ -129,6 +130,7 @@ from devgraph.lazy.ops.reductions import (
     sum,
     var,
 )
+from devgraph.lazy.trace import dtypes as _dtypes
 from devgraph.lazy.trace.array import Array
 from devgraph.lazy.trace.array import above as _above
 from devgraph.lazy.transforms import evaluation as _evaluation
@@ -150,9 +152,20 @@ uint8 = _np.dtype("uint8")
 uint16 = _np.dtype("uint16")
 uint32 = _np.dtype("uint32")
 uint64 = _np.dtype("uint64")
+float16 = _np.dtype("float16")
 float32 = _np.dtype("float32")
 float64 = _np.dtype("float64")
 newaxis = None
+
+if _TYPE_CHECKING:
+    bfloat16 = _dtypes.bfloat16()
+else:
+
+    def __getattr__(name: str) -> _dtypes.DType:
+        if name == "bfloat16":
+            return _dtypes.bfloat16()
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = [
     "Array",
@@ -172,6 +185,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "bfloat16",
     "bitwise_and",
     "bitwise_invert",
     "bitwise_left_shift",
@@ -204,6 +218,7 @@ __all__ = [
     "expm1",
     "eye",
     "flip",
+    "float16",
     "float32",
     "float64",
     "floor",

@@ -74,7 +74,7 @@ class Formula:
             kernel.let(f"t{number}", text, scalars.ctype(signature[-1]))
             if store and number in self.stored:
                 out = kernel.writes(kernel.plan.dense(self.stored[number]))
-                kernel.line(f"{out.at(index)} = t{number};")
+                kernel.line(out.store(index, f"t{number}"))
 
     def stages(self) -> list[range]:
         """The steps, cut into runs short enough for a CPU to overlap many elements of one."""

@@ -10,10 +10,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from devgraph.lazy import ops
+from devgraph.lazy.codegen import narrow
 from devgraph.lazy.codegen.plan import KernelPlan, Launch
 from devgraph.lazy.codegen.recipe import Input, Literal, RunValue, Sibling, Use
 from devgraph.lazy.codegen.scalars import ctype, literal
 from devgraph.lazy.ops.custom_calls import CustomCall
+from devgraph.lazy.trace.dtypes import is_narrow
 from devgraph.lazy.trace.layout import Layout, Shape
 
 Index: TypeAlias = Mapping[str, Shape]
@@ -52,13 +54,22 @@ def position(layout: Layout, index: Index) -> str:
 
 
 class Elements(NamedTuple):
-    """A value inside a kernel. `form` makes an element's expression from its position."""
+    """A value inside a kernel. The forms make C from an element's position and a new value."""
 
     form: str
     layout: Layout
+    store_form: str = ""
 
     def at(self, index: Index, plus: str = "") -> str:
-        return self.form.format(position(self.layout, index) + (plus and f" + {plus}"))
+        """The expression for an element. It can be assigned to, unless it is a narrow float."""
+        return self.form.format(self._position(index, plus))
+
+    def store(self, index: Index, value: str, plus: str = "") -> str:
+        """The statement that sets an element of any dtype to `value`, which has that dtype."""
+        return self.store_form.format(self._position(index, plus), value=value)
+
+    def _position(self, index: Index, plus: str) -> str:
+        return position(self.layout, index) + (plus and f" + {plus}")
 
 
 class _Start(NamedTuple):
@@ -93,16 +104,23 @@ class KernelWriter:
             case RunValue():
                 form = self._param(use, ctype(use.dtype))
             case _:
-                name = self._param(use, f"__global const {ctype(use.dtype)} *restrict")
-                form = f"{name}[{self._place(use)}]"
+                form = self._in_memory(use).form
                 # Our kernels write only 0 and 1, but in a bool from elsewhere any byte may be true.
                 if use.dtype.kind == "b" and isinstance(source, Input | CustomCall | Sibling):
                     form = f"min({form}, (uchar)1)"
         return Elements(form, use.layout)
 
     def writes(self, use: Use) -> Elements:
-        name = self._param(use, f"__global {ctype(use.dtype)} *restrict")
-        return Elements(f"{name}[{self._place(use)}]", use.layout)
+        elements = self._in_memory(use)
+        self._params[use.value] = self._params[use.value].replace(" const ", " ")
+        return elements
+
+    def _in_memory(self, use: Use) -> Elements:
+        plain = ctype(use.dtype), "{pointer}[{place}]", "{pointer}[{place}] = {value};"
+        element, load, store = narrow.FORMATS[use.dtype.name] if is_narrow(use.dtype) else plain
+        pointer = self._param(use, f"__global const {element} *restrict")
+        parts = {"pointer": pointer, "place": self._place(use), "value": "{value}"}
+        return Elements(load.format(**parts), use.layout, store.format(**parts))
 
     def constant(self, value: int) -> str:
         """An index passed at launch, so that kernels which differ only in it are one kernel."""

@@ -13,6 +13,7 @@ from devgraph.lazy.codegen.kernel_writer import Index, KernelWriter, ceil_div, e
 from devgraph.lazy.codegen.plan import KernelPlan
 from devgraph.lazy.codegen.recipe import Use
 from devgraph.lazy.ops.kinds import ScatterReduce
+from devgraph.lazy.trace.dtypes import computed
 from devgraph.lazy.trace.layout import Layout, Shape, replaced
 
 ITEM_WORK = 1 << 17
@@ -88,7 +89,7 @@ def _copy(plan: KernelPlan, stem: str, source: Use, dest: Use, offset: int = 0) 
 
     def body(index: Index) -> None:
         value = scalars.cast(reader.at(index), source.dtype, dest.dtype)
-        kernel.line(f"{writer.at(index, shift)} = {value};")
+        kernel.line(writer.store(index, value, shift))
 
     each_element(kernel, [source.layout, dest.layout], 2, body)
 
@@ -130,7 +131,7 @@ def gather(plan: KernelPlan, primitive: ops.Gather, inputs: Sequence[Use], out: 
         place = _place(kernel, indices, index, size)
         safe = kernel.let("safe", f"{place} < 0 ? 0 : {place} < {size} ? {place} : {size - 1}")
         element = kernel.reads(lines).at(index, f"{safe} * {stride}")
-        kernel.line(f"{kernel.writes(result).at(index)} = {element};")
+        kernel.line(kernel.writes(result).store(index, element))
 
     each_element(kernel, [lines.layout, indices.layout, result.layout], 8, body)
 
@@ -154,11 +155,12 @@ def scatter(plan: KernelPlan, primitive: ops.Scatter, inputs: Sequence[Use], out
             place = _place(kernel, indices, index, size)
             kernel.line(f"if ({place} < 0 || {place} >= {size}) continue;")
             shift = f"{place} * {result.layout.strides[axis]}"
-            element = kernel.writes(_lines(result, axis, shape)).at(index, shift)
+            lines = kernel.writes(_lines(result, axis, shape))
             value = scalars.cast(kernel.reads(updates).at(index), updates.dtype, result.dtype)
             if primitive.reduce is ScatterReduce.SUM:
-                value = scalars.combine("sum", result.dtype, element, value)
-            kernel.line(f"{element} = {value};")
+                value = scalars.combine("sum", result.dtype, lines.at(index, shift), value)
+                value = scalars.cast(value, computed(result.dtype), result.dtype)
+            kernel.line(lines.store(index, value, shift))
 
     starts = replaced(shape, axis, 1)
     layouts = [use.layout._replace(shape=starts) for use in (result, indices, updates)]

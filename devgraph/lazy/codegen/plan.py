@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from devgraph.lazy.codegen import narrow
 from devgraph.lazy.codegen.recipe import Recipe, Use
 from devgraph.lazy.trace.layout import Layout
 from devgraph.lazy.trace.primitive import Type
@@ -87,4 +88,5 @@ class KernelPlan:
         """Empty when there is no kernel."""
         kernels = [f"__kernel void {name}{text}" for text, name in self._kernels.items()]
         text = "\n".join([*self.helpers.values(), *kernels])
+        text = "".join(code for name, code in narrow.ROUNDINGS.items() if name in text) + text
         return text and f"{_FP64 if 'double' in text else ''}{_EXACT}\n{text}"

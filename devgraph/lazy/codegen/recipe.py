@@ -13,7 +13,7 @@ from devgraph.lazy.ops.custom_calls import CustomCall
 from devgraph.lazy.ops.fused import Fused
 from devgraph.lazy.ops.kinds import ArgReduceOp, BinaryOp, ReduceOp
 from devgraph.lazy.trace.array import Application, Array
-from devgraph.lazy.trace.dtypes import INT64, DType
+from devgraph.lazy.trace.dtypes import FLOAT32, INT64, DType, is_narrow, kind_of
 from devgraph.lazy.trace.layout import Layout, Shape, broadcast, replaced
 from devgraph.lazy.trace.primitive import Primitive, Type, ViewPrimitive
 
@@ -217,6 +217,9 @@ class RecipeWriter:
     def _lower_one(self, primitive: Primitive, inputs: Sequence[Use], type: Type) -> Use:
         if 0 in type.shape:
             return self._constant(0, type)
+        if primitive.accumulates and is_narrow(type.dtype):
+            wide = self._lower_one(primitive, inputs, type._replace(dtype=FLOAT32))
+            return self._apply(ops.AsType(type.dtype), wide)
         picks = isinstance(primitive, _PICKS) and type.size < inputs[0].layout.size
         if picks and (value := inputs[0].value) in self._arrays:
             self._least_read[value] = min(type.size, self._least_read.get(value, type.size))
@@ -247,7 +250,7 @@ class RecipeWriter:
         op = ReduceOp.MAX if primitive.op is ArgReduceOp.ARGMAX else ReduceOp.MIN
         extreme = self._apply(ops.Reduce(op, (axis,)), use).expanded(axis)
         hit = self._apply(ops.Binary(BinaryOp.EQUAL), use, extreme)
-        if use.dtype.kind == "f":
+        if kind_of(use.dtype) == "f":
             is_nan = self._apply(ops.Binary(BinaryOp.NOT_EQUAL), use, use)
             hit = self._apply(ops.Binary(BinaryOp.BITWISE_OR), hit, is_nan)
         size = use.shape[axis]

@@ -13,7 +13,7 @@ import numpy as np
 from devgraph.lazy import ops
 from devgraph.lazy.codegen import approximations, soft_float
 from devgraph.lazy.codegen.plan import KernelPlan
-from devgraph.lazy.trace.dtypes import FLOAT32, DType
+from devgraph.lazy.trace.dtypes import FLOAT32, DType, computed, is_narrow, kind_of
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 
@@ -121,13 +121,15 @@ _HELPERS = {
 
 
 def ctype(dtype: DType) -> str:
-    if dtype.kind == "f":
-        return "float" if dtype.itemsize == 4 else "double"
+    """The type of a value in a kernel. A narrow float has another in memory."""
+    if kind_of(dtype) == "f":
+        return "double" if dtype.itemsize == 8 else "float"
     return ("" if dtype.kind == "i" else "u") + _INTEGERS[dtype.itemsize]
 
 
 def literal(value: np.generic) -> str:
     """The exact value, in its own type."""
+    value = value.astype(computed(value.dtype))
     dtype, number = value.dtype, value.item()
     name = ctype(dtype)
     if dtype.kind != "f":
@@ -143,6 +145,10 @@ def literal(value: np.generic) -> str:
 def cast(text: str, source: DType, dtype: DType) -> str:
     if source == dtype:
         return text
+    if is_narrow(dtype):
+        return f"round_to_{dtype}({cast(text, source, FLOAT32)})"
+    if (source := computed(source)) == dtype:
+        return text
     if dtype.kind == "b":
         return f"((uchar)({text} != 0))"
     if source.kind == "f" and dtype.kind != "f" and ctype(dtype) not in ("int", "long", "ulong"):
@@ -152,6 +158,7 @@ def cast(text: str, source: DType, dtype: DType) -> str:
 
 def function(name: str, dtype: DType, args: Sequence[str], helpers: dict[str, str]) -> str:
     """The expression for an element-wise function of `args`. It adds what it calls to `helpers`."""
+    dtype = computed(dtype)
     size, own = dtype.itemsize, ctype(dtype)
     types = {"T": own, "U": "ulong" if size == 8 else "uint", "S": _INTEGERS[size]}
     if form := _FORMS[dtype.kind].get(name):
@@ -176,6 +183,9 @@ def expression(
         return primitive.form.format(*args)
     if isinstance(primitive, ops.Where):
         return "{} ? {} : {}".format(*args)
+    if is_narrow(signature[-1]):
+        wide = expression(primitive, args, [*map(computed, signature)], plan)
+        return cast(wide, FLOAT32, signature[-1])
     name, dtype, helpers = primitive.name, signature[0], plan.helpers
     if name == "tanh" and dtype == FLOAT32 and plan.target.loops:
         name = "rational_tanh"
@@ -194,7 +204,7 @@ def cost(primitive: ops.Elementwise, dtype: DType) -> int:
         return 1
     if primitive.name in ("divide", "reciprocal", "sqrt"):
         return 4
-    return 1 if primitive.name in _FORMS[dtype.kind] else 24
+    return 1 if primitive.name in _FORMS[kind_of(dtype)] else 24
 
 
 _COMBINERS = {

@@ -53,14 +53,19 @@ def _ufunc(name: str) -> np.ufunc:
 def _signature(name: str, inputs: tuple[DType, ...]) -> tuple[DType, ...]:
     if name in ("ceil", "floor", "round", "trunc"):
         return (inputs[0], inputs[0])
+    if any(map(dtypes.is_narrow, inputs)):
+        # Every function of floats is defined for these as it is for float32.
+        common = dtypes.promote(*inputs)
+        wide = _signature(name, tuple(map(dtypes.computed, inputs)))
+        return tuple(common if each == dtypes.FLOAT32 else each for each in wide)
     if name == "reciprocal":
         inputs = (dtypes.floating(inputs[0]),)
     try:
         loop = _ufunc(name).resolve_dtypes((*inputs, None))
     except TypeError:
         raise ArgumentError(f"{name}: not defined for {' and '.join(map(str, inputs))}") from None
-    # NumPy computes on the narrowest integers in float16, which kernels lack.
-    return tuple(dtypes.SUPPORTED.get(dtype, dtypes.FLOAT32) for dtype in loop)
+    # NumPy computes on the narrowest integers in float16, which loses digits for no gain.
+    return tuple(dtypes.SUPPORTED[dtypes.computed(dtype)] for dtype in loop)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from devgraph.lazy.trace.primitive import AlongAxis, Primitive, Type
 @dataclass(frozen=True)
 class Matmul(Primitive):
     arity = 2
+    accumulates = True
 
     def rule(self, inputs: Sequence[Type]) -> Type:
         (a, a_dtype), (b, b_dtype) = inputs
@@ -35,6 +36,7 @@ class Fast(AlongAxis):
     op: FastOp
     axis: int = -1
     arity = None
+    accumulates = True
 
     def __post_init__(self) -> None:
         self._set_member("op", FastOp)

@@ -26,6 +26,7 @@ class Reduce(Primitive):
 
     op: ReduceOp
     axes: Shape
+    accumulates = True
 
     def __post_init__(self) -> None:
         self._set_member("op", ReduceOp)
@@ -68,6 +69,7 @@ class Scan(AlongAxis):
     axis: int
     reverse: bool = False
     exclusive: bool = False
+    accumulates = True
 
     def __post_init__(self) -> None:
         self._set_member("op", ScanOp)

@@ -40,6 +40,8 @@ class Primitive(metaclass=_Variants):
     """
 
     arity: ClassVar[int | None] = 1
+    accumulates: ClassVar[bool] = False
+    """If so, its kernel gives float32 for a narrow float result, which a later step rounds."""
 
     def __init_subclass__(cls, variant: bool = True) -> None:
         if variant and cls.__module__.startswith("devgraph.lazy."):

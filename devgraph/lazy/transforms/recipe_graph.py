@@ -24,7 +24,15 @@ from devgraph.lazy.codegen.recipe import (
     Use,
 )
 from devgraph.lazy.ops.custom_calls import Argument, CustomCall
-from devgraph.lazy.trace.dtypes import FLOAT32, DType, float64_bits, narrowed
+from devgraph.lazy.trace.dtypes import (
+    FLOAT32,
+    DType,
+    float64_bits,
+    is_bfloat16,
+    is_narrow,
+    narrowed,
+    rounded,
+)
 from devgraph.lazy.trace.storage import Loan, Storage, lend
 from devgraph.lazy.transforms.cache import Cache
 from devgraph.runtime import Buffer, Device, Program
@@ -201,7 +209,7 @@ class _Recorder:
         for work in self.plan.work:
             if isinstance(work, Launch):
                 assert program is not None
-                args = [*map(self.argument, work.values), *work.constants]
+                args = [*map(self._kernel_argument, work.values), *work.constants]
                 kernel = program[work.kernel]
                 self.builder.add_kernel(kernel, *args, grid=work.grid, block=work.block)
             else:
@@ -213,6 +221,11 @@ class _Recorder:
             self.bound[value] = self._bind(value)
         return self.bound[value]
 
+    def _kernel_argument(self, value: int) -> Any:
+        bound = self.argument(value)
+        as_bits = is_bfloat16(self.plan.types[value].dtype) and hasattr(bound, "view")
+        return bound.view(np.uint16) if as_bits else bound
+
     def _bind(self, value: int) -> Any:
         steps, type = self.plan.recipe.steps, self.plan.types[value]
         match steps[value].primitive if value < len(steps) else None:
@@ -222,6 +235,8 @@ class _Recorder:
                 return apply(float64_bits, self._feed(feed))
             case RunValue(feed) if type.dtype == FLOAT32:
                 return apply(narrowed, self._feed(feed))
+            case RunValue(feed) if is_narrow(type.dtype):
+                return apply(rounded, type.dtype, self._feed(feed))
             case Input(feed) | RunValue(feed):
                 return self._feed(feed)
             case Literal(bits):
