@@ -109,11 +109,15 @@ def pinned_error() -> ArgumentError:
     )
 
 
-def accepted_dtypes(param: Param) -> tuple[DType, ...] | None:
+def accepted_dtypes(param: Param) -> tuple[DType | str, ...] | None:
     """Returns the dtypes that a pointer takes, or None for any."""
     if param.dtype is None:
         return None
     dtype = np.dtype(param.dtype)
+    if dtype == np.uint16:
+        # A pointer to bfloat16 is described as one to uint16. A dtype is equal to its own name, so
+        # ml_dtypes need not be imported.
+        return dtype, "bfloat16"
     return (dtype, np.dtype(np.bool_)) if dtype.kind in "iu" and dtype.itemsize == 1 else (dtype,)
 
 
@@ -138,7 +142,7 @@ def odd_item_bytes(size: int, dtype: DType, shape: tuple[Any, ...]) -> int:
     return 0 if size in spans else found
 
 
-def check_dtype(accepted: tuple[DType, ...] | None, dtype: DType) -> None:
+def check_dtype(accepted: tuple[DType | str, ...] | None, dtype: DType) -> None:
     if accepted is not None and dtype not in accepted:
         raise ArgumentError(f"expected a buffer of {accepted[0]}, got one of {dtype}")
 

@@ -1,7 +1,8 @@
 """DLPack's capsules, and giving out memory through those and the CUDA array interface.
 
 NumPy makes and owns the capsules that go out, so that their deleters are native code that stays
-safe on any thread and at exit. It never touches the data, and only the device field is rewritten.
+safe on any thread and at exit. It never touches the data, and only the device field is rewritten,
+and the type code for bfloat16.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ import numpy as np
 
 from devgraph.backend import ArgumentError, UnsupportedError
 from devgraph.runtime.buffer_core import BufferCore
-from devgraph.runtime.layout import as_int, describe
+from devgraph.runtime.layout import DType, as_int, describe, is_bfloat16
 from devgraph.runtime.memory import Memory
 
 _CPU, _CUDA, _ROCM = 1, 2, 10
@@ -22,6 +23,8 @@ DEFAULT_STREAMS = {_CUDA: 1, _ROCM: 0}
 NO_SYNC = -1
 VERSION = (1, 0)
 READ_ONLY, _COPIED = 1, 2
+UNSIGNED, BFLOAT = 1, 4
+"""Two of DLPack's type codes. NumPy knows only the first."""
 _NUMPY_HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
@@ -154,7 +157,7 @@ def export(
     if dl_device is not None and (wanted := _pair(dl_device, "dl_device")) != place:
         if wanted != (_CPU, 0) or copy is False:
             raise _ExportError(f"cannot export {buffer!r} to DLPack device {describe(wanted)}")
-        return _flag(_capsule(buffer.numpy(), max_version), _COPIED)
+        return _flag(_capsule(buffer.numpy(), buffer.dtype, max_version), _COPIED)
     if copy:
         buffer = duplicate()
     queue = buffer.memory.queue
@@ -169,20 +172,25 @@ def export(
     # on the device's own stream, which an external step is given.
     if queue.pool and (queue.borrowers or stream != queue.driver.stream()):
         buffer.memory.bypass_pool()
-    capsule = _capsule(np.asarray(_Exported(buffer)), max_version)
+    capsule = _capsule(np.asarray(_Exported(buffer)), buffer.dtype, max_version)
     tensor, _ = open_capsule(capsule)
     tensor.device_type, tensor.device_id = place
     tensor.data, _, _, _ = buffer.span
     return _flag(capsule, _COPIED) if copy else capsule
 
 
-def _capsule(array: Any, max_version: tuple[int, int] | None) -> object:
+def _capsule(array: Any, dtype: DType, max_version: tuple[int, int] | None) -> object:
     try:
         if max_version == VERSION and _NUMPY_HAS_VERSIONS:
             return array.__dlpack__(max_version=max_version)
         return array.__dlpack__()
     except BufferError:
-        raise _ExportError(f"DLPack has no type for dtype {array.dtype}") from None
+        if not is_bfloat16(dtype):
+            raise _ExportError(f"DLPack has no type for dtype {dtype}") from None
+    bits = array.view(np.uint16)
+    capsule = _capsule(bits, bits.dtype, max_version)
+    open_capsule(capsule)[0].code = BFLOAT
+    return capsule
 
 
 def cuda_array_interface(buffer: BufferCore) -> dict[str, Any]:

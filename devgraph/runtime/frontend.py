@@ -26,7 +26,7 @@ from devgraph.runtime.origins import ProgramSource
 from devgraph.runtime.outlines import GenericKernel, OutlinedFunction, eager_launch
 from devgraph.runtime.program import Program
 from devgraph.runtime.queue import Queue
-from devgraph.runtime.sharing import borrowing, calls, kernels
+from devgraph.runtime.sharing import borrowing, calls, kernels, tensors
 from devgraph.runtime.sizing import check_one_of, sizing_of
 from devgraph.runtime.sources import make_source
 
@@ -103,7 +103,11 @@ class Device:
 
     def from_dlpack(self, tensor: object) -> Buffer:
         """Returns a buffer that shares a contiguous tensor's memory and keeps the tensor alive."""
-        return wrap(self, *borrowing.borrow(self._core.queue, tensor))
+        memory, address, shape, dtype = borrowing.borrow(self._core.queue, tensor)
+        # Another library's bfloat16 arrives as uint16, but ours keeps its dtype.
+        if isinstance(tensor, Buffer) or tensors.is_lazy(tensor):
+            dtype = tensor.dtype  # type: ignore[attr-defined]
+        return wrap(self, memory, address, shape, dtype)
 
     def compile(
         self,

@@ -29,7 +29,7 @@ class Pointer(NamedTuple):
     """How to bind one of a kernel's bufs. `item_bytes` is 0 if the dtypes say all that matters."""
 
     argument: int
-    dtypes: tuple[DType, ...] | None
+    dtypes: tuple[DType | str, ...] | None
     align: int
     const: bool
     item_bytes: int

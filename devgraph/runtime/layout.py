@@ -131,6 +131,11 @@ def as_dtype(dtype: Any) -> DType:
     return found if found.isnative else found.newbyteorder("=")
 
 
+def is_bfloat16(dtype: DType) -> bool:
+    """Whether it is ml_dtypes' bfloat16. It goes by name, since that package is slow to import."""
+    return dtype.type.__name__ == "bfloat16"
+
+
 def split_key(key: object, ndim: int) -> tuple[Any, ...]:
     """Returns the steps of an index that keeps a view contiguous: ints, then at most one slice."""
     steps = list(key) if isinstance(key, tuple) else [key]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from devgraph.backend import ArgumentError, Param
-from devgraph.runtime.layout import DType, as_dtype, describe
+from devgraph.runtime.layout import DType, as_dtype, describe, is_bfloat16
 from devgraph.runtime.messages import bad_input
 
 Packer = Callable[[Any], bytes]
@@ -30,12 +30,13 @@ def plain(value: object) -> Any:
         if value.ndim:
             return value.copy()
         value = value[()]
-    if isinstance(value, np.void):
-        return np.array(value, as_dtype(value.dtype))[()]
-    if isinstance(value, np.floating):
-        return float(value)
-    if isinstance(value, np.number | np.bool_):
-        return value.item()
+    if isinstance(value, np.generic):
+        if isinstance(value, np.void):
+            return np.array(value, as_dtype(value.dtype))[()]
+        if isinstance(value, np.floating):
+            return float(value)
+        if isinstance(value, np.number | np.bool_) or is_bfloat16(value.dtype):
+            return value.item()
     if isinstance(value, list | tuple):
         # No type has a list within a list, so one that is nested stays as it is, to be refused.
         return tuple(item if isinstance(item, list | tuple) else plain(item) for item in value)
@@ -65,7 +66,8 @@ def element_packer(dtype: DType) -> Packer:
         return _number_packer(dtype.char, (float, int), f"a real number that fits {dtype}")
     if dtype.kind == "b":
         return _pack_bool
-    return partial(_pack_record if dtype.kind == "V" else _pack_wide, dtype)
+    is_record = dtype.kind == "V" and not is_bfloat16(dtype)
+    return partial(_pack_record if is_record else _pack_by_numpy, dtype)
 
 
 def _number_packer(code: str, types: tuple[type, ...], expected: str) -> Packer:
@@ -92,13 +94,16 @@ def _pack_bool(value: object) -> bytes:
     return bytes([flag])
 
 
-def _pack_wide(dtype: DType, value: object) -> bytes:
+def _pack_by_numpy(dtype: DType, value: object) -> bytes:
     number = plain(value)
     usual: type[Exception] = TypeError
     if isinstance(number, (int, float, complex) if dtype.kind == "c" else (int, float)):
         usual = OverflowError
         with suppress(ArithmeticError), np.errstate(over="raise"):
-            return np.array(number, dtype).tobytes()
+            packed = np.array(number, dtype)
+            # ml_dtypes does not report an overflow.
+            if not (is_bfloat16(dtype) and np.isinf(packed)) or abs(number) == np.inf:
+                return packed.tobytes()
     raise bad_input(usual, f"expected a number that fits {dtype}, got {describe(value)}")
 
 

@@ -20,7 +20,7 @@ _BITS = {"char": 8, "short": 16, "int": 32, "long": 64, "longlong": 64}
 _ELEMENTS = {
     **{f"{sign}{name}": f"{sign}int{bits}" for sign in ("", "u") for name, bits in _BITS.items()},
     **dict.fromkeys(["half", "__half", "nv_half", "__nv_half"], "float16"),
-    # NumPy has no bfloat16, so its buffers and values are the bits.
+    # NumPy has no bfloat16, so it is described by its bits. Pointers take ml_dtypes' type too.
     **dict.fromkeys(["nv_bfloat16", "__nv_bfloat16", "hip_bfloat16", "__hip_bfloat16"], "uint16"),
     "float": "float32",
     "double": "float64",

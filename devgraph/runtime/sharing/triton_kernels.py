@@ -15,7 +15,7 @@ from devgraph.runtime.scalars import Packer, element_packer
 from devgraph.runtime.specializations import Assumed, Specialization, pack_constant, pack_integer
 
 _OLDEST = (3, 6)
-# NumPy has no bfloat16 and no 8-bit floats, so buffers hold their bits.
+# NumPy has no bfloat16 and no 8-bit floats, so they are described by their bits.
 _DTYPES = {
     **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
