@@ -188,7 +188,6 @@ def test_every_callable_works_or_raises_a_devgraph_error(dev, monkeypatch):
         ("1j * x", TypeError, "multiply: .* got complex"),
         ("x == 1j", TypeError, "equal: .* got complex"),
         ("x - Fraction(1, 2)", TypeError, "got Fraction"),
-        ("lazy.from_dlpack(BareTensor(HOST.view('u2'), bfloat16=True))", RuntimeError, "bfloat16"),
         ("lazy.from_dlpack(np.zeros(2, 'i4,f4'))", BufferError, "DLPack only supports"),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 import devgraph as dg
 from devgraph import lazy
 from devgraph.lazy import graph
-from tests.lazy.checks import DTYPES, assert_same, check, corners
+from tests.lazy.checks import DTYPES, NARROW, assert_same, check, corners
 
 pytestmark = pytest.mark.skipif(
     not hasattr(np, "pow"), reason="the oracle needs NumPy 2 for the standard's names"
@@ -15,12 +15,20 @@ pytestmark = pytest.mark.skipif(
 QUICK = ("bool", "int8", "uint64", "float32")
 EACH_DTYPE = [
     pytest.param(dtype, id=dtype.name, marks=() if dtype.name in QUICK else pytest.mark.slow)
-    for dtype in DTYPES
+    for dtype in DTYPES + NARROW
 ]
 
 
 def oracle(name, *inputs):
-    """NumPy's answer, or None where it has none. Its float16 loops count as float32."""
+    """NumPy's answer, or None where it has none. Its float16 loops count as float32.
+
+    For narrow floats of one dtype it is float32's answer, rounded.
+    """
+    if inputs[0].dtype in NARROW and name == "nextafter":
+        return np.nextafter(*inputs)
+    if inputs[0].dtype in NARROW:
+        wide = oracle(name, *(array.astype(np.float32) for array in inputs))
+        return wide if wide is None or wide.dtype == bool else wide.astype(inputs[0].dtype)
     if name == "reciprocal":
         inputs = [inputs[0].astype(np.result_type(inputs[0], np.float32))]
     if name in ("ceil", "floor", "round", "trunc") and inputs[0].dtype.kind != "f":
@@ -55,6 +63,8 @@ def test_every_function_has_numpys_values_in_the_corners(dev, dtype):
 def test_every_function_promotes_and_refuses_as_numpy_does():
     calls = [(op.value, [dtype]) for op in graph.UnaryOp for dtype in DTYPES]
     calls += [(op.value, two) for op in graph.BinaryOp for two in itertools.product(DTYPES, DTYPES)]
+    calls += [(op.value, [dtype]) for op in graph.UnaryOp for dtype in NARROW]
+    calls += [(op.value, [dtype, dtype]) for op in graph.BinaryOp for dtype in NARROW]
     for name, dtypes in calls:
         expected = oracle(name, *(np.ones(1, dtype) for dtype in dtypes))
         given = [graph.placeholder(dtype, 1) for dtype in dtypes]

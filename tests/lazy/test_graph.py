@@ -198,7 +198,7 @@ def test_slice_follows_python(dev):
         ("Fused(1, [(Primitive.Matmul(), [Input(0)])], [0])", "element-wise op"),
         ("Fused(1, [(UnaryOp.EXP, [Input(0)])], [1])", "expected outputs among 1 steps"),
         ("graph.slice(x, [SliceArg()])", "expected 2 SliceArg"),
-        ("graph.placeholder('f2', 1)", "got dtype f2"),
+        ("graph.placeholder('c8', 1)", "got dtype c8"),
         ("graph.placeholder('f4', (2, -1))", "negative size"),
         ("x[::0]", "step must not be zero"),
         ("x[2]", "2 is out of range for axis 0 of size 2"),

@@ -49,14 +49,12 @@ def test_an_array_can_be_formatted_searched_and_placed(dev):
     where=lambda device: device._core.info.dlpack == (1, 0),
     needs="a device that shares host memory",
 )
-def test_a_dlpack_tensor_can_be_shared_unless_it_is_bfloat16(dev):
+def test_a_dlpack_tensor_can_be_shared(dev):
     host = np.zeros(4, np.uint16)
     shared, copied = (lazy.from_dlpack(host, device=dev, copy=copy) for copy in (False, None))
     host += 1
     assert_same(shared, host)
     assert_same(copied, host - 1)
-    with pytest.raises(dg.ArgumentError, match="no bfloat16; convert"):
-        lazy.from_dlpack(BareTensor(host, bfloat16=True), device=dev, copy=False)
 
 
 def test_a_host_tensor_is_taken_as_a_numpy_array_is(dev):
@@ -72,7 +70,7 @@ def test_a_host_tensor_is_taken_as_a_numpy_array_is(dev):
     for array in doubled:
         assert_same(array, 2 * before)
     assert_same(converted, before.astype("i4"))
-    with pytest.raises(dg.ArgumentError, match="must be copied"):
+    with pytest.raises(dg.ArgumentError, match=r"must be copied|not contiguous"):
         lazy.asarray(tensor, copy=False)
 
 

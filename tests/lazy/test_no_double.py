@@ -17,7 +17,7 @@ from devgraph.lazy import codegen, graph
 from devgraph.lazy.codegen.recipe import RecipeWriter
 from devgraph.lazy.transforms import evaluation
 from devgraph.lazy.transforms.cache import Cache
-from tests.lazy.checks import DTYPES, assert_same, check, corners, sample
+from tests.lazy.checks import DTYPES, NARROW, assert_same, check, corners, near_ties, sample
 
 DOUBLE = re.compile(r"double|fp64|(?<![\w.])(\d+\.\d*(e[-+]?\d+)?|\d+e[-+]?\d+)(?![\w.])")
 """The type, its extension, or a floating literal with no suffix."""
@@ -58,10 +58,10 @@ def source_of(array, loops, float64=False):
 
 def every_call():
     """Each public function on each dtype but float64, beside each kind of other operand."""
-    arrays = [graph.placeholder(dtype, (3, 3)) for dtype in DTYPES[:-1]]
+    arrays = [graph.placeholder(dtype, (3, 3)) for dtype in NARROW + DTYPES[:-1]]
     kinds = [a for a in arrays if a.dtype.name in ("bool", "int32", "int64", "uint64", "float32")]
     others = [*kinds, 2, 0.5, 2**70, np.float32(2), np.float64(2), [0.5, 1.5, 2.5]]
-    index, real = arrays[3], arrays[-1]
+    index, real = arrays[5], arrays[-1]
     for name in FUNCTIONS:
         function = getattr(lazy, name)
         given = [(a,) for a in arrays] + list(itertools.product(kinds, others))
@@ -69,7 +69,7 @@ def every_call():
         given += [(a, b, c) for a in (index, real) for b in (index, real, 0.5) for c in others]
         given += [(3,), (0.5, 4), (0, 1, 5), (real[0, 0], index[0, 0], 5), (real[:1], 0)]
         given += [(real, (3, 3)), (real, lazy.int8), (0.5, lazy.float32)]
-        given += [(real, index, 1), (3, 0.5)]
+        given += [(real, index, 1), (3, 0.5), (arrays[0], 0.5), (arrays[1], np.float64(2))]
         parameters = inspect.signature(function).parameters
         options = [{"axis": 1} if name.startswith("cumulative") else {}]
         if "dtype" in parameters:
@@ -216,6 +216,19 @@ def test_emulated_arithmetic_is_exact_to_the_last_bit(dev):
     assert_same(narrow, a.astype("f4"), tolerance=0)
     assert_same(rounded, whole.astype("f8").astype("i8"))
     assert_same(finite, np.isfinite(a))
+
+
+def test_float64_rounds_to_narrow_floats_once(dev):
+    cases = []
+    for dtype in NARROW:
+        given, nearest = near_ties(dtype, np.dtype("f8"))
+        odd = np.array([np.nan, np.inf, -1e300, 1e-300])
+        given, nearest = np.concatenate([given, odd]), np.concatenate([nearest, odd.astype(dtype)])
+        cases += [
+            (dtype, lambda x, dtype=dtype: x.astype(dtype), [given], nearest),
+            ("widened", lambda x, y: x < y, [given, nearest], given < nearest.astype("f8")),
+        ]
+    check(dev, cases, tolerance=0)
 
 
 def test_float64_work_is_refused_with_the_cure_but_data_is_held(dev):

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from devgraph import lazy
-from tests.lazy.checks import DTYPES, assert_same, corners
+from tests.lazy.checks import DTYPES, NARROW, assert_same, assert_same_bits, corners
 
 pytestmark = pytest.mark.skipif(
     not hasattr(np, "cumulative_sum"), reason="the oracle needs NumPy 2.1 for the standard's names"
@@ -52,19 +52,32 @@ ROUNDING = [
     *("xp.sum({a}, axis={axes})", "xp.sum({a} * {b}, axis=-1, keepdims=True)"),
     *("xp.cumulative_sum({a}, axis={axis})", "{a} @ {b}.T"),
 ]
+# ml_dtypes promotes a Python number in its own way, so these forms have none.
+NARROW_FORMS = [
+    *(f"{{a}} {op} {{b}}" for op in "+-*/" * 3),
+    *("-{a}", "abs({a})", "xp.square({a})", "xp.sqrt({a})", "xp.floor({a})"),
+    *("xp.where({a} > {b}, {a}, {b})", "xp.concat([{a}, {b}], axis={axis})"),
+    *("{a}.T", "{a}[::-1]", "{a}[..., 1::2]", "{a}.reshape(-1)"),
+]
 
 
 @st.composite
-def programs(draw):
-    """Input arrays, the text of each step, the expected values, and which of them to compute."""
+def programs(draw, narrow=None):
+    """Input arrays, the text of each step, the expected values, and which of them to compute.
+
+    With a `narrow` dtype, all floats have that dtype and every step is exact.
+    """
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     inputs = []
     for _ in range(3):
         dtype, shape = DTYPES[rng.integers(len(DTYPES))], SHAPES[rng.integers(len(SHAPES))]
         dtype = np.dtype("f4") if rng.random() < 0.3 else dtype
         dtype = np.dtype("?") if rng.random() < 0.15 else dtype
+        dtype = dtype if narrow is None else narrow
         values = corners(dtype)
-        if dtype.kind == "f":  # No huge values, whose sums would depend on the order.
+        if narrow is not None:
+            values = np.concatenate([values, rng.normal(size=60).astype(dtype)])
+        elif dtype.kind == "f":  # No huge values, whose sums would depend on the order.
             values = np.concatenate([values[np.abs(values) != 1e20], np.arange(40, dtype=dtype)])
         if dtype.kind == "b":  # Any byte but zero is true.
             values = np.array([0, 0, 0, 1, 2, 255], np.uint8).view(bool)
@@ -75,7 +88,7 @@ def programs(draw):
     usable, steps, unread = list(values), [], set()
     length = draw(st.integers(6, 14))
     while len(steps) < length:
-        form = rng.choice(FORMS + ROUNDING)
+        form = rng.choice(FORMS + ROUNDING if narrow is None else NARROW_FORMS)
         a, b = usable[-1] if rng.random() < 0.6 else rng.choice(usable), rng.choice(usable)
         ndim = values[a].ndim
         axes = tuple(axis for axis in range(ndim) if rng.random() < 0.5)
@@ -86,7 +99,7 @@ def programs(draw):
             result = np.asarray(eval(text, {"xp": np, **values}))
         except (TypeError, ValueError, IndexError):
             continue
-        if result.size > 5000 or result.dtype == np.float16:
+        if result.size > 5000 or (narrow is None and result.dtype == np.float16):
             continue
         name = f"v{len(values)}"
         values[name] = result
@@ -117,7 +130,10 @@ def check(dev, program, ways):
         results = runs[way](*(lazy.asarray(array, device=dev) for array in inputs))
         lazy.eval(results)
         for name, result in zip(wanted, results, strict=True):
-            assert_same(result, expected[name], (way, name, steps), 1e-4 * (name in rounded))
+            if inputs[0].dtype in NARROW:
+                assert_same_bits(result, expected[name], (way, name, steps))
+            else:
+                assert_same(result, expected[name], (way, name, steps), 1e-4 * (name in rounded))
 
 
 def seeded(examples):
@@ -142,3 +158,11 @@ def test_a_few_random_programs_match_numpy(dev, program):
 @given(program=programs())
 def test_random_programs_match_numpy(shaped, program):
     check(shaped, program, ["fused", "unfused", "uncompiled"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", NARROW, ids=str)
+@seeded(2)
+@given(data=st.data())
+def test_random_programs_on_narrow_floats_have_the_models_bits(dev, dtype, data):
+    check(dev, data.draw(programs(dtype)), ["fused", "unfused"])

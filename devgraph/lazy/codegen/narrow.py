@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from devgraph.lazy.trace.dtypes import DType, is_bfloat16
+
 
 class Format(NamedTuple):
     """In `load` and `store`, `{pointer}` and `{place}` give an element, and `{value}` its value."""
@@ -46,5 +48,35 @@ ROUNDINGS = {
     return as_float((x != x ? bits | 0x400000 : nearest) & 0xffff0000);
 }}
 """,
+    "odd_from_double": f"""\
+{_HEAD} odd_from_double(double x)
+{{
+    const float near = (float)x;
+    return as_float((as_uint(near) - (fabs((double)near) > fabs(x))) | ((double)near != x));
+}}
+""",
+    "odd_from_ulong": f"""\
+{_HEAD} odd_from_ulong(ulong x)
+{{
+    const ulong dropped = (1UL << 14 * ((x >> 24 != 0) + (x >> 38 != 0) + (x >> 52 != 0))) - 1;
+    return (float)((x | ((x & dropped) + dropped)) & ~dropped);
+}}
+""",
 }
-"""The functions that round to the nearest value, with ties to even."""
+"""`round_to_` gives the nearest value, with ties to even.
+
+A wider number gets there through `odd_from_`, which cuts it down to between 11 and 24 bits, and
+sets the last of them if anything was lost. The nearest float could be a tie that the number is not.
+"""
+
+
+def nextafter(dtype: DType) -> str:
+    """The body of a function of `a` and `b`. A step past the largest number is left to round."""
+    digits, least = (7, -133) if is_bfloat16(dtype) else (10, -24)
+    largest = "0x1.fep127f" if is_bfloat16(dtype) else "65504.0f"
+    return f"""\
+    const int outward = (a == 0) | ((a < b) == (a > 0));
+    const float power = as_float((as_int(fabs(a)) - !outward) & 0x7f800000);
+    const float gap = fmax(power * 0x1p-{digits}f, 0x1p{least}f);
+    const float size = outward ? fabs(a) + gap : fmin(fabs(a) - gap, {largest});
+    return ((a < b) | (a > b)) ? copysign(size, a == 0 ? b : a) : a == b ? b : a + b;"""

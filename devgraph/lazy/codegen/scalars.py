@@ -11,9 +11,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from devgraph.lazy import ops
-from devgraph.lazy.codegen import approximations, soft_float
+from devgraph.lazy.codegen import approximations, narrow, soft_float
 from devgraph.lazy.codegen.plan import KernelPlan
-from devgraph.lazy.trace.dtypes import FLOAT32, DType, computed, is_narrow, kind_of
+from devgraph.lazy.trace.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    DType,
+    computed,
+    is_bfloat16,
+    is_narrow,
+    kind_of,
+)
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 
@@ -81,6 +89,7 @@ _BOOL = _UNSIGNED | {
 }
 _FORMS = {"f": _FLOAT, "u": _UNSIGNED, "i": _SIGNED, "b": _BOOL}
 _CHEAP_CALLS = ("ceil", "copysign", "floor", "trunc")
+_NEVER_ROUND = (*_CHEAP_CALLS, "abs", "maximum", "minimum", "negative", "positive", "round", "sign")
 
 # Bodies of functions of a and b. Divisors are made safe: a compiler may divide ahead of a test.
 _POWER = """\
@@ -146,7 +155,7 @@ def cast(text: str, source: DType, dtype: DType) -> str:
     if source == dtype:
         return text
     if is_narrow(dtype):
-        return f"round_to_{dtype}({cast(text, source, FLOAT32)})"
+        return f"round_to_{dtype}({_before_rounding(text, source, dtype)})"
     if (source := computed(source)) == dtype:
         return text
     if dtype.kind == "b":
@@ -154,6 +163,22 @@ def cast(text: str, source: DType, dtype: DType) -> str:
     if source.kind == "f" and dtype.kind != "f" and ctype(dtype) not in ("int", "long", "ulong"):
         text = f"(long){text}"  # So that -1.0 wraps, as it does in NumPy.
     return f"(({ctype(dtype)}){text})"
+
+
+def _before_rounding(text: str, source: DType, dtype: DType) -> str:
+    """A float that rounds to the narrow `dtype` as the value itself would."""
+    if source == FLOAT64:
+        return f"odd_from_double({text})"
+    # An integer that a float cannot hold is far too large for float16.
+    if source.kind in "iu" and source.itemsize > 2 and is_bfloat16(dtype):
+        return f"copysign(odd_from_ulong(abs({text})), (float){text})"
+    return cast(text, source, FLOAT32)
+
+
+def _helper(name: str, type: str, body: str, helpers: dict[str, str]) -> str:
+    """Defines a function of `a` and `b`, and returns its name."""
+    helpers[name] = f"{type} {name}({type} a, {type} b)\n{{\n{body}\n}}\n"
+    return name
 
 
 def function(name: str, dtype: DType, args: Sequence[str], helpers: dict[str, str]) -> str:
@@ -164,8 +189,7 @@ def function(name: str, dtype: DType, args: Sequence[str], helpers: dict[str, st
     if form := _FORMS[dtype.kind].get(name):
         return form.format(a=args[0], b=args[-1], bits=8 * size, **types)
     if body := _HELPERS.get((dtype.kind, name)):
-        name = f"{name}_{own}"
-        helpers[name] = f"{own} {name}({own} a, {own} b)\n{{\n{body.format(**types)}\n}}\n"
+        name = _helper(f"{name}_{own}", own, body.format(**types), helpers)
     return f"{name}({', '.join(args)})"
 
 
@@ -183,10 +207,14 @@ def expression(
         return primitive.form.format(*args)
     if isinstance(primitive, ops.Where):
         return "{} ? {} : {}".format(*args)
-    if is_narrow(signature[-1]):
-        wide = expression(primitive, args, [*map(computed, signature)], plan)
-        return cast(wide, FLOAT32, signature[-1])
     name, dtype, helpers = primitive.name, signature[0], plan.helpers
+    if is_narrow(signature[-1]):
+        if name == "nextafter":
+            step = _helper(f"nextafter_{dtype}", "float", narrow.nextafter(dtype), helpers)
+            wide = f"{step}({', '.join(args)})"
+        else:
+            wide = expression(primitive, args, [*map(computed, signature)], plan)
+        return wide if name in _NEVER_ROUND else cast(wide, FLOAT32, dtype)
     if name == "tanh" and dtype == FLOAT32 and plan.target.loops:
         name = "rational_tanh"
         helpers[name] = approximations.TANH

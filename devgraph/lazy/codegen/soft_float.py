@@ -90,6 +90,13 @@ float f64_to_float(ulong a)
     return as_float((uint)(a >> 63) << 31 | (f64_isnan(a) ? 0x7fc00000U : size));
 }
 
+float f64_to_odd_float(ulong a)
+{
+    const float near = f64_to_float(a);
+    const ulong size = f64_abs(f64_from_float(near));
+    return as_float((as_uint(near) - (size > f64_abs(a))) | (size != f64_abs(a)));
+}
+
 ulong f64_to_ulong(ulong a)
 {
     const int exponent = f64_exponent(a);

@@ -25,7 +25,7 @@ from devgraph.lazy.codegen.recipe import (
 )
 from devgraph.lazy.codegen.soft_float import Emulated
 from devgraph.lazy.ops.custom_calls import CustomCall
-from devgraph.lazy.trace.dtypes import FLOAT64, UINT64, DType
+from devgraph.lazy.trace.dtypes import FLOAT64, UINT64, DType, is_narrow, kind_of
 from devgraph.lazy.trace.layout import Layout
 from devgraph.lazy.trace.primitive import Primitive, Type
 
@@ -54,10 +54,12 @@ def _cast(text: str, source: DType, dtype: DType) -> str:
     if source == dtype or FLOAT64 not in (source, dtype):
         return scalars.cast(text, source, dtype)
     if dtype == FLOAT64:
-        widest = {"f": "float", "i": "long"}.get(source.kind, "ulong")
+        widest = {"f": "float", "i": "long"}.get(kind_of(source), "ulong")
         return f"f64_from_{widest}({text})"
     if dtype.kind == "b":
         return f"((uchar)(f64_abs({text}) != 0))"
+    if is_narrow(dtype):
+        return f"round_to_{dtype}(f64_to_odd_float({text}))"
     if dtype.kind == "f":
         return f"f64_to_float({text})"
     return scalars.cast(f"f64_to_ulong({text})", UINT64, dtype)

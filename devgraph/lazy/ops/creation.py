@@ -96,6 +96,7 @@ def asarray(
     """`obj` as an array. Host data is copied now. A Buffer is wrapped, and read at evaluation.
 
     Another library's tensor is host data, or is wrapped if it is in a device's memory.
+    With `copy=False`, contiguous host data is wrapped too, if the device shares host memory.
     """
     target, copy = _device(device), _copy(copy)
     wanted = None if dtype is None else as_dtype(dtype)
@@ -103,8 +104,11 @@ def asarray(
         return full((), obj, dtype=wanted, device=target)
     if copy is not False and _holds_arrays(obj):
         obj = stack([asarray(each, dtype=wanted, device=target) for each in obj])
-    if foreign.is_tensor(obj) and not isinstance(obj, Array | Buffer | np.ndarray):
-        obj = foreign.Tensor(obj).data(target)
+    if foreign.is_tensor(obj) and not isinstance(obj, Array | Buffer):
+        if copy is False and (tensor := foreign.Tensor(obj)).can_be_shared(target):
+            obj = tensor.borrowed(target)
+        elif not isinstance(obj, np.ndarray):
+            obj = foreign.Tensor(obj).data(target)
     if isinstance(obj, Buffer):
         obj = _wrapped(obj)
     if isinstance(obj, Array):

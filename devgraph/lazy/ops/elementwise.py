@@ -14,7 +14,7 @@ from devgraph.backend import ArgumentError
 from devgraph.lazy.ops.kinds import BinaryOp, UnaryOp
 from devgraph.lazy.trace import dtypes
 from devgraph.lazy.trace.array import Array, Operand, operand, record, scalar
-from devgraph.lazy.trace.dtypes import BOOL, DType, DTypeLike, as_dtype
+from devgraph.lazy.trace.dtypes import BOOL, DType, DTypeLike, as_dtype, kind_of
 from devgraph.lazy.trace.layout import broadcast
 from devgraph.lazy.trace.primitive import Primitive, Type
 from devgraph.lazy.trace.tracing import python_kind
@@ -53,17 +53,16 @@ def _ufunc(name: str) -> np.ufunc:
 def _signature(name: str, inputs: tuple[DType, ...]) -> tuple[DType, ...]:
     if name in ("ceil", "floor", "round", "trunc"):
         return (inputs[0], inputs[0])
-    if any(map(dtypes.is_narrow, inputs)):
-        # Every function of floats is defined for these as it is for float32.
-        common = dtypes.promote(*inputs)
-        wide = _signature(name, tuple(map(dtypes.computed, inputs)))
-        return tuple(common if each == dtypes.FLOAT32 else each for each in wide)
     if name == "reciprocal":
         inputs = (dtypes.floating(inputs[0]),)
     try:
-        loop = _ufunc(name).resolve_dtypes((*inputs, None))
+        loop = _ufunc(name).resolve_dtypes((*map(dtypes.computed, inputs), None))
     except TypeError:
         raise ArgumentError(f"{name}: not defined for {' and '.join(map(str, inputs))}") from None
+    if any(map(dtypes.is_narrow, inputs)):
+        # Every function of floats is defined for these as it is for float32.
+        loop = tuple(dtypes.promote(*inputs) if each == dtypes.FLOAT32 else each for each in loop)
+        return tuple(map(as_dtype, loop))
     # NumPy computes on the narrowest integers in float16, which loses digits for no gain.
     return tuple(dtypes.SUPPORTED[dtypes.computed(dtype)] for dtype in loop)
 
@@ -134,13 +133,13 @@ def binary(op: BinaryOp, x1: object, x2: object) -> Array:
     x1 = x1 if python_kind(x1) else operand(x1, op.value)
     x2 = x2 if python_kind(x2) else operand(x2, op.value)
     if op is BinaryOp.POW and isinstance(x1, Array) and type(x2) in (int, float):
-        if x1.dtype.kind == "f" and (cheaper := _power(x1, x2)) is not None:
+        if kind_of(x1.dtype) == "f" and (cheaper := _power(x1, x2)) is not None:
             return cheaper
-        if x1.dtype.kind != "f" and isinstance(x2, int) and x2 < 0:
+        if x1.dtype.kind in "biu" and isinstance(x2, int) and x2 < 0:
             power = describe(x2)
             raise ArgumentError(f"pow: {x1.dtype} cannot be raised to the negative power {power}")
     if type(x1) is int or type(x2) is int:
-        x1, x2 = _widened(op, x1, x2), _widened(op, x2, x1)
+        x1, x2 = _large_int(op, x1, x2), _large_int(op, x2, x1)
     return record(_BINARY[op], *_operands(op.value, x1, x2))
 
 
@@ -149,12 +148,12 @@ def _power(base: Array, exponent: Any) -> Array | None:
     if exponent in _POWERS:
         return record(Unary(_POWERS[exponent]), base)
     if type(exponent) is int and exponent in (3, 4):
-        square = record(Unary(UnaryOp.SQUARE), base)
-        return square * (base if exponent == 3 else square)
+        square = record(Unary(UnaryOp.SQUARE), widened(base))
+        return astype(square * (base if exponent == 3 else square), base.dtype, copy=False)
     return None
 
 
-def _widened(op: BinaryOp, value: object, other: object) -> object:
+def _large_int(op: BinaryOp, value: object, other: object) -> object:
     """As in NumPy, a Python int need not fit an integer array that it is compared or divided by."""
     if type(value) is not int or not isinstance(other, Array) or other.dtype.kind not in "iu":
         return value
@@ -167,7 +166,9 @@ def _widened(op: BinaryOp, value: object, other: object) -> object:
 
 def _name(function: Callable[..., Array], name: str) -> None:
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"The array API standard's element-wise `{name}`, with NumPy's values."
+    function.__doc__ = (
+        f"The array API standard's element-wise `{name}`, with NumPy's values."
+    )
 
 
 def _unary(op: UnaryOp) -> Callable[[Operand], Array]:
@@ -271,6 +272,11 @@ def astype(
     return record(AsType(wanted), array)
 
 
+def widened(array: Array) -> Array:
+    """A narrow float as float32, for a function of several steps that must round only once."""
+    return record(AsType(dtypes.FLOAT32), array) if dtypes.is_narrow(array.dtype) else array
+
+
 def _saturated(bound: Operand, dtype: dtypes.DType) -> Operand:
     """An integer bound as the nearest value of an integer `dtype`, so that it cannot wrap."""
     if dtype.kind not in "iu":
@@ -291,6 +297,6 @@ def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) 
         result = maximum(result, _saturated(min, array.dtype))
     if max is not None:
         result = minimum(result, _saturated(max, array.dtype))
-    if result.dtype.kind == "f" and array.dtype.kind != "f":
+    if kind_of(result.dtype) == "f" and kind_of(array.dtype) != "f":
         raise ArgumentError(f"clip: expected integer bounds for an array of {array.dtype}")
     return astype(result, array.dtype, copy=False)

@@ -12,6 +12,7 @@ import numpy as np
 from devgraph.lazy.ops.kinds import ScatterReduce
 from devgraph.lazy.ops.manipulation import Slice, reshape
 from devgraph.lazy.trace.array import Array, Operand, operand, record
+from devgraph.lazy.trace.dtypes import computed
 from devgraph.lazy.trace.layout import Shape, SliceArg, as_axis, broadcast, replaced
 from devgraph.lazy.trace.primitive import AlongAxis, Type
 from devgraph.runtime.layout import IndexingError, describe
@@ -54,6 +55,7 @@ class Scatter(_Indexed):
 
     def __post_init__(self) -> None:
         self._set_member("reduce", ScatterReduce)
+        self._set("accumulates", self.reduce is ScatterReduce.SUM)
         super().__post_init__()
 
     def rule(self, inputs: Sequence[Type]) -> Type:
@@ -63,7 +65,7 @@ class Scatter(_Indexed):
             raise self.error(f"indices {indices.shape} do not broadcast to array {array.shape}")
         if broadcast(self.name, updates.shape, shape) != shape:
             raise self.error(f"updates {updates.shape} do not broadcast to indices {shape}")
-        if not np.can_cast(updates.dtype, array.dtype, "same_kind"):
+        if not np.can_cast(computed(updates.dtype), computed(array.dtype), "same_kind"):
             raise self.error(f"cannot put {updates.dtype} updates into an array of {array.dtype}")
         return array
 

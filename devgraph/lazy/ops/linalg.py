@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from devgraph.backend import ArgumentError
+from devgraph.lazy.ops.elementwise import astype, widened
 from devgraph.lazy.ops.kinds import FastOp
 from devgraph.lazy.ops.manipulation import moveaxis, reshape
 from devgraph.lazy.ops.reductions import kept, sum
@@ -67,8 +68,8 @@ def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Array:
     a, b = (moveaxis(operand(x, "vecdot"), axis, -1) for x in (x1, x2))
     if a.shape[-1] != b.shape[-1]:
         raise ArgumentError(f"vecdot: axis {axis} has sizes {a.shape[-1]} and {b.shape[-1]}")
-    products = a * b
-    return sum(products, axis=-1, dtype=products.dtype)
+    total = sum(widened(a) * widened(b), axis=-1)
+    return astype(total, dtypes.promote(a.dtype, b.dtype), copy=False)
 
 
 def softmax(x: Operand, /, axis: int = -1) -> Array:
@@ -81,16 +82,17 @@ def logsumexp(x: Operand, /, axis: Ints | None = -1, *, keepdims: bool = False) 
     """`log(sum(exp(x)))` over `axis`, without overflow. `axis` may be a tuple, or None for all."""
     array = operand(x, "logsumexp")
     axes = as_axes(axis, array.ndim, "logsumexp")
-    result = array if axes else reshape(array, (*array.shape, 1))
+    result = widened(array if axes else reshape(array, (*array.shape, 1)))
     for each in sorted(axes, reverse=True) or [array.ndim]:
         result = record(Fast(FastOp.LOGSUMEXP, each), result)
-    return kept(result, array.shape, axes, keepdims)
+    return kept(astype(result, floating(array.dtype), copy=False), array.shape, axes, keepdims)
 
 
-def _norm(op: FastOp, x: Operand, *others: Operand) -> Array:
+def _norm(op: FastOp, x: Operand, eps: float, *others: Operand) -> Array:
     array = operand(x, op.value)
     dtype = floating(array.dtype)
-    return record(Fast(op), array, *(operand(each, op.value, dtype) for each in others))
+    epsilon = operand(eps, op.value, dtypes.computed(dtype))
+    return record(Fast(op), array, epsilon, *(operand(each, op.value, dtype) for each in others))
 
 
 def rms_norm(x: Operand, /, weight: Operand | None = None, eps: float = 1e-5) -> Array:

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from devgraph.backend import ArgumentError
 from devgraph.lazy.ops.creation import as_number, full
-from devgraph.lazy.ops.elementwise import astype, sqrt, square
+from devgraph.lazy.ops.elementwise import astype, sqrt, square, widened
 from devgraph.lazy.ops.kinds import ArgReduceOp, ReduceOp, ScanOp
 from devgraph.lazy.ops.manipulation import concat, reshape
 from devgraph.lazy.trace import dtypes
 from devgraph.lazy.trace.array import Array, Operand, operand, record
-from devgraph.lazy.trace.dtypes import BOOL, FLOAT64, INT64, DTypeLike, convert
+from devgraph.lazy.trace.dtypes import BOOL, FLOAT64, INT64, DType, DTypeLike, convert
 from devgraph.lazy.trace.layout import Ints, Shape, as_axes, as_axis, as_ints, replaced
 from devgraph.lazy.trace.primitive import AlongAxis, Primitive, Type
 from devgraph.runtime.layout import as_flag
@@ -132,31 +132,34 @@ def any(x: Operand, /, *, axis: Ints | None = None, keepdims: bool = False) -> A
     return _reduce(ReduceOp.ANY, x, axis, keepdims)
 
 
-def _averaged(name: str, x: Operand, axis: Ints | None) -> tuple[Array, int]:
-    """`x` as floats, and how many elements go into each result."""
+def _averaged(name: str, x: Operand, axis: Ints | None) -> tuple[Array, int, DType]:
+    """`x` as floats to compute on, how many elements go into each result, and its dtype."""
     array = operand(x, name)
     count = math.prod(array.shape[index] for index in as_axes(axis, array.ndim, name))
-    return array if array.dtype.kind == "f" else astype(array, FLOAT64), count
+    array = array if dtypes.kind_of(array.dtype) == "f" else astype(array, FLOAT64)
+    return widened(array), count, array.dtype
 
 
 def mean(x: Operand, /, *, axis: Ints | None = None, keepdims: bool = False) -> Array:
-    array, count = _averaged("mean", x, axis)
-    return sum(array, axis=axis, keepdims=keepdims) / count
+    array, count, dtype = _averaged("mean", x, axis)
+    return _as(sum(array, axis=axis, keepdims=keepdims) / count, dtype)
 
 
 def var(
     x: Operand, /, *, axis: Ints | None = None, correction: float = 0.0, keepdims: bool = False
 ) -> Array:
-    array, count = _averaged("var", x, axis)
+    array, count, dtype = _averaged("var", x, axis)
     correction = float(convert(as_number(correction, "var: correction"), FLOAT64))
     squares = square(array - mean(array, axis=axis, keepdims=True))
-    return sum(squares, axis=axis, keepdims=keepdims) / builtins.max(count - correction, 0)
+    total = sum(squares, axis=axis, keepdims=keepdims)
+    return _as(total / builtins.max(count - correction, 0), dtype)
 
 
 def std(
     x: Operand, /, *, axis: Ints | None = None, correction: float = 0.0, keepdims: bool = False
 ) -> Array:
-    return sqrt(var(x, axis=axis, correction=correction, keepdims=keepdims))
+    array, _, dtype = _averaged("std", x, axis)
+    return _as(sqrt(var(array, axis=axis, correction=correction, keepdims=keepdims)), dtype)
 
 
 def _position(op: ArgReduceOp, x: Operand, axis: int | None, keepdims: bool) -> Array:

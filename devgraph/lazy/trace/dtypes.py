@@ -11,6 +11,7 @@ import numpy.typing as npt
 
 from devgraph.backend import ArgumentError
 from devgraph.runtime.layout import describe
+from devgraph.runtime.layout import is_bfloat16 as is_bfloat16
 from devgraph.runtime.messages import bad_input
 
 DType: TypeAlias = np.dtype[Any]
@@ -39,11 +40,6 @@ def bfloat16() -> DType:
     return dtype
 
 
-def is_bfloat16(dtype: DType) -> bool:
-    """For a supported dtype. It is the only one that NumPy takes for raw bytes."""
-    return dtype.kind == "V"
-
-
 def is_narrow(dtype: DType) -> bool:
     """Whether it is a float of 16 bits. An operation on those computes in float32, and rounds."""
     return dtype.itemsize == 2 and dtype.kind in "fV"
@@ -56,7 +52,7 @@ def as_dtype(dtype: DTypeLike) -> DType:
             return bfloat16()
         if dtype is not None:
             found = np.dtype(dtype)
-            return bfloat16() if found.type.__name__ == "bfloat16" else SUPPORTED[found]
+            return bfloat16() if is_bfloat16(found) else SUPPORTED[found]
     except (KeyError, SyntaxError, TypeError, ValueError):
         pass
     except RecursionError:
@@ -69,8 +65,8 @@ def as_dtype(dtype: DTypeLike) -> DType:
 
 
 def kind_of(dtype: DType) -> str:
-    """Like `dtype.kind`, but "f" for bfloat16 too."""
-    return "f" if is_bfloat16(dtype) else dtype.kind
+    """Like `dtype.kind`, but "f" for bfloat16, the only supported dtype of kind "V"."""
+    return "f" if dtype.kind == "V" else dtype.kind
 
 
 def computed(dtype: DType) -> DType:

@@ -8,16 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from devgraph.backend import ArgumentError, OutOfMemoryError
-from devgraph.lazy.trace.dtypes import DType, as_dtype
+from devgraph.lazy.trace.dtypes import DType, as_dtype, bfloat16, is_bfloat16
 from devgraph.runtime import Buffer, Device, dlpack
 from devgraph.runtime import device as default_device
 from devgraph.runtime.buffer import wrap
-from devgraph.runtime.messages import bad_input, refusal
+from devgraph.runtime.messages import refusal
 from devgraph.runtime.sharing import borrowing
 
 _HOST = (1, 3, 11)
 """DLPack's device types for host memory: plain, and pinned by CUDA or by ROCm."""
-_BFLOAT = 4
 
 
 def host_array(data: object, dtype: DType | None, own: bool) -> NDArray[Any]:
@@ -43,19 +42,20 @@ def only_dlpack(kind: type) -> bool:
 
 
 class Tensor:
-    """Another library's tensor. It passes DLPack calls on, but refuses bfloat16.
+    """Another library's tensor. It passes DLPack calls on, with bfloat16 disguised as uint16.
 
-    NumPy would not say which dtype it lacks, and a `Buffer` would take the bits for integers.
+    NumPy neither exports nor imports bfloat16, so the methods put that dtype back afterwards.
     """
 
     def __init__(self, producer: Any) -> None:
-        self._producer = producer
+        self._disguised = isinstance(producer, np.ndarray) and is_bfloat16(producer.dtype)
+        self._producer = producer.view(np.uint16) if self._disguised else producer
 
     def __dlpack__(self, **options: object) -> Any:
         capsule = self._producer.__dlpack__(**options)
-        if dlpack.open_capsule(capsule)[0].code == _BFLOAT:
-            message = "from_dlpack: lazy arrays have no bfloat16; convert the tensor to float32"
-            raise bad_input(RuntimeError, message)
+        tensor, _ = dlpack.open_capsule(capsule)
+        if (tensor.code, tensor.bits) == (dlpack.BFLOAT, 16):
+            tensor.code, self._disguised = dlpack.UNSIGNED, True
         return capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -72,12 +72,14 @@ class Tensor:
     def host_view(self) -> NDArray[Any]:
         """A NumPy array over the memory of a host tensor, with any strides."""
         with borrowing.blaming_the_producer():
-            return np.from_dlpack(self)
+            array = np.from_dlpack(self)
+        return array.view(bfloat16()) if self._disguised else array
 
     def borrowed(self, device: Device | None) -> Buffer:
         """A buffer over the memory of a contiguous tensor, which lazy arrays never write to."""
         device = device or default_device()
-        return wrap(device, *borrowing.borrow(device._core.queue, self, read_only_too=True))
+        found = borrowing.borrow(device._core.queue, self, read_only_too=True)
+        return wrap(device, *(found._replace(dtype=bfloat16()) if self._disguised else found))
 
     def data(self, device: Device | None) -> NDArray[Any] | Buffer:
         """The elements on the host, or in a buffer if they already lie on `device`."""
@@ -87,7 +89,16 @@ class Tensor:
             return self.borrowed(device)
         # A library's own conversion knows more dtypes and devices than NumPy's DLPack does.
         with borrowing.blaming_the_producer():
-            return np.asarray(self._producer)
+            try:
+                return np.asarray(self._producer)
+            except TypeError:  # PyTorch's does not know bfloat16.
+                if not self.on_host:
+                    raise
+        return self.host_view()
+
+    def can_be_shared(self, device: Device | None) -> bool:
+        shares_host = (device or default_device())._core.info.dlpack == (_HOST[0], 0)
+        return self._lies_on(device) or (shares_host and self.on_host)
 
     def _lies_on(self, device: Device | None) -> bool:
         try:
