@@ -306,6 +306,14 @@ def apply(function: Callable[..., Any], /, *params: object) -> Any:
     return Expr(scope, scope.table.cell(_call, (function, *inputs)))
 
 
+def derived(function: Callable[..., Any], /, *operands: object) -> Any:
+    """Like `apply`, for devgraph's own functions of numbers, which need no checks or snapshots."""
+    scope = next((each.scope for each in operands if type(each) is Expr), None)
+    if scope is None:
+        return function(*operands)
+    return Expr(scope, scope.table.cell(function, tuple(map(scope.unwrap, operands))))
+
+
 def _snapshot(item: object) -> object:
     """Copies what the caller could change later."""
     try:

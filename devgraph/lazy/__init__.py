@@ -9,6 +9,7 @@ import numpy as _np
 from devgraph.lazy import graph
 from devgraph.lazy import pickles as _pickles
 from devgraph.lazy.ops import indexing as _indexing
+from devgraph.lazy.ops.control import cond, while_loop
 from devgraph.lazy.ops.creation import (
     arange,
     asarray,
@@ -130,6 +131,7 @@ from devgraph.lazy.ops.reductions import (
     sum,
     var,
 )
+from devgraph.lazy.ops.slices import dynamic_slice, slice_update
 from devgraph.lazy.trace import dtypes as _dtypes
 from devgraph.lazy.trace.array import Array
 from devgraph.lazy.trace.array import above as _above
@@ -199,6 +201,7 @@ __all__ = [
     "clip",
     "compile",
     "concat",
+    "cond",
     "copysign",
     "cos",
     "cosh",
@@ -208,6 +211,7 @@ __all__ = [
     "cumulative_sum",
     "custom",
     "divide",
+    "dynamic_slice",
     "e",
     "empty",
     "empty_like",
@@ -285,6 +289,7 @@ __all__ = [
     "signbit",
     "sin",
     "sinh",
+    "slice_update",
     "softmax",
     "sqrt",
     "square",
@@ -308,6 +313,7 @@ __all__ = [
     "var",
     "vecdot",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]

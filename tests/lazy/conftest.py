@@ -33,6 +33,11 @@ def dev(devgraph_device):
 
 
 @pytest.fixture
+def cpu():
+    return dg.device("cpu")
+
+
+@pytest.fixture
 def compiles(monkeypatch):
     """The sources that are compiled during the test."""
     sources, original = [], dg.Device.compile

@@ -14,7 +14,7 @@ import pytest
 import devgraph as dg
 from devgraph import lazy
 from devgraph.lazy import codegen, graph
-from devgraph.lazy.codegen.recipe import RecipeWriter
+from devgraph.lazy.codegen.lowering import RecipeWriter
 from devgraph.lazy.transforms import evaluation
 from devgraph.lazy.transforms.cache import Cache
 from tests.lazy.checks import DTYPES, NARROW, assert_same, check, corners, near_ties, sample

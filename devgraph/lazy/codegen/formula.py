@@ -55,7 +55,7 @@ class Formula:
         store: bool = True,
     ) -> None:
         """Compute the steps `numbers`, by default all. Earlier results come from `held`."""
-        loaded = set()
+        loaded, stores = set(), []
         for number in numbers or range(len(self.fused.steps)):
             (primitive, refs), signature = self.fused.steps[number], self.signatures[number]
             args = []
@@ -74,7 +74,10 @@ class Formula:
             kernel.let(f"t{number}", text, scalars.ctype(signature[-1]))
             if store and number in self.stored:
                 out = kernel.writes(kernel.plan.dense(self.stored[number]))
-                kernel.line(out.store(index, f"t{number}"))
+                stores.append(out.store(index, f"t{number}"))
+        # These come last, since a result may lie in the memory of an input.
+        for line in stores:
+            kernel.line(line)
 
     def stages(self) -> list[range]:
         """The steps, cut into runs short enough for a CPU to overlap many elements of one."""

@@ -2,45 +2,66 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from devgraph.lazy import ops
-from devgraph.lazy.codegen.recipe import SOURCES, Literal, Recipe, Step, Use
+from devgraph.lazy.codegen.recipe import SOURCES, Literal, Product, Recipe, Step, Use
 from devgraph.lazy.ops.fused import Fused, FusedRef
-from devgraph.lazy.trace.layout import Layout, Shape
+from devgraph.lazy.trace.layout import Layout, Shape, cut
 
 _MAX_STEPS = 256
 """Past this, compile time grows faster than one more pass over memory costs."""
 
-_TAKES_A_FORMULA = (ops.Reduce, ops.Scan, ops.Fast)
+_FORMULA_OPERAND: dict[type, int] = {
+    ops.Reduce: 0,
+    ops.Scan: 0,
+    ops.Fast: 0,
+    ops.SliceUpdate: 1,
+    Product: 0,
+}
+"""For each kind of step whose kernel can compute one of its inputs, which input that is."""
 
 
 @dataclass(eq=False)
 class Fusion:
     """Element-wise steps over one shape, and perhaps a root step that consumes one of them."""
 
-    position: int
+    position: float
     """Groups run in this order."""
     shape: Shape | None
     """None for a root that reads all its inputs from memory."""
     root: int | None = None
+    operand: int = 0
+    """Which of the root's inputs the members compute."""
     members: list[int] = field(default_factory=list)
     """Latest first."""
     stored: list[int] = field(default_factory=list)
     """The members that something outside the group needs."""
     arguments: set[int] = field(default_factory=set)
+    vectors: Fusion | None = None
+    """For a product, the group that computes its second input in the same kernel."""
+    after: Fusion | None = None
+    """For a product, the group that its result goes through in the same kernel."""
+
+    keeps_product: bool = False
+    """Whether a product's own result is needed in memory."""
+
+    @property
+    def parts(self) -> list[Fusion]:
+        return [part for part in (self, self.vectors, self.after) if part is not None]
 
     def formula(self, recipe: Recipe) -> tuple[Fused, list[Use]]:
         """The members as one primitive, and its inputs, all of the group's shape.
 
-        The outputs are the stored members, followed by the root's first input.
+        The outputs are the stored members, followed by the root's operand.
         """
         assert self.shape is not None
         order = {value: index for index, value in enumerate(reversed(self.members))}
         steps = [recipe.steps[value] for value in order]
         outputs = [order[value] for value in self.stored]
         if self.root is not None:
-            use = recipe.steps[self.root].inputs[0]
+            use = recipe.steps[self.root].inputs[self.operand]
             outputs.append(len(steps))
             steps.append(Step(ops.AsType(use.dtype), (use,), use.type))
         inputs: dict[Use, int] = {}
@@ -73,6 +94,7 @@ class _Grouper:
         self.max_arguments = max_arguments
         self.fuse = fuse
         self.groups: list[Fusion] = []
+        self.joined: set[Fusion] = set()
         self.earliest: dict[Shape, Fusion] = {}
         self.readers: dict[int, dict[Fusion, bool]] = {}
         """For each value, whether each group that reads it could compute it in place."""
@@ -87,12 +109,39 @@ class _Grouper:
                 if step.type.size:
                     self.place(value, readers)
                 continue
-            shape = step.inputs[0].shape if isinstance(step.primitive, _TAKES_A_FORMULA) else None
-            home = Fusion(value, shape, root=value, arguments={value})
+            operand = _FORMULA_OPERAND.get(type(step.primitive))
+            shape = None if operand is None else step.inputs[operand].shape
+            home = Fusion(value, shape, value, operand or 0, arguments={value})
             self.groups.append(home)
+            if isinstance(step.primitive, Product):
+                self.product(home, step.primitive, step.inputs, readers)
+                continue
             for index, use in enumerate(step.inputs):
-                self.read(home, use, in_formula=shape is not None and index == 0)
-        return self.groups[::-1]
+                self.read(home, use, in_formula=index == operand)
+        return sorted(self.groups, key=lambda each: each.position)
+
+    def product(
+        self, home: Fusion, product: Product, inputs: Sequence[Use], readers: dict[Fusion, bool]
+    ) -> None:
+        """Joins the first group that reads the product to it, and opens a group for its vectors."""
+        assert home.root is not None
+        first = min(readers, key=lambda reader: reader.position, default=None)
+        free = first is not None and first.root is None and first not in self.joined
+        if self.fuse and first is not None and free and readers[first]:
+            assert first.shape is not None
+            if cut(first.shape, product.result_sizes) and self.has_room(first, len(inputs)):
+                self.groups.remove(first)
+                self.joined.add(first)
+                home.after, home.arguments = first, first.arguments
+                # So nothing that the product reads can become a member of that group.
+                home.position = first.position - 0.5
+        if home.after is None or self.escapes(home.after, home.root, readers):
+            home.keeps_product = True
+        home.vectors = Fusion(
+            home.position, inputs[1].shape, home.root, 1, arguments=home.arguments
+        )
+        self.read(home, inputs[0], in_formula=True)
+        self.read(home.vectors, inputs[1], in_formula=True)
 
     def place(self, value: int, readers: dict[Fusion, bool]) -> None:
         step = self.steps[value]
@@ -123,17 +172,24 @@ class _Grouper:
 
     def fits(self, home: Fusion, value: int, readers: dict[Fusion, bool]) -> bool:
         step = self.steps[value]
-        if self.escapes(home, value, readers) and step.type.shape != home.shape:
+        # Many work-items of a product compute each element of its inputs, so none may store it.
+        repeats = home.root is not None and isinstance(self.steps[home.root].primitive, Product)
+        if self.escapes(home, value, readers) and (repeats or step.type.shape != home.shape):
             return False
-        room = len(home.arguments) + len(step.inputs) < self.max_arguments
-        return self.fuse and room and len(home.members) < _MAX_STEPS
+        return (
+            self.fuse and self.has_room(home, len(step.inputs)) and len(home.members) < _MAX_STEPS
+        )
+
+    def has_room(self, home: Fusion, more: int) -> bool:
+        return len(home.arguments) + more < self.max_arguments
 
     def read(self, home: Fusion, use: Use, in_formula: bool) -> None:
         source = self.steps[use.value]
         if isinstance(source.primitive, Literal | ops.Arange):
             return
         home.arguments.add(use.value)
-        aligned = use.shape == source.type.shape == home.shape and use.layout.in_order
+        same_shape = use.shape == source.type.shape or isinstance(source.primitive, Product)
+        aligned = same_shape and use.shape == home.shape and use.covers(source)
         readers = self.readers.setdefault(use.value, {})
         in_place = in_formula and (aligned or source.type.size == 1)
         readers[home] = in_place and readers.get(home, True)

@@ -12,14 +12,22 @@ import numpy as np
 from devgraph.lazy import ops
 from devgraph.lazy.codegen import narrow
 from devgraph.lazy.codegen.plan import KernelPlan, Launch
-from devgraph.lazy.codegen.recipe import Input, Literal, RunValue, Sibling, Use
+from devgraph.lazy.codegen.recipe import OPAQUE, Input, Literal, RunValue, Sibling, Use
 from devgraph.lazy.codegen.scalars import ctype, literal
-from devgraph.lazy.ops.custom_calls import CustomCall
-from devgraph.lazy.trace.dtypes import is_narrow
+from devgraph.lazy.trace.dtypes import DType, is_narrow
 from devgraph.lazy.trace.layout import Layout, Shape
 
 Index: TypeAlias = Mapping[str, Shape]
 """A place in an array: C expressions, each counting through some axes in C order."""
+
+
+_CACHE_LINE = 64
+
+
+def _format(dtype: DType) -> narrow.Format:
+    if is_narrow(dtype):
+        return narrow.FORMATS[dtype.name]
+    return narrow.Format(ctype(dtype), "{pointer}[{place}]", "{pointer}[{place}] = {value};")
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -85,6 +93,8 @@ class KernelWriter:
     def __init__(self, plan: KernelPlan, stem: str) -> None:
         self.plan = plan
         self.stem = stem
+        self.held: dict[int, str] = {}
+        """The expression for the present element of each value that is not read from memory."""
         self._params: dict[int, str] = {}
         """The declaration of each value's parameter, which ends in its name."""
         self._constants: list[int] = []
@@ -94,9 +104,9 @@ class KernelWriter:
         self._dims = (1, 1)
 
     def reads(self, use: Use) -> Elements:
-        steps = self.plan.recipe.steps
-        source = steps[use.value].primitive if use.value < len(steps) else None
-        match source:
+        if use.value in self.held:
+            return Elements(self.held[use.value], use.layout)
+        match source := self.plan.primitive(self.plan.owner(use.value)):
             case Literal(bits):
                 form = literal(np.frombuffer(bits, use.dtype)[0])
             case ops.Arange():
@@ -106,20 +116,29 @@ class KernelWriter:
             case _:
                 form = self._in_memory(use).form
                 # Our kernels write only 0 and 1, but in a bool from elsewhere any byte may be true.
-                if use.dtype.kind == "b" and isinstance(source, Input | CustomCall | Sibling):
+                if use.dtype.kind == "b" and isinstance(source, (Input, Sibling, *OPAQUE)):
                     form = f"min({form}, (uchar)1)"
         return Elements(form, use.layout)
 
     def writes(self, use: Use) -> Elements:
         elements = self._in_memory(use)
-        self._params[use.value] = self._params[use.value].replace(" const ", " ")
+        owner = self.plan.owner(use.value)
+        self._params[owner] = self._params[owner].replace(" const ", " ")
         return elements
 
+    def prefetch(self, use: Use, index: Index, count: int) -> None:
+        """Asks for `count` neighbouring elements to be brought into the cache."""
+        pointer = self._pointer(use)
+        place = self._place(use).format(position(use.layout, index))
+        for ahead in range(0, count * use.dtype.itemsize, _CACHE_LINE):
+            self.line(f"prefetch((__global const uchar *)({pointer} + {place}) + {ahead}, 1);")
+
+    def _pointer(self, use: Use) -> str:
+        return self._param(use, f"__global const {_format(use.dtype).element} *restrict")
+
     def _in_memory(self, use: Use) -> Elements:
-        plain = ctype(use.dtype), "{pointer}[{place}]", "{pointer}[{place}] = {value};"
-        element, load, store = narrow.FORMATS[use.dtype.name] if is_narrow(use.dtype) else plain
-        pointer = self._param(use, f"__global const {element} *restrict")
-        parts = {"pointer": pointer, "place": self._place(use), "value": "{value}"}
+        _, load, store = _format(use.dtype)
+        parts = {"pointer": self._pointer(use), "place": self._place(use), "value": "{value}"}
         return Elements(load.format(**parts), use.layout, store.format(**parts))
 
     def constant(self, value: int) -> str:
@@ -157,7 +176,9 @@ class KernelWriter:
         return lines
 
     def _param(self, use: Use, declaration: str) -> str:
-        return self._params.setdefault(use.value, f"{declaration} a{len(self._params)}").split()[-1]
+        """Values in one memory share a parameter, so that `restrict` holds."""
+        owner = self.plan.owner(use.value)
+        return self._params.setdefault(owner, f"{declaration} a{len(self._params)}").split()[-1]
 
     def line(self, text: str) -> None:
         self._lines.append("    " * self._depth + text)

@@ -1,4 +1,4 @@
-"""Kernels that compute each element on its own: formulas, joins, gathers and scatters."""
+"""Kernels that compute each element on its own: formulas, joins, slices, gathers and scatters."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from devgraph.lazy.codegen.recipe import Use
 from devgraph.lazy.ops.kinds import ScatterReduce
 from devgraph.lazy.trace.dtypes import computed
 from devgraph.lazy.trace.layout import Layout, Shape, replaced
+from devgraph.lazy.trace.primitive import Type
 
 ITEM_WORK = 1 << 17
 """Operations for one work-item on a CPU: some microseconds, which hides the cost of sharing out."""
@@ -94,6 +95,61 @@ def _copy(plan: KernelPlan, stem: str, source: Use, dest: Use, offset: int = 0) 
     each_element(kernel, [source.layout, dest.layout], 2, body)
 
 
+def _start_as(plan: KernelPlan, source: Use, result: Use) -> None:
+    if plan.owner(source.value) != plan.owner(result.value):
+        _copy(plan, "copy", source, result)
+
+
+def put_aside(plan: KernelPlan, formula: Formula) -> Formula:
+    """Computes a root's operand in a kernel of its own, and returns the formula that reads it."""
+    dtype = formula.signatures[formula.fused.outputs[-1]][-1]
+    temporary = plan.temporary(Type(formula.shape, dtype))
+    elementwise(
+        plan, Formula(formula.fused, formula.inputs, [*formula.stored.values(), temporary.value])
+    )
+    return Formula.reading(temporary)
+
+
+def _corner(kernel: KernelWriter, whole: Layout, sizes: Shape, starts: Sequence[Use]) -> str:
+    """Where a block of `sizes` begins in `whole`, once its starts are clamped."""
+    terms = ["0"]
+    for axis, start in enumerate(starts):
+        if room := whole.shape[axis] - sizes[axis]:
+            ctype = "ulong" if start.dtype.kind == "u" else "long"
+            given = kernel.let(f"start{axis}", kernel.reads(start).at({}), ctype)
+            clamped = f"({given} > {room} ? {room} : {given} > 0 ? {given} : 0)"
+            terms.append(f"({kernel.plan.index}){clamped} * {whole.strides[axis]}")
+    return kernel.let("corner", " + ".join(terms))
+
+
+def dynamic_slice(plan: KernelPlan, inputs: Sequence[Use], out: int) -> None:
+    (array, *starts), result = inputs, plan.dense(out)
+    block = array.seen(array.layout._replace(shape=result.shape))
+    kernel = KernelWriter(plan, "dynamic_slice")
+    corner = _corner(kernel, array.layout, result.shape, starts)
+
+    def body(index: Index) -> None:
+        kernel.line(kernel.writes(result).store(index, kernel.reads(block).at(index, corner)))
+
+    each_element(kernel, [block.layout, result.layout], 2, body)
+
+
+def slice_update(plan: KernelPlan, formula: Formula, inputs: Sequence[Use], out: int) -> None:
+    (array, _, *starts), result = inputs, plan.dense(out)
+    if any(plan.owner(use.value) == plan.owner(out) for use in formula.inputs):
+        formula = put_aside(plan, formula)
+    _start_as(plan, array, result)
+    block = result.seen(result.layout._replace(shape=formula.shape))
+    kernel = KernelWriter(plan, "slice_update")
+    corner = _corner(kernel, result.layout, formula.shape, starts)
+
+    def body(index: Index) -> None:
+        value = formula.emit(kernel, index, result.dtype)
+        kernel.line(kernel.writes(block).store(index, value, corner))
+
+    each_element(kernel, [*formula.layouts, block.layout], formula.cost, body)
+
+
 def concat(plan: KernelPlan, primitive: ops.Concat, inputs: Sequence[Use], out: int) -> None:
     whole = plan.dense(out)
     axis, strides, start = primitive.axis_of(whole.shape), whole.layout.strides, 0
@@ -140,7 +196,7 @@ def scatter(plan: KernelPlan, primitive: ops.Scatter, inputs: Sequence[Use], out
     """One work-item owns each line, so repeated indices apply in order with no atomics."""
     array, indices, updates = inputs
     result, axis = plan.dense(out), primitive.axis_of(array.shape)
-    _copy(plan, "scatter", array, result)
+    _start_as(plan, array, result)
     size, count = array.shape[axis], indices.shape[axis]
     if not count:
         return

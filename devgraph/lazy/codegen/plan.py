@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 from devgraph.lazy.codegen import narrow
@@ -51,25 +52,55 @@ class Launch(NamedTuple):
     block: int
 
 
+class Bodies(NamedTuple):
+    """The plans of the loop or branch that is step number `value`."""
+
+    value: int
+    plans: tuple[KernelPlan, ...]
+
+
 class KernelPlan:
     """Values are numbered as the steps of `recipe` are, with temporaries after them.
 
     `hot` says that many runs will follow, so that fast code matters more than sharing a kernel.
+    The plan of a body puts its kernels into the program of its `parent`.
     """
 
-    def __init__(self, recipe: Recipe, target: Target, hot: bool) -> None:
+    def __init__(
+        self, recipe: Recipe, target: Target, hot: bool, parent: KernelPlan | None = None
+    ) -> None:
         self.recipe = recipe
         self.target = target
         self.hot = hot
         self.types = [step.type for step in recipe.steps]
-        self.work: list[Launch | int] = []
+        self.work: list[Launch | Bodies | int] = []
         """A number is the step of a custom call."""
-        self.helpers: dict[str, str] = {}
-        self._kernels: dict[str, str] = {}
+        self.owners: dict[int, int] = {}
+        self.late: set[int] = set()
+        self.lent: Mapping[int, int | None] = {}
+        """These three are as in `placement`."""
+        self.helpers: dict[str, str] = parent.helpers if parent else {}
+        self.kernels: dict[str, str] = parent.kernels if parent else {}
         sizes = [use.layout.size for step in recipe.steps for use in step.inputs]
         largest = max(sizes + [type.size for type in self.types], default=0)
         # A CPU addresses with 64 bits anyway; a GPU emulates them.
         self.index = "long" if target.loops or largest >= 2**30 else "int"
+
+    def owner(self, value: int) -> int:
+        """The first value that lies in the memory of this one."""
+        return self.owners.get(value, value)
+
+    def primitive(self, value: int) -> Hashable:
+        """None for a temporary."""
+        return self.recipe.steps[value].primitive if value < len(self.recipe.steps) else None
+
+    def launches(self) -> Iterator[Launch]:
+        for work in self.work:
+            if isinstance(work, Launch):
+                yield work
+            elif isinstance(work, Bodies):
+                for plan in work.plans:
+                    yield from plan.launches()
 
     def dense(self, value: int) -> Use:
         shape, dtype = self.types[value]
@@ -81,12 +112,12 @@ class KernelPlan:
 
     def define(self, stem: str, text: str) -> str:
         """The name of the kernel with these parameters and body. Equal kernels share one."""
-        return self._kernels.setdefault(text, f"{stem}_{len(self._kernels)}")
+        return self.kernels.setdefault(text, f"{stem}_{len(self.kernels)}")
 
     @property
     def source(self) -> str:
         """Empty when there is no kernel."""
-        kernels = [f"__kernel void {name}{text}" for text, name in self._kernels.items()]
+        kernels = [f"__kernel void {name}{text}" for text, name in self.kernels.items()]
         text = "\n".join([*self.helpers.values(), *kernels])
         text = "".join(code for name, code in narrow.ROUNDINGS.items() if name in text) + text
         return text and f"{_FP64 if 'double' in text else ''}{_EXACT}\n{text}"

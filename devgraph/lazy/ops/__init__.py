@@ -1,11 +1,13 @@
 """The operations, one family to a file: its primitives with all their rules, then its functions."""
 
+from devgraph.lazy.ops.control import Cond, Control, While
 from devgraph.lazy.ops.creation import Arange
 from devgraph.lazy.ops.elementwise import AsType, Binary, Elementwise, Unary, Where
 from devgraph.lazy.ops.indexing import Gather, Scatter
 from devgraph.lazy.ops.linalg import Fast, Matmul
 from devgraph.lazy.ops.manipulation import Broadcast, Concat, Full, Reshape, Slice, Transpose
 from devgraph.lazy.ops.reductions import ArgReduce, Reduce, Scan
+from devgraph.lazy.ops.slices import DynamicSlice, SliceUpdate
 
 __all__ = [
     "Arange",
@@ -14,6 +16,9 @@ __all__ = [
     "Binary",
     "Broadcast",
     "Concat",
+    "Cond",
+    "Control",
+    "DynamicSlice",
     "Elementwise",
     "Fast",
     "Full",
@@ -24,7 +29,9 @@ __all__ = [
     "Scan",
     "Scatter",
     "Slice",
+    "SliceUpdate",
     "Transpose",
     "Unary",
     "Where",
+    "While",
 ]

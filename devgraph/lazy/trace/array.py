@@ -16,7 +16,7 @@ from typing import Any, TypeAlias, TypeVar, Union
 import numpy as np
 from numpy.typing import NDArray
 
-from devgraph.backend import ArgumentError
+from devgraph.backend import ArgumentError, StateError
 from devgraph.lazy.trace import dtypes
 from devgraph.lazy.trace.dtypes import DType, DTypeLike
 from devgraph.lazy.trace.foreign import is_tensor
@@ -71,7 +71,7 @@ class Application:
             after evaluation their storage, from which `graph.siblings` remakes a dropped array.
     """
 
-    __slots__ = ("inputs", "outputs", "primitive", "results", "specs", "time")
+    __slots__ = ("_cores", "_inputs", "outputs", "primitive", "results", "specs", "time")
 
     def __init__(self, primitive: Primitive, inputs: Sequence[Array], specs: list[Spec]) -> None:
         self.primitive: Primitive | None = primitive
@@ -80,6 +80,21 @@ class Application:
         self.time = next(clock)
         self.outputs: list[weakref.ref[Array]] = []
         self.results: Sequence[Storage] = ()
+
+    @property
+    def inputs(self) -> Sequence[Array]:
+        """The operands. One that was donated since has lost its core, so another array holds it."""
+        arrays = self._inputs
+        for at, core in enumerate(self._cores):
+            if arrays[at]._core is not core:
+                arrays[at] = twin = _blank(Array)
+                twin._core = core
+        return arrays
+
+    @inputs.setter
+    def inputs(self, arrays: Sequence[Array]) -> None:
+        self._cores = [array._core for array in arrays]
+        self._inputs = list(arrays)
 
 
 class ArrayCore:
@@ -93,6 +108,7 @@ class ArrayCore:
         trace: The trace of a placeholder that it depends on.
         error, origin: Why it could not be evaluated, and where that was first raised.
         partly_read: Whether an evaluation has computed all of it to read a part, and not kept it.
+        donated_to: The name of the compiled function that has taken its value away.
     """
 
     # Defaults on the class keep the result of a compiled call down to two assignments.
@@ -106,8 +122,14 @@ class ArrayCore:
     error: Exception | None = None
     origin: TracebackType | None = None
     partly_read = False
+    donated_to = ""
 
     def raise_if_failed(self) -> None:
+        if self.donated_to:
+            raise StateError(
+                f"lazy: this array was donated to {self.donated_to}, so it has no value any more; "
+                "use what that call returned, or donate a copy"
+            )
         if self.error is not None:
             # Raised as it stands, its traceback would grow at each attempt.
             raise self.error.with_traceback(self.origin)
@@ -294,7 +316,7 @@ class Array:
         return above.getitem(self, key)
 
     def __setitem__(self, key: object, value: object) -> None:
-        raise ArgumentError("lazy: arrays are immutable; use lazy.where or lazy.scatter")
+        raise ArgumentError("lazy: arrays are immutable; use lazy.slice_update, where or scatter")
 
     def __repr__(self) -> str:
         place = f", device={self._core.spec.device.name!r}" if self._core.spec.device else ""
@@ -435,8 +457,11 @@ def record_all(
     )
     trace = None
     for array in inputs:
-        if array._core.trace is not None and (trace is None or not trace.active):
-            trace = array._core.trace
+        core = array._core
+        if core.donated_to:
+            core.raise_if_failed()
+        if core.trace is not None and (trace is None or not trace.active):
+            trace = core.trace
     outputs = [output(application, index, trace) for index in range(len(types))]
     if len(outputs) > 1:
         application.outputs = [weakref.ref(array) for array in outputs]

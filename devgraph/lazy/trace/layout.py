@@ -225,3 +225,16 @@ class Layout(NamedTuple):
             strides.append(stride)
             left, stride = left // size, stride * size
         return Layout(shape, tuple(reversed(strides)), self.offset)
+
+
+def cut(shape: Shape, sizes: Sequence[int]) -> list[Shape] | None:
+    """The axes of `shape` in consecutive groups that have these sizes, if there are such groups."""
+    groups, axis = [], 0
+    for size in sizes:
+        start = axis
+        while axis < len(shape) and math.prod(shape[start:axis]) < size:
+            axis += 1
+        if math.prod(shape[start:axis]) != size:
+            return None
+        groups.append(tuple(range(start, axis)))
+    return groups

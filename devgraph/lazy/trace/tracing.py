@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -38,6 +38,8 @@ class Trace:
         self.to_array = to_array
         self.arguments = arguments
         self.start = next(clock)
+        self.outer: Trace | None = running.trace
+        """The trace that goes on around this one, as around the body of a loop."""
         self.derived: list[tuple[Callable[..., float], tuple[Number | float, ...]]] = []
         self._feeds: dict[tuple[object, ...], int] = {}
 
@@ -55,7 +57,10 @@ class Trace:
 
     @property
     def active(self) -> bool:
-        return running.trace is self
+        trace = running.trace
+        while trace is not None and trace is not self:
+            trace = trace.outer
+        return trace is self
 
     def derive(self, function: Callable[..., float], *args: Number | float) -> Number:
         for arg in args:
@@ -68,18 +73,21 @@ class Trace:
             self._feeds[key] = self.arguments + len(self.derived) - 1
         return Number(self, self._feeds[key], kind)
 
-    def fill(self, arguments: Any) -> list[Any]:
-        """The value of every feed, given those of the arguments."""
+    def fill(self, arguments: Any, instead: Mapping[Any, Callable[..., Any]] = {}) -> list[Any]:
+        """The value of every feed, given those of the arguments. `instead` replaces operators."""
         feeds = list(arguments)
         for function, args in self.derived:
-            feeds.append(function(*[feeds[a.feed] if isinstance(a, Number) else a for a in args]))
+            values = [feeds[a.feed] if isinstance(a, Number) else a for a in args]
+            compute: Any = instead.get(function, function)
+            feeds.append(compute(*values))
         return feeds
 
     def no_value(self) -> StateError:
         return StateError(
             f"lazy: this depends on a placeholder for an argument of {self.name}, so it has no "
-            "value: lazy.compile traces a function once and replays it for other values. Branch "
-            "with lazy.where, return the array to read it, or pass an int, which is a constant"
+            "value: lazy traces a function once and replays it for other values. Branch with "
+            "lazy.where or lazy.cond, return the array to read it, or give lazy.compile an int, "
+            "which is a constant"
         )
 
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from devgraph.backend import ArgumentError, DeviceError
 from devgraph.backend.locks import ReentrantLock
 from devgraph.lazy import graph
-from devgraph.lazy.codegen.recipe import Recipe, RecipeWriter, Use
-from devgraph.lazy.ops.custom_calls import CustomCall
+from devgraph.lazy.codegen.lowering import RecipeWriter
+from devgraph.lazy.codegen.recipe import Use
 from devgraph.lazy.trace.array import Array, Spec, spec
 from devgraph.lazy.trace.foreign import host_array
 from devgraph.lazy.trace.layout import Layout
@@ -132,7 +132,7 @@ def _fail(arrays: Sequence[Array], error: Exception) -> None:
 def _run(device: Device, arrays: Sequence[Array]) -> None:
     feeds: list[Feed] = []
     known: set[int] = set()
-    held: list[Array] = []  # Until the launch is queued, so that no input's buffer is lent out.
+    held: list[Storage] = []  # Until the launch is queued, so that no input's buffer is lent out.
 
     def leaf(writer: RecipeWriter, array: Array) -> Use | None:
         if isinstance(array._core.scalar, np.generic):
@@ -143,15 +143,16 @@ def _run(device: Device, arrays: Sequence[Array]) -> None:
             return writer.parameter(len(feeds) - 1, array.dtype)
         if not settle(array, device, known):
             return None
+        assert array._core.storage is not None
         feeds.append(buffer_on(array, device))
-        held.append(array)
+        held.append(array._core.storage)
         return writer.input(len(feeds) - 1, array)
 
     with lock:
         roots, writer = _roots(arrays, device), RecipeWriter(leaf)
         recipe = writer.write(roots) if roots else None
         # A custom call may read any Buffer, so its results are as changeable as a wrapped one.
-        if recipe and (parts := writer.partly_read()) and not _has_custom_call(recipe):
+        if recipe and (parts := writer.partly_read()) and not recipe.has_custom_call:
             roots = _roots([*roots, *_worth_keeping(parts, held, device)], device)
             recipe = writer.write(roots)
     results: list[Storage] = []
@@ -178,19 +179,15 @@ def _roots(arrays: Sequence[Array], device: Device) -> list[Array]:
     return list({id(each): each for base in bases for each in graph.siblings(base)}.values())
 
 
-def _has_custom_call(recipe: Recipe) -> bool:
-    return any(isinstance(step.primitive, CustomCall) for step in recipe.steps)
-
-
 def _worth_keeping(
-    parts: list[tuple[Array, int]], inputs: Sequence[Array], device: Device
+    parts: list[tuple[Array, int]], inputs: Sequence[Storage], device: Device
 ) -> list[Array]:
     """Of arrays that are computed whole to read a part, those that later parts will want too.
 
     Otherwise a loop over the rows of a pending array would compute all of it for each row.
     """
     # A wrapped Buffer is read again at each evaluation, so nothing that it feeds may be kept.
-    if any(array._core.storage and array._core.storage.may_change for array in inputs):
+    if any(storage.may_change for storage in inputs):
         return []
     if not device._core.info.float64:
         parts = [(array, size) for array, size in parts if array.dtype != np.float64]

@@ -127,6 +127,13 @@ def _barrier(cxx: Spelling, node: ir.Builtin, *args: Code) -> Code:
     return Code(f"({_unused(args[0])}, {text})")
 
 
+def _prefetch(cxx: Spelling, node: ir.Builtin, first: Code, count: Code) -> Code:
+    """Fetches one cache line. Outside a loop, that would stop work-items from being vectorised."""
+    fetches = cxx.target is Target.CPU and cxx.loop_depth
+    text = call(cxx.prelude.use("prefetch"), [first]).text if fetches else _unused(first)
+    return Code(f"({_unused(count)}, {text})")
+
+
 def _group_copy(cxx: Spelling, node: ir.Builtin, *args: Code) -> Code:
     """Each work-item copies its share at once, and `wait_group_events` is a barrier."""
     dest, source, count, *stride, event = (arg.text for arg in args)
@@ -229,7 +236,7 @@ _BY_NAME: dict[str, Callable[..., Code]] = {
     "nan": _nan,
     "printf": printf,
     "assert": lambda cxx, node, condition: Code("(void)0", PREFIX),
-    "prefetch": lambda cxx, node, *args: Code(f"({', '.join(map(_unused, args))})"),
+    "prefetch": _prefetch,
     # Every launch has three dimensions, on every backend.
     "get_work_dim": lambda cxx, node: Code("3U"),
 }

@@ -46,7 +46,8 @@ class Spelling:
 
     `names` has those given so far. A backend may enter a variable that its own C++ declares.
     `templates` names the helpers that use sub-groups, whose width is their template argument, and
-    `sub_group_width` is the C++ for it in the function being written.
+    `sub_group_width` is the C++ for it in the function being written. `loop_depth` counts the
+    function's own loops around the present statement.
     """
 
     def __init__(self, target: Target, function_names: Iterable[str]) -> None:
@@ -55,6 +56,7 @@ class Spelling:
         self.names: dict[ir.Variable | Composite, str] = {}
         self.templates: set[str] = set()
         self.sub_group_width = ""
+        self.loop_depth = 0
         self._uses = Counter(function_names)
 
     def name(self, thing: ir.Variable | Composite) -> str:

@@ -109,9 +109,11 @@ class CxxWriter(Spelling):
                 if statement.otherwise:
                     text += f"else\n{self.statement(statement.otherwise)}"
             case ir.Loop():
+                self.loop_depth += 1
                 text = self.loop(
                     statement, self.expression(statement.step), self.statement(statement.body)
                 )
+                self.loop_depth -= 1
             case ir.Switch():
                 outer, self._in_switch = self._in_switch, True
                 text = f"switch ({self.test(statement.value)})\n{self.statement(statement.body)}"

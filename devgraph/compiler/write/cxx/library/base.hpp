@@ -62,6 +62,10 @@ template <class To, class From> DG_FN To dg_as(From from) {
 #endif
     return to;
 }
+// == dg_prefetch
+DG_FN void dg_prefetch(const volatile void* address) {
+    __builtin_prefetch(const_cast<const void*>(address));
+}
 // == dg_word
 template <int Size> struct dg_word;
 template <> struct dg_word<1> { typedef dg_uchar type; };

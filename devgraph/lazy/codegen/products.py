@@ -1,0 +1,313 @@
+"""A few vectors times a matrix, at the speed of reading the matrix in whichever order it lies.
+
+Element-wise work on the matrix, on the vectors and on the result is done in the same kernel.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+
+from devgraph.lazy.codegen import maps, scalars
+from devgraph.lazy.codegen.formula import Formula
+from devgraph.lazy.codegen.kernel_writer import Index, KernelWriter, ceil_div
+from devgraph.lazy.codegen.plan import KernelPlan
+from devgraph.lazy.codegen.recipe import SOURCES, Input, Product, Use
+from devgraph.lazy.trace.layout import Layout, Shape, cut
+from devgraph.lazy.trace.primitive import Type
+
+_BLOCK = 4
+"""The most vectors that share one pass over a part of the matrix."""
+_CHEAP = 6
+"""The highest cost of a formula that is worth computing again wherever the vectors are read."""
+
+_LANES = 32
+_ITEM_BYTES = 1 << 15
+_TOTALS = 2048
+"""How many sums one work-item of a CPU keeps in the first-level cache."""
+_AHEAD_BYTES = 1 << 12
+"""How far prefetches run ahead. A core's own prefetcher gets only two thirds of the bandwidth."""
+_SLAB_BYTES = 1 << 17
+_ENOUGH_ITEMS = 32
+
+
+def product(
+    plan: KernelPlan,
+    step: Product,
+    matrix: Formula,
+    vectors: Formula,
+    after: Formula | None,
+    out: int,
+    keep: bool,
+) -> None:
+    """`after` reads the product, which is value `out`. With `keep` that is stored too."""
+    writer = _Writer(plan, step, matrix, vectors, after, plan.dense(out), keep)
+    if not plan.target.loops:
+        writer.in_groups()
+    elif writer.along_depth:
+        writer.dot_products()
+    else:
+        writer.scaled_rows()
+
+
+def _axes(shape: Shape, *sizes: int) -> list[Shape]:
+    axes = cut(shape, sizes)
+    assert axes is not None
+    return axes
+
+
+def _stride(layout: Layout, axes: Shape) -> float:
+    """The distance between neighbours along `axes`, which is infinite if it is not constant."""
+    runs = layout.runs(axes)
+    return abs(runs[0][1]) if len(runs) == 1 else float("inf")
+
+
+class _Writer:
+    """In all its kernels, `m` counts vectors, `k` their elements, and `n` a result's elements."""
+
+    def __init__(
+        self,
+        plan: KernelPlan,
+        step: Product,
+        matrix: Formula,
+        vectors: Formula,
+        after: Formula | None,
+        out: Use,
+        keep: bool,
+    ) -> None:
+        self.plan, self.step, self.matrix, self.after, self.out = plan, step, matrix, after, out
+        self.keep = keep
+        self.ctype = scalars.ctype(out.dtype)
+        self.block = ceil_div(step.count, ceil_div(step.count, _BLOCK))
+        order = -1 if step.transposed else 1
+        batch, *sides = _axes(matrix.shape, step.batches, *(step.depth, step.width)[::order])
+        self.matrix_axes = _, depth, width = batch, *sides[::order]
+        self.lead = max(matrix.inputs, key=lambda use: use.layout.span)
+        down, across = (_stride(self.lead.layout, axes) for axes in (depth, width))
+        self.along_depth = not across or 0 < down < across
+        source = plan.primitive(self.lead.value)
+        in_memory = isinstance(source, Input) or not isinstance(source, SOURCES)
+        self.prefetches = in_memory and 1 in (down, across)
+        self.vector_axes = _axes(vectors.shape, step.batches, step.count, step.depth)
+        scattered = any(_stride(each, self.vector_axes[2]) > 1 for each in vectors.layouts)
+        if scattered or vectors.cost > _CHEAP:
+            vectors = maps.put_aside(plan, vectors)
+        self.vectors = vectors
+        self.kernel = KernelWriter(plan, "product")
+
+    def load(self, name: str, formula: Formula, index: Index) -> None:
+        self.kernel.line(f"{self.ctype} {name};")
+        with self.kernel.compound():
+            self.kernel.line(f"{name} = {formula.emit(self.kernel, index, self.out.dtype)};")
+
+    def in_matrix(self, k: str, n: str) -> Index:
+        return dict(zip(("batch", f"({k})", f"({n})"), self.matrix_axes, strict=True))
+
+    def load_vectors(self, stem: str, k: str) -> None:
+        for m in range(self.block):
+            index = dict(zip(("batch", f"m{m}", f"({k})"), self.vector_axes, strict=True))
+            self.load(f"{stem}{m}", self.vectors, index)
+
+    def clamped(self, name: str, value: str, size: int) -> str:
+        """A place past the end repeats the last one, and its result is not written."""
+        return self.kernel.let(name, f"{value} < {size} ? {value} : {size - 1}")
+
+    @contextlib.contextmanager
+    def each_block(self) -> Iterator[None]:
+        with self.kernel.loop("first", 0, self.step.count, self.block):
+            self.name_vectors()
+            yield
+
+    def name_vectors(self) -> None:
+        for m in range(self.block):
+            self.clamped(f"m{m}", f"first + {m}", self.step.count)
+
+    def finish(self, m: str, n: str, total: str) -> None:
+        """Passes one element of the product on."""
+        kernel, step = self.kernel, self.step
+        counters = "batch", *(f"({m})", f"({n})")[:: -1 if step.swapped else 1]
+        kernel.held[self.out.value] = kernel.let("result", total, self.ctype)
+
+        def index(shape: Shape) -> Index:
+            return dict(zip(counters, _axes(shape, *step.result_sizes), strict=True))
+
+        if self.keep:
+            whole = self.out.seen(Layout.dense(step.result_sizes))
+            kernel.line(kernel.writes(whole).store(index(whole.shape), "result"))
+        if self.after is not None:
+            self.after.emit_steps(kernel, index(self.after.shape))
+
+    @contextlib.contextmanager
+    def each_total(self, count: str) -> Iterator[None]:
+        """A loop with `m` over the vectors of a block, and `j` over `count` of their results."""
+        head = f"for (int m = 0; m < {self.block} && first + m < {self.step.count}; m++)"
+        with self.kernel.compound(head), self.kernel.loop("j", 0, count):
+            yield
+
+    def tiles(self, tile: int, slabs: int = 1) -> tuple[str, str]:
+        """Gives each work-item `tile` elements of the results. Returns their start and count."""
+        kernel, across = self.kernel, ceil_div(self.step.width, tile)
+        kernel.items(self.step.batches * across * slabs)
+        kernel.let("batch", f"item / {across * slabs}")
+        return kernel.piece("col", f"item / {slabs} % {across}", tile, self.step.width)
+
+    def dot_products(self) -> None:
+        """For a CPU, and a matrix that lies along the vectors. A few dot products run together."""
+        kernel, (depth, width) = self.kernel, (self.step.depth, self.step.width)
+        rows, row_bytes = 4 if self.block <= 2 else 2, depth * self.lead.dtype.itemsize
+        lanes = min(_LANES, 1 << depth.bit_length() - 1)
+        tile = rows * min(ceil_div(_ITEM_BYTES, rows * row_bytes), _TOTALS // _BLOCK // rows)
+        ahead = rows * ceil_div(_AHEAD_BYTES, rows * row_bytes)
+        pairs = list(itertools.product(range(self.block), range(rows)))
+
+        def accumulate(k: str, count: int) -> None:
+            with kernel.loop("l", 0, count):
+                self.load_vectors("v", f"{k} + l")
+                for row in range(rows):
+                    self.load(f"w{row}", self.matrix, self.in_matrix(f"{k} + l", f"n{row}"))
+                for m, row in pairs:
+                    kernel.line(f"sums{m}_{row}[l] = fma(v{m}, w{row}, sums{m}_{row}[l]);")
+
+        left, count = self.tiles(tile)
+        with self.each_block():
+            kernel.line(f"{self.ctype} totals[{self.block}][{tile}];")
+            with kernel.loop("j", 0, count, rows):
+                for row in range(rows):
+                    self.clamped(f"n{row}", f"{left} + j + {row}", width)
+                    self.clamped(f"next{row}", f"{left} + j + {row + ahead}", width)
+                # A compiler may not reorder a float sum, so the lanes are spelled out.
+                names = [f"sums{m}_{row}" for m, row in pairs]
+                kernel.line(f"{self.ctype} {', '.join(f'{name}[{lanes}]' for name in names)};")
+                with kernel.loop("l", 0, lanes):
+                    kernel.line(" = ".join(f"{name}[l]" for name in names) + " = 0;")
+                with kernel.loop("k", 0, depth - depth % lanes, lanes):
+                    for row in range(rows if self.prefetches else 0):
+                        kernel.prefetch(self.lead, self.in_matrix("k", f"next{row}"), lanes)
+                    accumulate("k", lanes)
+                if depth % lanes:
+                    accumulate(str(depth - depth % lanes), depth % lanes)
+                while lanes := lanes // 2:
+                    with kernel.loop("l", 0, lanes):
+                        kernel.line(" ".join(f"{s}[l] += {s}[l + {lanes}];" for s in names))
+                for (m, row), name in zip(pairs, names, strict=True):
+                    kernel.line(f"totals[{m}][j + {row}] = {name}[0];")
+            with self.each_total(count):
+                self.finish("first + m", f"{left} + j", "totals[m][j]")
+        kernel.launch()
+
+    def scaled_rows(self) -> None:
+        """For a CPU, and a matrix that lies across the vectors. Its rows are scaled and added up.
+
+        Threads that take half of each row waste bandwidth on the other half. So a large matrix
+        with short rows is cut into slabs of whole rows, and a second kernel adds their sums.
+        """
+        kernel, step, itemsize = self.kernel, self.step, self.lead.dtype.itemsize
+        across = ceil_div(step.width * self.block, _TOTALS * min(self.block, 2))
+        tile = min(step.width, _LANES * ceil_div(step.width, _LANES * across))
+        slabs = min(
+            step.depth * tile * itemsize // _SLAB_BYTES, _ENOUGH_ITEMS // (across * step.batches)
+        )
+        rows = 4
+        height = rows * ceil_div(step.depth, rows * (slabs if slabs > 2 else 1))
+        slabs, ahead = ceil_div(step.depth, height), max(rows, _AHEAD_BYTES // (tile * itemsize))
+
+        def accumulate(start: str, stop: str, rows: int) -> None:
+            with kernel.loop("k", start, stop, rows):
+                for row in range(rows):
+                    self.load_vectors(f"v{row}_", f"k + {row}")
+                    self.clamped(f"next{row}", f"k + {row + ahead}", step.depth)
+
+                def columns(j: str, count: int | str) -> None:
+                    with kernel.loop("l", 0, count):
+                        for row in range(rows):
+                            place = self.in_matrix(f"k + {row}", f"{left} + {j} + l")
+                            self.load(f"w{row}", self.matrix, place)
+                        for m in range(self.block):
+                            total = element = f"totals[{m}][{j} + l]"
+                            for row in range(rows):
+                                total = f"fma(v{row}_{m}, w{row}, {total})"
+                            kernel.line(f"{element} = {total};")
+
+                with kernel.loop("j", 0, whole, _LANES):
+                    for row in range(rows if self.prefetches else 0):
+                        place = self.in_matrix(f"next{row}", f"{left} + j")
+                        kernel.prefetch(self.lead, place, _LANES)
+                    columns("j", _LANES)
+                if step.width % _LANES:
+                    columns(whole, f"{count} - {whole}")
+
+        left, count = self.tiles(tile, slabs)
+        whole = kernel.let("whole", f"{count} / {_LANES} * {_LANES}")
+        top, length = kernel.piece("slab", f"item % {slabs}", height, step.depth)
+        even = kernel.let("even", f"{top} + {length} / {rows} * {rows}")
+        with self.each_block():
+            self.clear_totals(tile, count)
+            accumulate(top, even, rows)
+            if step.depth % rows:
+                accumulate(even, f"{top} + {length}", 1)
+            if slabs == 1:
+                with self.each_total(count):
+                    self.finish("first + m", f"{left} + j", "totals[m][j]")
+            else:
+                shape = slabs, step.batches, step.count, step.width
+                sums = self.plan.temporary(Type(shape, self.out.dtype))
+                with self.each_total(count):
+                    place = _in_sums(f"item % {slabs}", left)
+                    kernel.line(kernel.writes(sums).store(place, "totals[m][j]"))
+        kernel.launch()
+        if slabs > 1:
+            self.add_slabs(sums, tile)
+
+    def clear_totals(self, tile: int, count: str) -> None:
+        self.kernel.line(f"{self.ctype} totals[{self.block}][{tile}];")
+        with self.kernel.loop("m", 0, self.block), self.kernel.loop("j", 0, count):
+            self.kernel.line("totals[m][j] = 0;")
+
+    def add_slabs(self, sums: Use, tile: int) -> None:
+        kernel = self.kernel = KernelWriter(self.plan, "product")
+        left, count = self.tiles(tile)
+        with self.each_block():
+            self.clear_totals(tile, count)
+            with kernel.loop("slab", 0, sums.shape[0]), self.each_total(count):
+                kernel.line(f"totals[m][j] += {kernel.reads(sums).at(_in_sums('slab', left))};")
+            with self.each_total(count):
+                self.finish("first + m", f"{left} + j", "totals[m][j]")
+        kernel.launch()
+
+    def in_groups(self) -> None:
+        """For a GPU. Some work-items share each sum, and neighbours read neighbouring elements."""
+        kernel, step, group = self.kernel, self.step, self.plan.target.group
+        sharing = min(group, 32) if self.along_depth else max(1, group // 16)
+        tile = group // sharing
+        across, blocks = ceil_div(step.width, tile), ceil_div(step.count, self.block)
+        kernel.groups(step.batches * across * blocks, group)
+        kernel.line(f"__local {self.ctype} shared[{self.block}][{group}];")
+        kernel.let("batch", f"item / {across * blocks}")
+        kernel.let("first", f"item % {blocks} * {self.block}")
+        self.name_vectors()
+        gap = 1 if self.along_depth else tile
+        kernel.let("part", f"lane / {gap} % {sharing}")
+        column = f"lane / {sharing}" if self.along_depth else f"lane % {tile}"
+        kernel.let("col", f"item / {blocks} % {across} * {tile} + {column}")
+        self.clamped("n", "col", step.width)
+        vectors = range(self.block)
+        kernel.line(f"{self.ctype} {', '.join(f'sum{m} = 0' for m in vectors)};")
+        with kernel.loop("k", "part", step.depth, sharing):
+            self.load_vectors("v", "k")
+            self.load("w", self.matrix, self.in_matrix("k", "n"))
+            kernel.line(" ".join(f"sum{m} = fma(v{m}, w, sum{m});" for m in vectors))
+        kernel.line(" ".join(f"shared[{m}][lane] = sum{m};" for m in vectors))
+        kernel.barrier()
+        with kernel.compound(f"for (int reach = {sharing // 2}; reach > 0; reach /= 2)"):
+            with kernel.compound("if (part < reach)"):
+                for m in vectors:
+                    kernel.line(f"shared[{m}][lane] += shared[{m}][lane + reach * {gap}];")
+            kernel.barrier()
+        with kernel.compound(f"if (part == 0 && col < {step.width})"), self.each_total("1"):
+            self.finish("first + m", "col", "shared[m][lane]")
+        kernel.launch()
+
+
+def _in_sums(slab: str, left: str) -> Index:
+    return {f"({slab})": (0,), "batch": (1,), "(first + m)": (2,), f"({left} + j)": (3,)}

@@ -1,0 +1,203 @@
+"""Adding a compiled function's work to the user's own graph."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from devgraph.backend import ArgumentError
+from devgraph.builder import GraphBuilder, equal, maximum
+from devgraph.builder.expressions import BufferExpr, Expr, derived
+from devgraph.builder.recorder import Node
+from devgraph.engine.ir.cells import Cell
+from devgraph.engine.ir.views import Root, View, span_of
+from devgraph.lazy.ops.creation import asarray
+from devgraph.lazy.trace import dtypes
+from devgraph.lazy.trace.array import Array, new, spec
+from devgraph.lazy.trace.primitive import Type
+from devgraph.lazy.trace.tracing import python_kind
+from devgraph.lazy.transforms import evaluation
+from devgraph.lazy.transforms.nodes import NodeWriter, compile_recipe
+from devgraph.lazy.transforms.traced import Traced, varies
+from devgraph.runtime import Buffer, trees
+from devgraph.runtime.arguments import ReadOnly
+from devgraph.runtime.layout import Span, describe
+from devgraph.runtime.sharing import tensors
+
+Memory: TypeAlias = Buffer | BufferExpr
+
+_ON_EXPRESSIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    operator.eq: equal,
+    operator.ne: lambda a, b: equal(equal(a, b), False),
+    operator.abs: lambda a: maximum(a, -a) + 0,  # The sum turns -0.0 into 0.0.
+    operator.and_: lambda a, b: derived(operator.and_, a, b),
+    operator.or_: lambda a, b: derived(operator.or_, a, b),
+    operator.xor: lambda a, b: derived(operator.xor, a, b),
+}
+"""Python's operators that a traced number has, and that a builder's expression refuses."""
+
+
+def record(
+    function: Callable[..., object],
+    name: str,
+    builder: GraphBuilder,
+    call: object,
+    out: object,
+    fuse: bool,
+) -> Node:
+    """`call` holds the positional and the keyword arguments."""
+    label = f"{name}.record"
+    if not isinstance(builder, GraphBuilder):
+        raise ArgumentError(f"{label}: expected a GraphBuilder first, got {describe(builder)}")
+    device, (leaves, structure) = builder.device, trees.flatten(call)
+    feeds: list[Any] = []
+    for at, leaf in enumerate(leaves):
+        leaves[at], feed = _argument(builder, label, leaf)
+        if varies(leaves[at]):
+            feeds.append(feed)
+    traced = Traced(function, name, leaves, structure, device)
+    dests = [_destination(builder, label, each) for each in trees.flatten(out)[0]]
+    if len(dests) != len(traced.arrays):
+        count = len(traced.arrays)
+        raise ArgumentError(f"{label}: it returns {count} arrays, but out has {len(dests)} buffers")
+    for place, (dest, result) in enumerate(zip(dests, traced.arrays, strict=True)):
+        shape, dtype = type = _type(dest)
+        flat = min(len(shape), result.ndim) <= 1 and type.size == result.size
+        if dtype != result.dtype or not (flat or shape == result.shape):
+            raise ArgumentError(
+                f"{label}: result {place} is {result.dtype} of shape {result.shape}, "
+                f"but its buffer in out is {dtype} of shape {shape}"
+            )
+    feeds = traced.trace.fill(feeds, _ON_EXPRESSIONS)
+    recipe, captured = traced.recipe(device, [*filter(varies, leaves)], feeds, range(len(feeds)))
+    for storage in captured:
+        storage.expose()  # The graph reads it for good, so it can never be used for anything else.
+    outputs, homes, late = _sort_out(builder, label, feeds, [*map(_flat, dests)])
+    plan, program = compile_recipe(device, recipe, fuse, True, homes)
+    writer = NodeWriter(builder, program, plan, lambda number: _flat(feeds[number]))
+    return builder.region(lambda _: writer.record(outputs, late))
+
+
+def _argument(builder: GraphBuilder, label: str, leaf: Any) -> tuple[object, object]:
+    """What the function is traced with in place of `leaf`, and what the nodes get."""
+    if isinstance(leaf, Array | np.ndarray):
+        array = asarray(leaf, device=builder.device)
+        return array, evaluation.storage_of(array).expose()
+    if isinstance(leaf, Expr) and not python_kind(leaf.sample()):
+        raise ArgumentError(f"{label}: {leaf!r} is {describe(leaf.sample())}, not one real number")
+    if (
+        memory := _memory(builder, label, leaf.buffer if type(leaf) is ReadOnly else leaf)
+    ) is not None:
+        return new(spec(_type(memory), builder.device)), memory
+    return leaf, leaf.item() if isinstance(leaf, np.generic) else leaf
+
+
+def _destination(builder: GraphBuilder, label: str, leaf: object) -> Memory:
+    if isinstance(leaf, Array | np.ndarray) or (memory := _memory(builder, label, leaf)) is None:
+        raise ArgumentError(
+            f"{label}: out takes buffers, scratch and buffer parameters, got {describe(leaf)}"
+        )
+    return memory
+
+
+def _memory(builder: GraphBuilder, label: str, leaf: object) -> Memory | None:
+    memory = tensors.share_argument(builder.device._core.queue, leaf)
+    if not isinstance(memory, Buffer | BufferExpr):
+        return None
+    if memory.device is not builder.device:
+        raise ArgumentError(f"{label}: {memory!r} is not on {builder.device.name}")
+    bits = tensors.holds_bfloat16(memory) if isinstance(memory, Buffer) else memory.holds_bfloat16()
+    return memory.view(dtypes.bfloat16()) if bits and memory.dtype == np.uint16 else memory
+
+
+def _type(memory: Memory) -> Type:
+    """A parameter keeps the size that it has now: `_flat` makes any other an error at a patch."""
+    sizes: Any = memory.shape
+    shape: list[Any] = [size.sample() if type(size) is Expr else size for size in sizes]
+    return Type(tuple(shape), dtypes.as_dtype(memory.dtype))
+
+
+def _flat(feed: Any) -> Any:
+    return feed.reshape(_type(feed).size) if isinstance(feed, Buffer | BufferExpr) else feed
+
+
+def _sort_out(
+    builder: GraphBuilder, label: str, feeds: Sequence[Any], dests: Sequence[Memory]
+) -> tuple[list[Memory], dict[int, int], set[int]]:
+    """Works out how each output can be written, given that it may share memory with an input.
+
+    Returns the outputs; the feeds that are themselves an output, with its number; and the outputs
+    that overlap inputs in another way, which are written last. The others are written while inputs
+    are still being read, so they get a check that refuses a patch which makes them overlap.
+    """
+    scope = builder._core.scope
+    table = scope.table
+    inputs = {
+        n: scope.unwrap(_flat(f)) for n, f in enumerate(feeds) if isinstance(f, Buffer | BufferExpr)
+    }
+    outputs = [scope.unwrap(dest) for dest in dests]
+
+    def now(operand: Buffer | View) -> Any:
+        span = span_of(operand)
+        return table.values[span.index] if type(span) is Cell else span
+
+    def meet(one: Buffer | View, other: Buffer | View) -> bool:
+        if isinstance(one, View) and isinstance(other, View) and one.root is other.root:
+            # Scratch has no address to check at a patch, so a part that moves may be anywhere.
+            may_move = _is_scratch(one) and not (one.anchored and other.anchored)
+            return may_move or _overlap(now(one), now(other))
+        return _overlap(now(one), now(other))
+
+    homes, late = {}, set()
+    for place, output in enumerate(outputs):
+        if any(_overlap(now(output), now(other)) for other in outputs[:place]):
+            raise ArgumentError(f"{label}: buffer {place} of out overlaps an earlier one")
+        met = [number for number, each in inputs.items() if meet(each, output)]
+        same = len(met) == 1 and span_of(inputs[met[0]]) == span_of(output)
+        if same and inputs[met[0]].dtype == output.dtype:
+            homes[met[0]] = place
+            del inputs[met[0]]
+        elif met:
+            late.add(place)
+    early = [p for p, each in enumerate(outputs) if p not in late and not _is_scratch(each)]
+    others = [e for e in (*inputs.values(), *(outputs[p] for p in late)) if not _is_scratch(e)]
+    spans = [span_of(each) for each in (*(outputs[place] for place in early), *others)]
+    checked = list(dests)
+    if early and type(check := table.derive(_check_apart, label, len(early), *spans)) is Cell:
+        for place, span in zip(early, spans, strict=False):
+            cell, view = table.cell(_checked, (check, span)), outputs[place]
+            moved = replace(view, span=cell) if type(view) is View else View.whole(view, cell)
+            checked[place] = BufferExpr(scope, moved)
+    return checked, homes, late
+
+
+def _is_scratch(operand: Buffer | View) -> bool:
+    return isinstance(operand, View) and type(operand.root) is Root and operand.root.name is None
+
+
+def _overlap(one: Span, other: Span) -> bool:
+    (start, nbytes, _, _), (other_start, other_bytes, _, _) = one, other
+    return max(start, other_start) < min(start + nbytes, other_start + other_bytes)
+
+
+def _check_apart(label: str, written: int, *spans: Span) -> None:
+    """Raises if one of the first `written` spans overlaps any other."""
+    ends = {False: -math.inf, True: -math.inf}
+    for (start, nbytes, _, _), number in sorted(zip(spans, range(len(spans)), strict=True)):
+        is_written = number < written
+        if nbytes and start < (max(ends.values()) if is_written else ends[True]):
+            raise ArgumentError(
+                f"{label}: a buffer in out would overlap another of its buffers. To work in place, "
+                "record it with one parameter as both the argument and out"
+            )
+        ends[is_written] = max(ends[is_written], start + nbytes)
+
+
+def _checked(check: None, span: Span) -> Span:
+    """The function of a cell that is `span`, and keeps the cell `check` in use."""
+    return span
