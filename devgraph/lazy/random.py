@@ -151,4 +151,7 @@ def categorical(key: Operand, logits: Operand, axis: int = -1, shape: Ints | Non
     unit = _unit(name, key, (*sizes[:place], scores.shape[axis], *sizes[place:]), dtype)
     # The largest logit after adding Gumbel noise is a fair draw. The noise is always finite.
     above_zero = unit + float(np.finfo(dtype).tiny)
-    return argmax(scores - each.log(-each.log(above_zero)), axis=place)
+    noisy = scores - each.log(-each.log(above_zero))
+    # argmax reads its input twice, so that is stored anyway. The new axis gives it a kernel of its
+    # own, which a CPU runs in stages, and faster than as a part of a reduction.
+    return argmax(noisy[None], axis=place + 1)[0]

@@ -70,6 +70,9 @@ def _by_heap(kernel: KernelWriter, source: Use, runs: _Runs) -> None:
     def slot(place: str) -> tuple[str, str]:
         return keys.at({}, f"base + {place}"), indices.at({}, f"base + {place}")
 
+    def put(place: str, key: str, index: str) -> str:
+        return "{0} = {key}; {1} = {index};".format(*slot(place), key=key, index=index)
+
     def sink(start: str, stop: str, key: str, index: str) -> None:
         """Put an element in the hole at `start`, or below it, in the heap that ends at `stop`."""
         kernel.let("key", key, ctype)
@@ -80,10 +83,8 @@ def _by_heap(kernel: KernelWriter, source: Use, runs: _Runs) -> None:
             kernel.let("two", f"one + (one + 1 < {stop})")
             kernel.let("worse", f"one + {_before(*slot('one'), *slot('two'))}")
             kernel.line(f"if ({_before(*slot('worse'), 'key', 'index')}) break;")
-            kernel.line(
-                "{} = {}; {} = {}; hole = worse;".format(*_pairs(slot("hole"), slot("worse")))
-            )
-        kernel.line("{} = key; {} = index;".format(*slot("hole")))
+            kernel.line(put("hole", *slot("worse")) + " hole = worse;")
+        kernel.line(put("hole", "key", "index"))
 
     height = max(1, ITEM_WORK // (4 * runs.span))
     kernel.items(ceil_div(rows * across, height))
@@ -110,12 +111,8 @@ def _by_heap(kernel: KernelWriter, source: Use, runs: _Runs) -> None:
             kernel.let("last_key", slot("0")[0], ctype)
             kernel.let("last_index", slot("0")[1], "long")
             sink("0", "end", *slot("end"))
-            kernel.line("{} = last_key; {} = last_index;".format(*slot("end")))
+            kernel.line(put("end", "last_key", "last_index"))
     kernel.launch()
-
-
-def _pairs(left: tuple[str, str], right: tuple[str, str]) -> tuple[str, ...]:
-    return left[0], right[0], left[1], right[1]
 
 
 def _by_network(kernel: KernelWriter, source: Use, runs: _Runs) -> None:

@@ -19,17 +19,30 @@ from devgraph.runtime.layout import describe
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
-def _pairs(given: Any, ndim: int, what: str) -> list[list[Any]]:
-    """What goes before and after each axis, from one value, one pair, or one of either per axis."""
-    if isinstance(given, Array) and not given.shape:
-        return [[given, given]] * ndim
-    try:
-        pairs: list[list[Any]] = np.broadcast_to(np.array(given, object), (ndim, 2)).tolist()
-    except ValueError:
+def _has_items(value: object) -> bool:
+    return isinstance(value, list | tuple) or (
+        isinstance(value, Array | np.ndarray) and value.ndim > 0
+    )
+
+
+def _pairs(given: Any, ndim: int, what: str) -> list[tuple[Any, Any]]:
+    """What goes before and after each axis, from one value, one pair, or a pair for each axis."""
+    rows = given if _has_items(given) else [given]
+    if len(rows) and not _has_items(rows[0]):
+        rows = [rows]
+    if len(rows) not in (1, ndim) or not all(_has_items(r) and len(r) in (1, 2) for r in rows):
         raise ArgumentError(
-            f"pad: expected one value, one pair or {ndim} pairs as {what}, got {describe(given)}"
-        ) from None
-    return pairs
+            f"pad: expected as {what} one value, one pair, or a pair for each of {ndim} axes, "
+            f"got {describe(given)}"
+        )
+    return [(row[0], row[-1]) for row in (rows if len(rows) == ndim else [rows[0]] * ndim)]
+
+
+def _fill(value: Any, array: Array) -> Array:
+    given = operand(value, "pad: constant_values", array.dtype)
+    if given.shape:
+        raise ArgumentError(f"pad: expected numbers as constant_values, got shape {given.shape}")
+    return astype(given, array.dtype, copy=False)
 
 
 def _sources(mode: str, size: int, before: int, after: int) -> Array:
@@ -78,10 +91,3 @@ def pad(x: Operand, pad_width: Any, mode: str = "constant", *, constant_values: 
         else:
             raise ArgumentError(f"pad: mode {mode!r} cannot extend axis {axis}, which is empty")
     return array
-
-
-def _fill(value: Any, array: Array) -> Array:
-    given = operand(value, "pad: constant_values", array.dtype)
-    if given.shape:
-        raise ArgumentError(f"pad: expected numbers as constant_values, got shape {given.shape}")
-    return astype(given, array.dtype, copy=False)
