@@ -1,4 +1,4 @@
-"""`pad` against NumPy. It has no kernels of its own, so most tests need only the default device."""
+"""`pad` against NumPy. It has no kernels of its own, so the default device is enough."""
 
 from functools import partial
 
@@ -17,9 +17,9 @@ def case(x, width, mode="constant", **options):
     return (x.shape, width, mode, options), function, (x,), np.pad(x, width, mode, **options)
 
 
-def test_each_mode(dev):
+def test_each_mode():
     x = sample(4)
-    check(dev, [case(x, (2, 3), mode) for mode in MODES], tolerance=0)
+    check(None, [case(x, (2, 3), mode) for mode in MODES], tolerance=0)
 
 
 @pytest.mark.slow

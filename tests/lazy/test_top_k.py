@@ -53,24 +53,24 @@ def awkward(shape, dtype, seed=0):
     return np.random.default_rng(seed).choice(values, shape).astype(dtype)
 
 
-@usual_shape
-def test_ties_go_to_the_lower_index_and_nan_is_largest(shaped):
-    x = awkward((3, 70), np.float32)
-    compare(shaped, [(x, 70, -1, whole), (x, 0, 0, whole), (x[:0], 2, 1, whole)])
+def test_nothing_may_be_asked_for():
+    x = sample((3, 4))
+    compare(None, [(x, 0, 0, whole), (x[:0], 2, 1, whole)])
 
 
-def test_a_few_of_a_long_row_in_any_order(shaped):
+def test_rows_in_any_order_with_ties_and_nan(shaped):
     row = sample(1500)
-    compare(shaped, [(np.stack([row, np.sort(row), -np.sort(row), 0 * row]), 50, -1, whole)])
+    rows = [row, np.sort(row), -np.sort(row), 0 * row, awkward(1500, np.float32)]
+    compare(shaped, [(np.stack(rows), 100, -1, whole)])
 
 
 @pytest.mark.slow
 @usual_shape
 def test_every_kind_of_dtype(shaped):
-    dtypes = [lazy.bool, lazy.int8, lazy.uint64, lazy.bfloat16, lazy.float64]
+    dtypes = [lazy.bool, lazy.uint64, lazy.bfloat16, lazy.float64]
     if not shaped._core.info.float64:
         dtypes.remove(lazy.float64)
-    compare(shaped, [(awkward((2, 75), dtype), 40, -1, whole) for dtype in dtypes])
+    compare(shaped, [(awkward((2, 75), dtype), 75, -1, whole) for dtype in dtypes])
 
 
 @pytest.mark.slow

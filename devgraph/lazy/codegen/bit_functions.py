@@ -18,7 +18,7 @@ def _threefry(name: str, folded: bool) -> str:
         "uint a = (uint)(counter >> 32) + k0, b = (uint)counter + k1;",
     ]
     for turn in range(1, 6):
-        lines += [f"a += b; b = (b << {r} | b >> {32 - r}) ^ a;" for r in _ROTATIONS[1 - turn % 2]]
+        lines += [f"a += b; b = rotate(b, {r}U) ^ a;" for r in _ROTATIONS[1 - turn % 2]]
         lines.append(f"a += k{turn % 3}; b += k{(turn + 1) % 3} + {turn}U;")
     lines.append("return a ^ b;" if folded else "return (ulong)a << 32 | b;")
     head = f"{_HEAD} {'uint' if folded else 'ulong'} {name}(uint k0, uint k1, ulong counter)"
