@@ -47,7 +47,7 @@ def surface(module):
 
 
 CONSTRUCTED = {"DeviceGroup", "GraphBuilder", "GraphCache"}
-MODULES = (dg, dg.backend, lang, lazy, lazy.graph)
+MODULES = (dg, dg.backend, lang, lazy, lazy.graph, lazy.random)
 
 
 def test_the_public_names_and_signatures_are_the_pinned_ones():

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 import numpy as _np
 
-from devgraph.lazy import graph
+from devgraph.lazy import graph, random
 from devgraph.lazy import pickles as _pickles
 from devgraph.lazy.ops import indexing as _indexing
+from devgraph.lazy.ops.attention import attention
 from devgraph.lazy.ops.control import cond, while_loop
 from devgraph.lazy.ops.creation import (
     arange,
@@ -114,6 +115,7 @@ from devgraph.lazy.ops.manipulation import (
     stack,
     unstack,
 )
+from devgraph.lazy.ops.padding import pad
 from devgraph.lazy.ops.reductions import (
     all,
     any,
@@ -132,6 +134,7 @@ from devgraph.lazy.ops.reductions import (
     var,
 )
 from devgraph.lazy.ops.slices import dynamic_slice, slice_update
+from devgraph.lazy.ops.sorting import top_k
 from devgraph.lazy.trace import dtypes as _dtypes
 from devgraph.lazy.trace.array import Array
 from devgraph.lazy.trace.array import above as _above
@@ -187,6 +190,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "attention",
     "bfloat16",
     "bitwise_and",
     "bitwise_invert",
@@ -273,11 +277,13 @@ __all__ = [
     "not_equal",
     "ones",
     "ones_like",
+    "pad",
     "permute_dims",
     "pi",
     "positive",
     "pow",
     "prod",
+    "random",
     "reciprocal",
     "remainder",
     "reshape",
@@ -302,6 +308,7 @@ __all__ = [
     "take_along_axis",
     "tan",
     "tanh",
+    "top_k",
     "tril",
     "triu",
     "trunc",

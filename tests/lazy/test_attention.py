@@ -1,6 +1,5 @@
 import ml_dtypes
 import numpy as np
-import pytest
 
 from devgraph import lazy
 from tests.lazy.checks import check, sample

@@ -8,7 +8,6 @@ from devgraph import lazy
 from devgraph.lazy.codegen import sorting
 from tests.lazy.checks import corners, sample
 
-
 usual_shape = pytest.mark.parametrize("shaped", ["usual"], indirect=True)
 """The cpu and OpenCL devices have both shapes between them, which is enough for a sweep."""
 

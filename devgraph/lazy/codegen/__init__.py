@@ -5,6 +5,7 @@ from __future__ import annotations
 from devgraph.backend import UnsupportedError
 from devgraph.lazy import ops
 from devgraph.lazy.codegen import (
+    attention,
     fast,
     fusion,
     maps,
@@ -13,6 +14,7 @@ from devgraph.lazy.codegen import (
     products,
     reductions,
     scans,
+    sorting,
     without_double,
 )
 from devgraph.lazy.codegen.formula import Formula
@@ -84,6 +86,10 @@ def _write(plan: KernelPlan, group: fusion.Fusion, fuse: bool) -> None:
             maps.slice_update(plan, formula(), inputs, out)
         case ops.Matmul():
             matmul.matmul(plan, inputs, out)
+        case ops.Attention():
+            attention.attention(plan, primitive, inputs, out)
+        case ops.TopK():
+            sorting.top_k(plan, primitive, inputs[0], out)
         case Product():
             assert group.vectors is not None
             after = None if group.after is None else formula(group.after)

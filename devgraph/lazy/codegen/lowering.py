@@ -207,6 +207,10 @@ class RecipeWriter:
                 return self._constant(op in (ReduceOp.PROD, ReduceOp.ALL), type)
             case ops.Fast() if 0 in inputs[0].shape:
                 return self._constant(-np.inf, type)
+            case ops.Attention() if inputs[2].shape[-2] == 0:
+                return self._constant(0, type)
+            case ops.Attention():
+                inputs = [*map(self._unwidened, inputs[:3]), *inputs[3:]]
             case ops.ArgReduce():
                 return self._position(primitive, inputs[0])
             case ops.Matmul():

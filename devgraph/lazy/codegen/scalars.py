@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from devgraph.lazy import ops
-from devgraph.lazy.codegen import approximations, narrow, soft_float
+from devgraph.lazy.codegen import approximations, bit_functions, narrow, soft_float
 from devgraph.lazy.codegen.plan import KernelPlan
 from devgraph.lazy.trace.dtypes import (
     FLOAT32,
@@ -205,6 +205,8 @@ def expression(
     if isinstance(primitive, soft_float.Emulated):
         soft_float.include(primitive.form, plan.helpers)
         return primitive.form.format(*args)
+    if isinstance(primitive, ops.Threefry | ops.Ordinal):
+        return bit_functions.call(primitive, args, signature[-1], plan.helpers)
     if isinstance(primitive, ops.Where):
         return "{} ? {} : {}".format(*args)
     name, dtype, helpers = primitive.name, signature[0], plan.helpers

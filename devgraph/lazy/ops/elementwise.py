@@ -166,9 +166,7 @@ def _large_int(op: BinaryOp, value: object, other: object) -> object:
 
 def _name(function: Callable[..., Array], name: str) -> None:
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = (
-        f"The array API standard's element-wise `{name}`, with NumPy's values."
-    )
+    function.__doc__ = f"The array API standard's element-wise `{name}`, with NumPy's values."
 
 
 def _unary(op: UnaryOp) -> Callable[[Operand], Array]:
