@@ -45,3 +45,12 @@ def test_jaxs_arrays_come_in_and_go_out(cpu, dtype):
     x = lazy.asarray(host, device=cpu)
     assert_same_bits(jax.numpy.from_dlpack(x * array), array * array)
     assert_same_bits(lazy.compile(lazy.multiply)(x, array), host * host)
+
+
+def test_a_negated_view_is_not_taken_with_the_wrong_sign(cpu, dtype):
+    torch = pytest.importorskip("torch")
+    view = torch._neg_view(torch.ones(2, dtype=getattr(torch, dtype.name)))
+    for convert in (lazy.asarray, lazy.from_dlpack):
+        for copy in (None, False):
+            with pytest.raises(dg.ArgumentError, match="resolve_neg"):
+                convert(view, device=cpu, copy=copy)

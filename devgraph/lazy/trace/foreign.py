@@ -52,6 +52,7 @@ class Tensor:
         self._producer = producer.view(np.uint16) if self._disguised else producer
 
     def __dlpack__(self, **options: object) -> Any:
+        borrowing.check_not_negated(self._producer)
         capsule = self._producer.__dlpack__(**options)
         tensor, _ = dlpack.open_capsule(capsule)
         if (tensor.code, tensor.bits) == (dlpack.BFLOAT, 16):

@@ -65,9 +65,7 @@ def borrow(
     tensor, flags = open_capsule(capsule)
     if flags & READ_ONLY and not (read_only_too or hasattr(producer, "_lends_buffer")):
         raise _read_only()
-    # PyTorch exports such a view's memory, whose numbers have the other sign.
-    if hasattr(producer, "resolve_neg") and producer.is_neg():
-        raise bad_input(BufferError, "from_dlpack: the tensor is a negated view; use resolve_neg()")
+    check_not_negated(producer)
     address, shape, strides = _layout(tensor)
     _check_contiguous(shape, strides, 1)
     if address and _lacks_memory(producer, address + math.prod(shape) * tensor.bits // 8):
@@ -78,6 +76,12 @@ def borrow(
     # is held beside the lease, where the collector sees it, since it may hold the new buffer.
     lease = holding(queue, capsule) if in_order else capsule, producer
     return Imported(Memory(queue, lease, borrowed=True), address, shape, _dtype(tensor))
+
+
+def check_not_negated(producer: Any) -> None:
+    """PyTorch exports a negated view's memory, whose numbers have the other sign."""
+    if hasattr(producer, "resolve_neg") and producer.is_neg():
+        raise bad_input(BufferError, "from_dlpack: the tensor is a negated view; use resolve_neg()")
 
 
 def borrow_cuda_array(queue: Queue, producer: Any) -> Imported:
