@@ -58,7 +58,7 @@ ROUNDINGS = {
     "odd_from_ulong": f"""\
 {_HEAD} odd_from_ulong(ulong x)
 {{
-    const ulong dropped = (1UL << 14 * ((x >> 24 != 0) + (x >> 38 != 0) + (x >> 52 != 0))) - 1;
+    const ulong dropped = x >> 52 ? 0x3ffffffffffUL : x >> 38 ? 0xfffffff : x >> 24 ? 0x3fff : 0;
     return (float)((x | ((x & dropped) + dropped)) & ~dropped);
 }}
 """,
