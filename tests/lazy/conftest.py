@@ -8,7 +8,17 @@ from devgraph.lazy.codegen import Target
 
 _ABOUT_THE_HOST = {
     f"test_{name}.py"
-    for name in ("bad_input", "compile", "evaluation", "graph", "idioms", "interrupts", "offsets")
+    for name in (
+        "bad_input",
+        "compile",
+        "donation",
+        "evaluation",
+        "graph",
+        "idioms",
+        "interrupts",
+        "offsets",
+        "record",
+    )
 }
 
 

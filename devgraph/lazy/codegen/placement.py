@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
+from devgraph.lazy import ops
 from devgraph.lazy.codegen.formula import Formula
 from devgraph.lazy.codegen.fusion import Fusion
 from devgraph.lazy.codegen.recipe import SOURCES, UPDATES, Input, InputBits, Nested, Recipe, Use
@@ -95,11 +96,15 @@ class _Placer:
 
     def overwrites(self, group: Fusion) -> Iterator[tuple[int, Use]]:
         """Each element-wise output, with the lent inputs whose elements it could replace."""
-        if group.root is not None or not self.lent:
+        # Only these kernels compute each element of their formula once.
+        reduces = group.root is not None and isinstance(
+            self.steps[group.root].primitive, ops.Reduce
+        )
+        if not self.lent or not (group.root is None or reduces):
             return
         uses = [use for use in self.reads[group] if self.owner(use.value) in self.writable]
         # A formula in stages loads after it stores, and computes some elements twice.
-        if not uses or len(Formula(*group.formula(self.recipe)).stages()) > 1:
+        if not uses or (not reduces and len(Formula(*group.formula(self.recipe)).stages()) > 1):
             return
         moved = {u.value for u in uses if u.shape != group.shape or not self.may_take(u)}
         for value in self.outputs.intersection(group.stored):

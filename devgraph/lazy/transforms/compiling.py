@@ -155,6 +155,8 @@ class Compiled:
         return by_name(self) or (Compiled, arguments)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._donate:  # The variables below would count as sharing an argument's memory.
+            return self._call(args, kwargs)
         key: list[object] = []
         feeds: list[Feed] = []
         for arg in args:
@@ -215,7 +217,7 @@ class Compiled:
             self._add_shortcut(key, variant)
         device = variant.recipe_graph.device
         arrays = (leaf for leaf in leaves if type(leaf) is Array)
-        if plain is not None and not variant.donated and all(a.device is device for a in arrays):
+        if plain is not None and all(a.device is device for a in arrays):
             self._add_shortcut(plain, variant)
         evaluation.evaluate(pending, device)
         return variant.run([_feed(leaf, device) for leaf in leaves if varies(leaf)], leaves)
