@@ -62,6 +62,13 @@ def every_call():
     kinds = [a for a in arrays if a.dtype.name in ("bool", "int32", "int64", "uint64", "float32")]
     others = [*kinds, 2, 0.5, 2**70, np.float32(2), np.float64(2), [0.5, 1.5, 2.5]]
     index, real = arrays[5], arrays[-1]
+    special = {
+        "attention": lambda a: (a[None],) * 3,
+        "dynamic_slice": lambda a: (a, index[0, :2], (2, 2)),
+        "slice_update": lambda a: (a, a[:2], index[0, :2]),
+        "while_loop": lambda a: (lambda x: lazy.any(x > 0.5), lazy.zeros_like, a),
+        "cond": lambda a: (a[0, 0] > 0.5, lazy.abs, lazy.zeros_like, a),
+    }
     for name in FUNCTIONS:
         function = getattr(lazy, name)
         given = [(a,) for a in arrays] + list(itertools.product(kinds, others))
@@ -70,6 +77,8 @@ def every_call():
         given += [(3,), (0.5, 4), (0, 1, 5), (real[0, 0], index[0, 0], 5), (real[:1], 0)]
         given += [(real, (3, 3)), (real, lazy.int8), (0.5, lazy.float32)]
         given += [(real, index, 1), (3, 0.5), (arrays[0], 0.5), (arrays[1], np.float64(2))]
+        if name in special:
+            given = [special[name](a) for a in arrays]
         parameters = inspect.signature(function).parameters
         options = [{"axis": 1} if name.startswith("cumulative") else {}]
         if "dtype" in parameters:
