@@ -79,11 +79,11 @@ def key(seed: Operand) -> Array:
     given = operand(seed, "random.key")
     if given.shape or given.dtype.kind not in "iu":
         raise ArgumentError(
-            f"random.key: expected one integer as the seed, got {given.dtype} of shape {given.shape}"
+            f"random.key: expected one integer, got {given.dtype} of shape {given.shape}"
         )
-    return _keys(
-        each.astype(each.astype(given, UINT32) if given.dtype.itemsize < 8 else given, UINT64)
-    )
+    # As in JAX, the sign of a narrower seed does not reach the high word.
+    bits = each.astype(given, UINT32) if given.dtype.itemsize < 8 else given
+    return _keys(each.astype(bits, UINT64))
 
 
 def split(key: Operand, num: Ints = 2) -> Array:
