@@ -82,6 +82,9 @@ def good_values(name):
     values |= {"steps": [(UnaryOp.EXP, [FusedRef.Input(0)])], "outputs": [0], "index": 0}
     values |= {"kind": "input", "reduce": "sum", "arrays_and_dtypes": x}
     values |= dict.fromkeys(["contiguous", "row_contiguous", "col_contiguous"], True)
+    values |= {"k": 1, "pad_width": 1, "seed": 0, "logits": x}
+    if name.startswith("random."):
+        values["key"] = lazy.random.key(0)
     values["op"] = {"Unary": "exp", "Binary": "add", "ArgReduce": "argmax"}.get(name, "sum")
     return values | {
         "Fast": {"op": "softmax"},
@@ -91,12 +94,23 @@ def good_values(name):
         "copied": {"args": x},
         "meshgrid": {"arrays": x},
         "broadcast_arrays": {"arrays": x},
+        "attention": dict.fromkeys("qkv", lazy.asarray(HOST[None])),
+        "dynamic_slice": {"start": (0, 0), "sizes": (1, 1)},
+        "slice_update": {"update": x, "start": (0, 0)},
+        "while_loop": {"condition": lazy.any, "body": lazy.zeros_like, "state": x},
+        "cond": {
+            "predicate": lazy.asarray(True),
+            "then": lazy.abs,
+            "otherwise": lazy.negative,
+            "operands": x,
+        },
     }.get(name, {})
 
 
 def public_callables():
     found = {name: getattr(lazy, name) for name in lazy.__all__}
     found |= {name: getattr(graph, name) for name in graph.__all__}
+    found |= {f"random.{name}": getattr(lazy.random, name) for name in lazy.random.__all__}
     variants = "Unary Binary AsType Full Arange Reshape Transpose Broadcast Slice Reduce ArgReduce"
     variants += " Scan Concat Gather Scatter Fast"
     found |= {name: getattr(Primitive, name) for name in variants.split()}
@@ -149,6 +163,9 @@ def test_every_callable_works_or_raises_a_devgraph_error(dev, monkeypatch):
         cases = [{key: text} for key in names for text in bad]
         if len(names) > 1:
             cases += [{key: rng.choice([*bad]) for key in rng.sample(names, 2)} for _ in range(50)]
+        if name in ("cond", "while_loop"):
+            # These call what they are given, and pass on that function's own errors.
+            cases = [case for case in cases if "lazy.Array" not in case.values()]
         for case in cases:
             try:
                 call(**{key: bad[text] for key, text in case.items()})
