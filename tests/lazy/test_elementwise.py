@@ -1,12 +1,13 @@
 import itertools
+import math
 
 import numpy as np
 import pytest
 
 import devgraph as dg
 from devgraph import lazy
-from devgraph.lazy import graph
-from tests.lazy.checks import DTYPES, NARROW, assert_same, check, corners
+from devgraph.lazy import codegen, graph
+from tests.lazy.checks import DTYPES, NARROW, assert_same, check, corners, every_value
 
 pytestmark = pytest.mark.skipif(
     not hasattr(np, "pow"), reason="the oracle needs NumPy 2 for the standard's names"
@@ -17,6 +18,11 @@ EACH_DTYPE = [
     pytest.param(dtype, id=dtype.name, marks=() if dtype.name in QUICK else pytest.mark.slow)
     for dtype in DTYPES + NARROW
 ]
+IN_FLOAT64 = {
+    "erf": np.vectorize(math.erf, otypes=[float]),
+    "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
+}
+"""The functions that NumPy lacks."""
 
 
 def oracle(name, *inputs):
@@ -29,6 +35,8 @@ def oracle(name, *inputs):
     if inputs[0].dtype in NARROW:
         wide = oracle(name, *(array.astype(np.float32) for array in inputs))
         return wide if wide is None or wide.dtype == bool else wide.astype(inputs[0].dtype)
+    if name in IN_FLOAT64:
+        return IN_FLOAT64[name](inputs[0].astype("f8")).astype(oracle("exp", *inputs).dtype)
     if name == "reciprocal":
         inputs = [inputs[0].astype(np.result_type(inputs[0], np.float32))]
     if name in ("ceil", "floor", "round", "trunc") and inputs[0].dtype.kind != "f":
@@ -152,3 +160,19 @@ def test_tanh_and_softmax_are_accurate_over_their_whole_range(dev):
     assert np.abs(tanh.numpy()).max() == 1
     ratios = softmax.numpy() / softmax.numpy()[0]
     np.testing.assert_array_max_ulp(ratios, np.exp(low.astype(float)).astype("f4"), 5)
+
+
+def test_erf_and_sigmoid_are_accurate_over_their_whole_range(dev):
+    sizes = np.concatenate([np.linspace(0, 5, 50_001), np.geomspace(1e-37, 3e38, 20_001)])
+    x = np.concatenate([sizes, -sizes, np.linspace(-87, 20, 20_001)]).astype(np.float32)
+    hosts = [x, *map(every_value, NARROW)]
+    both = lazy.compile(lambda *arrays: [(lazy.erf(a), lazy.sigmoid(a)) for a in arrays])
+    (erf, sigmoid), *narrow = both(*(lazy.asarray(host, device=dev) for host in hosts))
+    # OpenCL allows its own erf 16 ulp.
+    bound = 1 if codegen.Target.of(dev).loops else 16
+    np.testing.assert_array_max_ulp(erf.numpy(), oracle("erf", x), bound)
+    np.testing.assert_array_max_ulp(sigmoid.numpy(), oracle("sigmoid", x), 5)
+    assert np.abs(erf.numpy()).max() == sigmoid.numpy().max() == 1
+    for host, results in zip(hosts[1:], narrow, strict=True):
+        for name, result in zip(IN_FLOAT64, results, strict=True):
+            assert_same(result, oracle(name, host), (name, host.dtype))

@@ -113,6 +113,30 @@ def test_powers_ranges_numbers_and_indexing_are_exact(dtype):
     check(dg.device("cpu"), cases, tolerance=0)
 
 
+@pytest.mark.slow
+@each_dtype
+def test_products_of_matrices_and_vectors_round_only_their_result(dtype):
+    # Whole numbers, so that float32 adds them exactly. Their products need more than 11 bits.
+    a, b = (sample(shape, "i4", seed) for seed, shape in enumerate([(5, 9), (9, 7)]))
+    pairs = [(a, b), (a[0], b), (a, b[:, 0]), (a[0], b[:, 0])]
+    cases = [
+        (at, lazy.matmul, [x.astype(dtype), y.astype(dtype)], np.asarray(x @ y).astype(dtype))
+        for at, (x, y) in enumerate(pairs)
+    ]
+    check(dg.device("cpu"), cases, tolerance=0)
+
+
+def test_a_new_bfloat16_scalar_needs_no_new_kernel(compiles):
+    host = sample(7, BFLOAT16)
+    x, scale = lazy.asarray(host, device="cpu"), lazy.compile(lazy.multiply)
+    counts = []
+    for number in map(BFLOAT16.type, (0.3, 1.7)):
+        for result in (x * number, scale(x, number), scale(x, float(number))):
+            assert_same_bits(result, host * number)
+        counts.append(len(compiles))
+    assert counts[0] == counts[1]
+
+
 def test_both_promote_as_numpys_float16_does_and_together_to_float32():
     for dtype in NARROW:
         x = graph.placeholder(dtype, 2)

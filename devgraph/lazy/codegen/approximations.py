@@ -30,3 +30,18 @@ EXP_BELOW_ZERO = f"""\
     return x < -87.3365f ? 0.0f : result;
 }}
 """
+
+# Within 1.1 ulp. Below 1 it is an odd polynomial. From there on a polynomial gives the logarithm
+# of 1 - erf, and from 4 on erf rounds to 1. It calls `exp_below_zero`.
+ERF = f"""\
+{_HEAD} polynomial_erf(float x)
+{{
+    const float size = fabs(x) > 4.0f ? 4.0f : fabs(x), z = size * size, t = size - 1.0f;
+    float p = fma(fma(fma(7.806903e-5f, z, -7.997853e-4f), z, 5.187162e-3f), z, -2.6853347e-2f);
+    p = fma(fma(fma(p, z, 0.11283579f), z, -0.37612626f), z, 0.12837917f);
+    float q = fma(fma(fma(1.3335249e-4f, t, -1.6041091e-3f), t, 9.569937e-3f), t, -4.130687e-2f);
+    q = fma(fma(fma(q, t, -0.84316605f), t, -2.638963f), t, -1.8496056f);
+    const float low = fma(p, size, size), high = 1.0f - exp_below_zero(q);
+    return copysign(size < 1.0f ? low : high, x);
+}}
+"""

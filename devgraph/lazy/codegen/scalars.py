@@ -128,6 +128,15 @@ _HELPERS = {
     return (a > b ? a : b) + log1p(exp(gap));""",
 }
 
+# The exponent is never positive, so nothing overflows, and the lower tail keeps its digits.
+_SIGMOID = """\
+static inline __attribute__((always_inline)) {T} sigmoid_{T}({T} x)
+{{
+    const {T} power = exp(-fabs(x));
+    return (x < 0 ? power : ({T})1) / (1 + power);
+}}
+"""
+
 
 def ctype(dtype: DType) -> str:
     """The type of a value in a kernel. A narrow float has another in memory."""
@@ -220,6 +229,12 @@ def expression(
     if name == "tanh" and dtype == FLOAT32 and plan.target.loops:
         name = "rational_tanh"
         helpers[name] = approximations.TANH
+    if name == "erf" and dtype == FLOAT32 and plan.target.loops:
+        name = "polynomial_erf"
+        helpers |= {"exp_below_zero": approximations.EXP_BELOW_ZERO, name: approximations.ERF}
+    if name == "sigmoid":
+        name = f"sigmoid_{ctype(dtype)}"
+        helpers[name] = _SIGMOID.format(T=ctype(dtype))
     if len(args) == 2 and dtype != signature[1]:
         # A comparison of int64 with uint64: a negative number is below all unsigned ones.
         signed, low = (args[0], ("0", "1")) if dtype.kind == "i" else (args[1], ("1", "0"))

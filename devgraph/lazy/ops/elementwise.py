@@ -40,11 +40,12 @@ _UFUNCS = {
     "bitwise_left_shift": "left_shift",
     "bitwise_right_shift": "right_shift",
     "pow": "power",
+    **dict.fromkeys(("erf", "sigmoid"), "exp"),
 }
 
 
 def _ufunc(name: str) -> np.ufunc:
-    """NumPy's counterpart of an element-wise function."""
+    """A NumPy function that takes and gives the same dtypes as an element-wise function."""
     found: np.ufunc = getattr(np, _UFUNCS.get(name, name))
     return found
 
@@ -164,18 +165,20 @@ def _large_int(op: BinaryOp, value: object, other: object) -> object:
     return value
 
 
-def _name(function: Callable[..., Array], name: str) -> None:
+def _name(function: Callable[..., Array], name: str, doc: str = "") -> None:
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"The array API standard's element-wise `{name}`, with NumPy's values."
+    function.__doc__ = (
+        doc or f"The array API standard's element-wise `{name}`, with NumPy's values."
+    )
 
 
-def _unary(op: UnaryOp) -> Callable[[Operand], Array]:
+def _unary(op: UnaryOp, doc: str = "") -> Callable[[Operand], Array]:
     primitive = Unary(op)
 
     def function(x: Operand, /) -> Array:
         return record(primitive, operand(x, op.value))
 
-    _name(function, op.value)
+    _name(function, op.value, doc)
     return function
 
 
@@ -198,6 +201,7 @@ bitwise_invert = _unary(UnaryOp.BITWISE_INVERT)
 ceil = _unary(UnaryOp.CEIL)
 cos = _unary(UnaryOp.COS)
 cosh = _unary(UnaryOp.COSH)
+erf = _unary(UnaryOp.ERF, "The error function of each element.")
 exp = _unary(UnaryOp.EXP)
 expm1 = _unary(UnaryOp.EXPM1)
 floor = _unary(UnaryOp.FLOOR)
@@ -213,6 +217,7 @@ negative = _unary(UnaryOp.NEGATIVE)
 positive = _unary(UnaryOp.POSITIVE)
 reciprocal = _unary(UnaryOp.RECIPROCAL)
 round = _unary(UnaryOp.ROUND)
+sigmoid = _unary(UnaryOp.SIGMOID, "`1 / (1 + exp(-x))` of each element, without overflow.")
 sign = _unary(UnaryOp.SIGN)
 signbit = _unary(UnaryOp.SIGNBIT)
 sin = _unary(UnaryOp.SIN)
