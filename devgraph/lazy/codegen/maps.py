@@ -13,7 +13,6 @@ from devgraph.lazy.codegen.kernel_writer import Index, KernelWriter, ceil_div, e
 from devgraph.lazy.codegen.plan import KernelPlan
 from devgraph.lazy.codegen.recipe import Use
 from devgraph.lazy.ops.kinds import ScatterReduce
-from devgraph.lazy.trace.dtypes import computed
 from devgraph.lazy.trace.layout import Layout, Shape, replaced
 from devgraph.lazy.trace.primitive import Type
 
@@ -215,7 +214,6 @@ def scatter(plan: KernelPlan, primitive: ops.Scatter, inputs: Sequence[Use], out
             value = scalars.cast(kernel.reads(updates).at(index), updates.dtype, result.dtype)
             if primitive.reduce is ScatterReduce.SUM:
                 value = scalars.combine("sum", result.dtype, lines.at(index, shift), value)
-                value = scalars.cast(value, computed(result.dtype), result.dtype)
             kernel.line(lines.store(index, value, shift))
 
     starts = replaced(shape, axis, 1)

@@ -65,7 +65,7 @@ class SliceUpdate(_Block):
 
 
 def _starts(name: str, start: object, shape: Shape) -> list[Array]:
-    if isinstance(start, np.ndarray):
+    if isinstance(start, np.ndarray) and start.size <= len(shape):
         start = start.tolist()
     if isinstance(start, Array) and start.ndim == 1 and len(start) == len(shape):
         start = list(start)

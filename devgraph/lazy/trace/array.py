@@ -399,7 +399,7 @@ def scalar(value: object, dtype: DType) -> Array:
     """A 0-d array that reaches kernels as an argument or a literal, not through memory."""
     if isinstance(value, Number):
         own = dtypes.with_python(None, value.kind)
-        if own.kind == dtype.kind.replace("u", "i"):
+        if own.kind == dtypes.kind_of(dtype).replace("u", "i"):
             return traced_scalar(value, dtype)
         return traced_scalar(value, own).astype(dtype)
     array = new(spec(Type((), dtype), None))

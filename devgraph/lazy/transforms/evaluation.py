@@ -137,7 +137,7 @@ def _run(device: Device, arrays: Sequence[Array]) -> None:
     def leaf(writer: RecipeWriter, array: Array) -> Use | None:
         if isinstance(array._core.scalar, np.generic):
             # Other numbers are arguments, so that a new value needs no new kernel.
-            if array.dtype.kind != "f" and abs(array._core.scalar.item()) <= 2:
+            if array.dtype.kind in "biu" and abs(array._core.scalar.item()) <= 2:
                 return writer.literal(array._core.scalar)
             feeds.append(array._core.scalar.item())
             return writer.parameter(len(feeds) - 1, array.dtype)

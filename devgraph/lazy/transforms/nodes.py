@@ -26,7 +26,6 @@ from devgraph.lazy.ops.custom_calls import Argument, CustomCall
 from devgraph.lazy.trace.dtypes import (
     FLOAT32,
     float64_bits,
-    is_bfloat16,
     is_narrow,
     narrowed,
     rounded,
@@ -94,7 +93,7 @@ class NodeWriter:
         for work in plan.work:
             if isinstance(work, Launch):
                 assert self.program is not None
-                args = [*map(self._kernel_argument, work.values), *work.constants]
+                args = [*map(self._argument, work.values), *work.constants]
                 kernel = self.program[work.kernel]
                 self.builder.add_kernel(kernel, *args, grid=work.grid, block=work.block)
             elif isinstance(work, Bodies):
@@ -116,12 +115,6 @@ class NodeWriter:
         if owner not in self.bound:
             self.bound[owner] = self._bind(owner)
         return self.bound[owner]
-
-    def _kernel_argument(self, value: int) -> Any:
-        """Kernels take a buffer of bfloat16 as its bits, and a narrow number as a float."""
-        bound, dtype = self._argument(value), self.plan.types[value].dtype
-        in_memory = not isinstance(self.plan.primitive(value), RunValue)
-        return bound.view(np.uint16) if in_memory and is_bfloat16(dtype) else bound
 
     def _bind(self, value: int) -> Any:
         type = self.plan.types[value]
