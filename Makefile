@@ -27,7 +27,7 @@ test: $(VENV)/.test
 	@$(BIN)/python -m tests.testing.covered $(JOURNALS)/devices $(JOURNALS)/stand-in
 
 test-libraries: $(VENV)/.libraries
-	$(BIN)/python -c "import torch, triton, cupy, cuda.core"
+	$(BIN)/python -c "import torch, triton, cupy, cuda.core, jax, transformers"
 	tests/drivers/run cuda $(PYTEST) tests/libraries tests/drivers/test_stand_ins.py
 
 test-gpu:
@@ -66,9 +66,9 @@ $(VENV)/.lint: $(VENV)/.test
 	@touch $@
 
 $(VENV)/.bench: $(VENV)/.test
-	$(INSTALL) torch warp-lang numba jax tinygrad matplotlib
+	$(INSTALL) torch warp-lang numba jax tinygrad matplotlib transformers gguf
 	@touch $@
 
 $(VENV)/.libraries: $(VENV)/.test
-	$(INSTALL) torch triton cupy-cuda13x cuda-core
+	$(INSTALL) torch triton cupy-cuda13x cuda-core jax transformers
 	@touch $@
