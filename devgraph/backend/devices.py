@@ -48,6 +48,7 @@ class DeviceInfo:
             once, with no call to the backend, and relies on the order of the queue.
         vectorizes_loops: On a CPU, whether the compiler vectorises a loop inside a kernel as well
             as it does work-items. If so, heavier launches are worth merging.
+        vector_bytes: On a CPU, the size of the vectors that kernels are compiled for.
     """
 
     description: str
@@ -69,6 +70,7 @@ class DeviceInfo:
     float64: bool = True
     cache_bytes: int = 0
     vectorizes_loops: bool = False
+    vector_bytes: int = 32
 
 
 class Fence(ABC):

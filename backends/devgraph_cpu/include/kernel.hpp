@@ -53,7 +53,12 @@ public:
           values(buffers + 8 * buffer_count),
           free(services->local) {}
 
-    template <class T> DG_FORCE T buffer() { return read<T>(buffers); }
+    // g++ takes a pointer that is made from bytes to overlap private arrays, and then keeps those
+    // in memory. It knows better of one that is loaded as a pointer.
+    template <class T> DG_FORCE T buffer() {
+        buffers += 8;
+        return (T) * reinterpret_cast<void *const *>(buffers - 8);
+    }
     template <class T> DG_FORCE T value() { return read<T>(values); }
     template <class T> DG_FORCE T local() {
         char *start = free;

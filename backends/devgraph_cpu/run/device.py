@@ -46,6 +46,7 @@ class CpuDevice(Device):
             languages=("opencl", "cuda"),
             synchronous=True,
             vectorizes_loops=True,
+            vector_bytes=64 if "avx512vl" in machine.features() else 32,
             max_items=2**31 - 1,
             max_local_bytes=LOCAL_BYTES,
             max_alloc_bytes=machine.memory_bytes(),

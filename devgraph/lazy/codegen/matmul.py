@@ -10,13 +10,14 @@ from devgraph.lazy.codegen import scalars
 from devgraph.lazy.codegen.kernel_writer import KernelWriter, ceil_div
 from devgraph.lazy.codegen.plan import KernelPlan
 from devgraph.lazy.codegen.recipe import Use
+from devgraph.lazy.trace.dtypes import is_narrow
 
-# Five rows of 64 bytes leave enough AVX2 registers for the operands; with six, g++ spills sums.
-# A panel 256 deep stays in the first-level cache.
-_ROWS = 5
-_PANEL_BYTES = 64
+# The rows of a tile and the bytes in each, by whether vectors have 64 bytes. Five rows leave enough
+# AVX2 registers for the operands; with six, g++ spills sums.
+_TILES = {False: (5, 64), True: (8, 128)}
 _DEPTH = 256
-_HEIGHT = 52 * _ROWS
+"""A panel of this depth stays in the first-level cache."""
+_HEIGHT = 260
 
 
 def matmul(plan: KernelPlan, inputs: Sequence[Use], out: int) -> None:
@@ -49,43 +50,64 @@ class _Writer:
 
     def in_registers(self) -> None:
         """Each work-item packs a panel of B, and sweeps a few rows of A at a time over it."""
-        kernel, width = self.kernel, _PANEL_BYTES // self.out.dtype.itemsize
+        kernel = self.kernel
+        wide = kernel.plan.target.vector_bytes >= 64 and self.cols * self.out.dtype.itemsize > 64
+        rows, row_bytes = _TILES[wide]
+        width = row_bytes // self.out.dtype.itemsize
         down, across = ceil_div(self.rows, _HEIGHT), ceil_div(self.cols, width)
-        height = _ROWS * ceil_div(self.rows, _ROWS * down)
-        down, depth = ceil_div(self.rows, height), min(self.inner, _DEPTH)
+        height = rows * ceil_div(self.rows, rows * down)
+        down, depth = ceil_div(self.rows, height), ceil_div(self.inner, ceil_div(self.inner, _DEPTH))
         kernel.items(self.batches * down * across)
         kernel.let("batch", f"item / {down * across}")
-        top, rows = kernel.piece("row", f"item / {across} % {down}", height, self.rows)
+        top, count = kernel.piece("row", f"item / {across} % {down}", height, self.rows)
         left, cols = kernel.piece("col", f"item % {across}", width, self.cols)
         kernel.line(f"{self.ctype} panel[{depth * width}];")
         with kernel.loop("slab", 0, ceil_div(self.inner, depth)):
-            front, count = kernel.piece("k", "slab", depth, self.inner)
-            with kernel.loop("k", 0, count):
+            front, length = kernel.piece("k", "slab", depth, self.inner)
+            with kernel.loop("k", 0, length):
                 with kernel.loop("j", 0, cols):
                     element = self.read(self.b, f"{front} + k", f"{left} + j")
                     kernel.line(f"panel[k * {width} + j] = {element};")
                 with kernel.loop("j", cols, width):
                     kernel.line(f"panel[k * {width} + j] = 0;")
-            with kernel.loop("i", top, f"{top} + {rows}", _ROWS):
-                self._tile(width, front, count, left, cols)
+            with kernel.loop("i", top, f"{top} + {count}", rows):
+                self._tile(self._rows_of_a(rows, depth, front, length), width, length)
+                self._store(rows, width, left, cols)
 
-    def _tile(self, width: int, front: str, count: str, left: str, cols: str) -> None:
-        kernel, last = self.kernel, self.rows - 1
-        # Compilers keep named sums in vector registers, but an array of sums in memory.
-        sums = [[f"sum{row}_{col}" for col in range(width)] for row in range(_ROWS)]
-        for row, names in enumerate(sums):
+    def _rows_of_a(self, rows: int, depth: int, front: str, length: str) -> list[str]:
+        """The expression for element `k` of each of a tile's rows."""
+        kernel, last, elements = self.kernel, self.rows - 1, []
+        for row in range(rows):
             # A row past the end repeats the last one, and is not written.
             kernel.let(f"i{row}", f"i + {row} < {last} ? i + {row} : {last}")
+            elements.append(self.read(self.a, f"i{row}", f"{front} + k"))
+        if not is_narrow(self.a.dtype):
+            return elements
+        # Widening is quick only in a loop of its own, which vectorises.
+        kernel.line(f"{self.ctype} widened[{rows}][{depth}];")
+        with kernel.loop("k", 0, length):
+            for row, element in enumerate(elements):
+                kernel.line(f"widened[{row}][k] = {element};")
+        return [f"widened[{row}][k]" for row in range(rows)]
+
+    def _tile(self, elements: Sequence[str], width: int, length: str) -> None:
+        kernel = self.kernel
+        # Compilers keep named sums in vector registers, but an array of sums in memory.
+        sums = [[f"sum{row}_{col}" for col in range(width)] for row in range(len(elements))]
+        for names in sums:
             kernel.line(f"{self.ctype} {', '.join(f'{name} = 0' for name in names)};")
-        with kernel.loop("k", 0, count):
+        with kernel.loop("k", 0, length):
             for row, names in enumerate(sums):
-                kernel.let(f"x{row}", self.read(self.a, f"i{row}", f"{front} + k"), self.ctype)
+                kernel.let(f"x{row}", elements[row], self.ctype)
                 for col, name in enumerate(names):
                     kernel.line(f"{name} = fma(x{row}, panel[k * {width} + {col}], {name});")
-        kernel.line(f"{self.ctype} tile[{_ROWS * width}];")
+        kernel.line(f"{self.ctype} tile[{len(sums) * width}];")
         for place, name in enumerate(itertools.chain(*sums)):
             kernel.line(f"tile[{place}] = {name};")
-        with kernel.compound(f"for (int row = 0; row < {_ROWS} && i + row <= {last}; row++)"):
+
+    def _store(self, rows: int, width: int, left: str, cols: str) -> None:
+        kernel = self.kernel
+        with kernel.compound(f"for (int row = 0; row < {rows} && i + row < {self.rows}; row++)"):
             element = self.result("i + row", f"{left} + j")
             for head, assign in (("if (slab == 0)", "="), ("else", "+=")):
                 with kernel.compound(head), kernel.loop("j", 0, cols):

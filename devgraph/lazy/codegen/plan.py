@@ -28,6 +28,7 @@ class Target(NamedTuple):
     """Whether the device has `double`."""
     languages: tuple[str, ...]
     name: str
+    vector_bytes: int = 32
 
     @staticmethod
     def of(device: Device) -> Target:
@@ -38,8 +39,9 @@ class Target(NamedTuple):
         arguments = max(8, min(64, device.max_param_bytes // 16) - 4)
         # Mesa's llvmpipe silently ends a work-item's loops after 65,535 rounds in all.
         loops = device.kind == "cpu" and "llvmpipe" not in device.description
+        info = device._core.info
         return Target(
-            loops, group, arguments, device._core.info.float64, device.languages, device.name
+            loops, group, arguments, info.float64, device.languages, device.name, info.vector_bytes
         )
 
 

@@ -157,7 +157,7 @@ class _Writer:
         kernel, (depth, width) = self.kernel, (self.step.depth, self.step.width)
         rows, row_bytes = 4 if self.block <= 2 else 2, depth * self.lead.dtype.itemsize
         lanes = min(_LANES, 1 << depth.bit_length() - 1)
-        tile = rows * min(ceil_div(_ITEM_BYTES, rows * row_bytes), _TOTALS // _BLOCK // rows)
+        half, tile = lanes // 2, 16 * min(ceil_div(_ITEM_BYTES, 16 * row_bytes), 4)
         ahead = rows * ceil_div(_AHEAD_BYTES, rows * row_bytes)
         pairs = list(itertools.product(range(self.block), range(rows)))
 
@@ -171,7 +171,7 @@ class _Writer:
 
         left, count = self.tiles(tile)
         with self.each_block():
-            kernel.line(f"{self.ctype} totals[{self.block}][{tile}];")
+            kernel.line(f"{self.ctype} parts[{self.block}][{tile * half}], totals[{self.block}][{tile}];")
             with kernel.loop("j", 0, count, rows):
                 for row in range(rows):
                     self.clamped(f"n{row}", f"{left} + j + {row}", width)
@@ -187,11 +187,16 @@ class _Writer:
                     accumulate("k", lanes)
                 if depth % lanes:
                     accumulate(str(depth - depth % lanes), depth % lanes)
-                while lanes := lanes // 2:
-                    with kernel.loop("l", 0, lanes):
-                        kernel.line(" ".join(f"{s}[l] += {s}[l + {lanes}];" for s in names))
-                for (m, row), name in zip(pairs, names, strict=True):
-                    kernel.line(f"totals[{m}][j + {row}] = {name}[0];")
+                with kernel.loop("l", 0, half):
+                    for (m, row), name in zip(pairs, names, strict=True):
+                        part = f"parts[{m}][(j + {row}) * {half} + l]"
+                        kernel.line(f"{part} = {name}[l] + {name}[l + {half}];")
+            # Adding up the lanes of many sums at once takes far fewer shuffles than one at a time.
+            with self.each_total(count):
+                terms = [f"parts[m][j * {half} + {lane}]" for lane in range(half)]
+                while len(terms) > 1:
+                    terms = [f"({a} + {b})" for a, b in zip(terms[::2], terms[1::2], strict=True)]
+                kernel.line(f"totals[m][j] = {terms[0]};")
             with self.each_total(count):
                 self.finish("first + m", f"{left} + j", "totals[m][j]")
         kernel.launch()
