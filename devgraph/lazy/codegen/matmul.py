@@ -14,7 +14,7 @@ from devgraph.lazy.trace.dtypes import is_narrow
 
 # The rows of a tile and the bytes in each, by whether vectors have 64 bytes. Five rows leave enough
 # AVX2 registers for the operands; with six, g++ spills sums.
-_TILES = {False: (5, 64), True: (8, 128)}
+_TILES = {False: (5, 64), True: (6, 128)}
 _DEPTH = 256
 """A panel of this depth stays in the first-level cache."""
 _HEIGHT = 260
