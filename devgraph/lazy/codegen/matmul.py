@@ -56,7 +56,10 @@ class _Writer:
         width = row_bytes // self.out.dtype.itemsize
         down, across = ceil_div(self.rows, _HEIGHT), ceil_div(self.cols, width)
         height = rows * ceil_div(self.rows, rows * down)
-        down, depth = ceil_div(self.rows, height), ceil_div(self.inner, ceil_div(self.inner, _DEPTH))
+        down, depth = (
+            ceil_div(self.rows, height),
+            ceil_div(self.inner, ceil_div(self.inner, _DEPTH)),
+        )
         kernel.items(self.batches * down * across)
         kernel.let("batch", f"item / {down * across}")
         top, count = kernel.piece("row", f"item / {across} % {down}", height, self.rows)

@@ -156,7 +156,8 @@ class _Writer:
         """For a CPU, and a matrix that lies along the vectors. A few dot products run together."""
         kernel, (depth, width) = self.kernel, (self.step.depth, self.step.width)
         rows, row_bytes = 4 if self.block <= 2 else 2, depth * self.lead.dtype.itemsize
-        lanes = min(_LANES, 1 << depth.bit_length() - 1)
+        # With lanes for one vector of 16-bit elements, compilers keep the sums in registers.
+        lanes = min(self.plan.target.vector_bytes // 2, 1 << depth.bit_length() - 1)
         half, tile = lanes // 2, 16 * min(ceil_div(_ITEM_BYTES, 16 * row_bytes), 4)
         ahead = rows * ceil_div(_AHEAD_BYTES, rows * row_bytes)
         pairs = list(itertools.product(range(self.block), range(rows)))
@@ -171,7 +172,9 @@ class _Writer:
 
         left, count = self.tiles(tile)
         with self.each_block():
-            kernel.line(f"{self.ctype} parts[{self.block}][{tile * half}], totals[{self.block}][{tile}];")
+            kernel.line(
+                f"{self.ctype} parts[{self.block}][{tile * half}], totals[{self.block}][{tile}];"
+            )
             with kernel.loop("j", 0, count, rows):
                 for row in range(rows):
                     self.clamped(f"n{row}", f"{left} + j + {row}", width)
