@@ -95,6 +95,15 @@ class _Grouper:
         self.fuse = fuse
         self.groups: list[Fusion] = []
         self.joined: set[Fusion] = set()
+        self.after_product: set[int] = set()
+        """The products, and the element-wise steps that go on from one."""
+        for value, (primitive, inputs, _) in enumerate(self.steps):
+            follows = isinstance(primitive, ops.Elementwise) and any(
+                use.value in self.after_product and use.covers(self.steps[use.value])
+                for use in inputs
+            )
+            if follows or isinstance(primitive, Product):
+                self.after_product.add(value)
         self.earliest: dict[Shape, Fusion] = {}
         self.readers: dict[int, dict[Fusion, bool]] = {}
         """For each value, whether each group that reads it could compute it in place."""
@@ -174,6 +183,8 @@ class _Grouper:
         step = self.steps[value]
         # Many work-items of a product compute each element of its inputs, so none may store it.
         repeats = home.root is not None and isinstance(self.steps[home.root].primitive, Product)
+        if repeats and value in self.after_product:
+            return False  # The product that it follows computes it just once.
         if self.escapes(home, value, readers) and (repeats or step.type.shape != home.shape):
             return False
         return (

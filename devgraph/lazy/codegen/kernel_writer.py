@@ -126,12 +126,12 @@ class KernelWriter:
         self._params[owner] = self._params[owner].replace(" const ", " ")
         return elements
 
-    def prefetch(self, use: Use, index: Index, count: int) -> None:
-        """Asks for `count` neighbouring elements to be brought into the cache."""
+    def prefetch(self, use: Use, index: Index, count: int, ahead: int = 0) -> None:
+        """Asks the cache for `count` neighbouring elements, from `ahead` bytes after `index`."""
         pointer = self._pointer(use)
         place = self._place(use).format(position(use.layout, index))
-        for ahead in range(0, count * use.dtype.itemsize, _CACHE_LINE):
-            self.line(f"prefetch((__global const uchar *)({pointer} + {place}) + {ahead}, 1);")
+        for byte in range(ahead, ahead + count * use.dtype.itemsize, _CACHE_LINE):
+            self.line(f"prefetch((__global const uchar *)({pointer} + {place}) + {byte}, 1);")
 
     def _pointer(self, use: Use) -> str:
         return self._param(use, f"__global const {_format(use.dtype).element} *restrict")

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from devgraph.lazy.codegen import maps, scalars
 from devgraph.lazy.codegen.formula import Formula
@@ -22,13 +22,14 @@ _BLOCK = 4
 _CHEAP = 6
 """The highest cost of a formula that is worth computing again wherever the vectors are read."""
 
+# A core reads memory fastest from several distant places at once, each prefetched a little ahead.
+# So a work-item cuts its rows into that many streams, and takes one row from each at a time.
+_AHEAD_BYTES = 1 << 13
+"""How far prefetches run ahead, for all streams together."""
+_ITEM_BYTES = 110 << 10
 _LANES = 32
-_ITEM_BYTES = 1 << 15
-_TOTALS = 2048
+_TOTALS = 4096
 """How many sums one work-item of a CPU keeps in the first-level cache."""
-_AHEAD_BYTES = 1 << 12
-"""How far prefetches run ahead. A core's own prefetcher gets only two thirds of the bandwidth."""
-_SLAB_BYTES = 1 << 17
 _ENOUGH_ITEMS = 32
 
 
@@ -88,7 +89,7 @@ class _Writer:
         self.along_depth = not across or 0 < down < across
         source = plan.primitive(self.lead.value)
         in_memory = isinstance(source, Input) or not isinstance(source, SOURCES)
-        self.prefetches = in_memory and 1 in (down, across)
+        self.streaming = in_memory and 1 in (down, across)
         self.vector_axes = _axes(vectors.shape, step.batches, step.count, step.depth)
         scattered = any(_stride(each, self.vector_axes[2]) > 1 for each in vectors.layouts)
         if scattered or vectors.cost > _CHEAP:
@@ -152,14 +153,19 @@ class _Writer:
         kernel.let("batch", f"item / {across * slabs}")
         return kernel.piece("col", f"item / {slabs} % {across}", tile, self.step.width)
 
+    def prefetch(self, places: Sequence[Index], count: int) -> None:
+        for place in places if self.streaming else ():
+            self.kernel.prefetch(self.lead, place, count, _AHEAD_BYTES // len(places))
+
     def dot_products(self) -> None:
         """For a CPU, and a matrix that lies along the vectors. A few dot products run together."""
         kernel, (depth, width) = self.kernel, (self.step.depth, self.step.width)
-        rows, row_bytes = 4 if self.block <= 2 else 2, depth * self.lead.dtype.itemsize
+        rows = max(2, 8 // self.block)
         # With lanes for one vector of 16-bit elements, compilers keep the sums in registers.
         lanes = min(self.plan.target.vector_bytes // 2, 1 << depth.bit_length() - 1)
-        half, tile = lanes // 2, 16 * min(ceil_div(_ITEM_BYTES, 16 * row_bytes), 4)
-        ahead = rows * ceil_div(_AHEAD_BYTES, rows * row_bytes)
+        half, wanted = lanes // 2, _ITEM_BYTES // (depth * self.lead.dtype.itemsize)
+        most = max(1, min(wanted, _TOTALS // (half * self.block)))
+        tile = 16 * ceil_div(width, 16 * ceil_div(width, most))
         pairs = list(itertools.product(range(self.block), range(rows)))
 
         def accumulate(k: str, count: int) -> None:
@@ -171,28 +177,27 @@ class _Writer:
                     kernel.line(f"sums{m}_{row}[l] = fma(v{m}, w{row}, sums{m}_{row}[l]);")
 
         left, count = self.tiles(tile)
+        each = kernel.let("each", f"({count} + {rows - 1}) / {rows}")
         with self.each_block():
             kernel.line(
                 f"{self.ctype} parts[{self.block}][{tile * half}], totals[{self.block}][{tile}];"
             )
-            with kernel.loop("j", 0, count, rows):
+            with kernel.loop("j", 0, each):
                 for row in range(rows):
-                    self.clamped(f"n{row}", f"{left} + j + {row}", width)
-                    self.clamped(f"next{row}", f"{left} + j + {row + ahead}", width)
+                    self.clamped(f"n{row}", f"{left} + {row} * {each} + j", width)
                 # A compiler may not reorder a float sum, so the lanes are spelled out.
                 names = [f"sums{m}_{row}" for m, row in pairs]
                 kernel.line(f"{self.ctype} {', '.join(f'{name}[{lanes}]' for name in names)};")
                 with kernel.loop("l", 0, lanes):
                     kernel.line(" = ".join(f"{name}[l]" for name in names) + " = 0;")
                 with kernel.loop("k", 0, depth - depth % lanes, lanes):
-                    for row in range(rows if self.prefetches else 0):
-                        kernel.prefetch(self.lead, self.in_matrix("k", f"next{row}"), lanes)
+                    self.prefetch([self.in_matrix("k", f"n{row}") for row in range(rows)], lanes)
                     accumulate("k", lanes)
                 if depth % lanes:
                     accumulate(str(depth - depth % lanes), depth % lanes)
                 with kernel.loop("l", 0, half):
                     for (m, row), name in zip(pairs, names, strict=True):
-                        part = f"parts[{m}][(j + {row}) * {half} + l]"
+                        part = f"parts[{m}][({row} * {each} + j) * {half} + l]"
                         kernel.line(f"{part} = {name}[l] + {name}[l + {half}];")
             # Adding up the lanes of many sums at once takes far fewer shuffles than one at a time.
             with self.each_total(count):
@@ -211,49 +216,46 @@ class _Writer:
         with short rows is cut into slabs of whole rows, and a second kernel adds their sums.
         """
         kernel, step, itemsize = self.kernel, self.step, self.lead.dtype.itemsize
-        across = ceil_div(step.width * self.block, _TOTALS * min(self.block, 2))
+        across = ceil_div(step.width * self.block, _TOTALS)
         tile = min(step.width, _LANES * ceil_div(step.width, _LANES * across))
+        rows = 8 if self.block <= 2 else 4
         slabs = min(
-            step.depth * tile * itemsize // _SLAB_BYTES, _ENOUGH_ITEMS // (across * step.batches)
+            step.depth * tile * itemsize // _ITEM_BYTES, _ENOUGH_ITEMS // (across * step.batches)
         )
-        rows = 4
-        height = rows * ceil_div(step.depth, rows * (slabs if slabs > 2 else 1))
-        slabs, ahead = ceil_div(step.depth, height), max(rows, _AHEAD_BYTES // (tile * itemsize))
+        height = rows * ceil_div(step.depth, rows * max(slabs, 1))
+        slabs = ceil_div(step.depth, height)
 
-        def accumulate(start: str, stop: str, rows: int) -> None:
-            with kernel.loop("k", start, stop, rows):
-                for row in range(rows):
-                    self.load_vectors(f"v{row}_", f"k + {row}")
-                    self.clamped(f"next{row}", f"k + {row + ahead}", step.depth)
+        def accumulate(ks: Sequence[str]) -> None:
+            for row, k in enumerate(ks):
+                self.load_vectors(f"v{row}_", k)
 
-                def columns(j: str, count: int | str) -> None:
-                    with kernel.loop("l", 0, count):
-                        for row in range(rows):
-                            place = self.in_matrix(f"k + {row}", f"{left} + {j} + l")
-                            self.load(f"w{row}", self.matrix, place)
-                        for m in range(self.block):
-                            total = element = f"totals[{m}][{j} + l]"
-                            for row in range(rows):
-                                total = f"fma(v{row}_{m}, w{row}, {total})"
-                            kernel.line(f"{element} = {total};")
+            def columns(j: str, count: int | str) -> None:
+                with kernel.loop("l", 0, count):
+                    for row, k in enumerate(ks):
+                        self.load(f"w{row}", self.matrix, self.in_matrix(k, f"{left} + {j} + l"))
+                    for m in range(self.block):
+                        total = element = f"totals[{m}][{j} + l]"
+                        for row in range(len(ks)):
+                            total = f"fma(v{row}_{m}, w{row}, {total})"
+                        kernel.line(f"{element} = {total};")
 
-                with kernel.loop("j", 0, whole, _LANES):
-                    for row in range(rows if self.prefetches else 0):
-                        place = self.in_matrix(f"next{row}", f"{left} + j")
-                        kernel.prefetch(self.lead, place, _LANES)
-                    columns("j", _LANES)
-                if step.width % _LANES:
-                    columns(whole, f"{count} - {whole}")
+            with kernel.loop("j", 0, whole, _LANES):
+                self.prefetch([self.in_matrix(k, f"{left} + j") for k in ks], _LANES)
+                columns("j", _LANES)
+            if step.width % _LANES:
+                columns(whole, f"{count} - {whole}")
 
         left, count = self.tiles(tile, slabs)
         whole = kernel.let("whole", f"{count} / {_LANES} * {_LANES}")
         top, length = kernel.piece("slab", f"item % {slabs}", height, step.depth)
-        even = kernel.let("even", f"{top} + {length} / {rows} * {rows}")
+        each = kernel.let("each", f"{length} / {rows}")
         with self.each_block():
             self.clear_totals(tile, count)
-            accumulate(top, even, rows)
+            with kernel.loop("k", top, f"{top} + {each}"):
+                accumulate([f"k + {row} * {each}" for row in range(rows)])
             if step.depth % rows:
-                accumulate(even, f"{top} + {length}", 1)
+                with kernel.loop("k", f"{top} + {rows} * {each}", f"{top} + {length}"):
+                    accumulate(["k"])
             if slabs == 1:
                 with self.each_total(count):
                     self.finish("first + m", f"{left} + j", "totals[m][j]")
