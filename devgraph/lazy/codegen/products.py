@@ -30,6 +30,8 @@ _ITEM_BYTES = 110 << 10
 _LANES = 32
 _TOTALS = 4096
 """How many sums one work-item of a CPU keeps in the first-level cache."""
+_SLAB_ROWS = 32
+"""The least rows in a slab for each vector, so that its sums are small beside it."""
 _ENOUGH_ITEMS = 32
 
 
@@ -153,9 +155,9 @@ class _Writer:
         kernel.let("batch", f"item / {across * slabs}")
         return kernel.piece("col", f"item / {slabs} % {across}", tile, self.step.width)
 
-    def prefetch(self, places: Sequence[Index], count: int) -> None:
+    def prefetch(self, places: Sequence[Index], count: int, ahead: int = _AHEAD_BYTES) -> None:
         for place in places if self.streaming else ():
-            self.kernel.prefetch(self.lead, place, count, _AHEAD_BYTES // len(places))
+            self.kernel.prefetch(self.lead, place, count, ahead // len(places))
 
     def dot_products(self) -> None:
         """For a CPU, and a matrix that lies along the vectors. A few dot products run together."""
@@ -220,7 +222,9 @@ class _Writer:
         tile = min(step.width, _LANES * ceil_div(step.width, _LANES * across))
         rows = 8 if self.block <= 2 else 4
         slabs = min(
-            step.depth * tile * itemsize // _ITEM_BYTES, _ENOUGH_ITEMS // (across * step.batches)
+            step.depth * tile * itemsize // _ITEM_BYTES,
+            step.depth // (_SLAB_ROWS * step.count),
+            _ENOUGH_ITEMS // (across * step.batches),
         )
         height = rows * ceil_div(step.depth, rows * max(slabs, 1))
         slabs = ceil_div(step.depth, height)
@@ -240,7 +244,10 @@ class _Writer:
                         kernel.line(f"{element} = {total};")
 
             with kernel.loop("j", 0, whole, _LANES):
-                self.prefetch([self.in_matrix(k, f"{left} + j") for k in ks], _LANES)
+                # What lies straight ahead of a part of a row belongs to another work-item.
+                down = int(across > 1)
+                places = [self.in_matrix(f"{k} + {down}", f"{left} + j") for k in ks]
+                self.prefetch(places, _LANES, 0 if down else _AHEAD_BYTES)
                 columns("j", _LANES)
             if step.width % _LANES:
                 columns(whole, f"{count} - {whole}")
