@@ -33,6 +33,8 @@ class Attention(Primitive):
                 )
         if q.shape[-1] != k.shape[-1]:
             raise self.error(f"q {q.shape} and k {k.shape} do not have the same features")
+        if not q.shape[-1]:
+            raise self.error(f"q {q.shape} and k {k.shape} have no features")
         if k.shape[-3:-1] != v.shape[-3:-1]:
             raise self.error(
                 f"k {k.shape} and v {v.shape} do not have the same heads and positions"
