@@ -128,6 +128,8 @@ class KernelWriter:
 
     def prefetch(self, use: Use, index: Index, count: int, ahead: int = 0) -> None:
         """Asks the cache for `count` neighbouring elements, from `ahead` bytes after `index`."""
+        if isinstance(self.plan.primitive(use.value), Literal | RunValue | ops.Arange):
+            return  # It is not in memory.
         pointer = self._pointer(use)
         place = self._place(use).format(position(use.layout, index))
         for byte in range(ahead, ahead + count * use.dtype.itemsize, _CACHE_LINE):

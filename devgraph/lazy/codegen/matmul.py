@@ -14,9 +14,10 @@ from devgraph.lazy.trace.dtypes import is_narrow
 
 # The rows of a tile and the bytes in each, by whether vectors have 64 bytes. Five rows leave enough
 # AVX2 registers for the operands; with six, g++ spills sums.
-_TILES = {False: (5, 64), True: (6, 128)}
+_TILES = {False: (5, 64), True: (3, 256)}
 _DEPTH = 256
-"""A panel of this depth stays in the first-level cache."""
+_PANEL_BYTES = 32 << 10
+"""A panel stays in the first-level cache."""
 _HEIGHT = 260
 
 
@@ -51,15 +52,15 @@ class _Writer:
     def in_registers(self) -> None:
         """Each work-item packs a panel of B, and sweeps a few rows of A at a time over it."""
         kernel = self.kernel
-        wide = kernel.plan.target.vector_bytes >= 64 and self.cols * self.out.dtype.itemsize > 64
+        plan, itemsize = kernel.plan, self.out.dtype.itemsize
+        # A wide tile takes longer to compile, and leaves a narrow product too few work-items.
+        wide = plan.target.vector_bytes >= 64 and plan.hot and self.cols * itemsize >= 768
         rows, row_bytes = _TILES[wide]
-        width = row_bytes // self.out.dtype.itemsize
+        width, deepest = row_bytes // itemsize, min(_DEPTH, _PANEL_BYTES // row_bytes)
         down, across = ceil_div(self.rows, _HEIGHT), ceil_div(self.cols, width)
         height = rows * ceil_div(self.rows, rows * down)
-        down, depth = (
-            ceil_div(self.rows, height),
-            ceil_div(self.inner, ceil_div(self.inner, _DEPTH)),
-        )
+        down, slabs = ceil_div(self.rows, height), ceil_div(self.inner, deepest)
+        depth = min(self.inner, 32 * ceil_div(self.inner, 32 * slabs))
         kernel.items(self.batches * down * across)
         kernel.let("batch", f"item / {down * across}")
         top, count = kernel.piece("row", f"item / {across} % {down}", height, self.rows)
@@ -67,15 +68,40 @@ class _Writer:
         kernel.line(f"{self.ctype} panel[{depth * width}];")
         with kernel.loop("slab", 0, ceil_div(self.inner, depth)):
             front, length = kernel.piece("k", "slab", depth, self.inner)
-            with kernel.loop("k", 0, length):
-                with kernel.loop("j", 0, cols):
-                    element = self.read(self.b, f"{front} + k", f"{left} + j")
-                    kernel.line(f"panel[k * {width} + j] = {element};")
-                with kernel.loop("j", cols, width):
-                    kernel.line(f"panel[k * {width} + j] = 0;")
+            if self.b.layout.strides[-2] == 1 and min(self.cols, self.inner) >= 32:
+                self._pack_columns(width, left, front, length, depth)
+            else:
+                self._pack_rows(width, left, cols, front, length)
             with kernel.loop("i", top, f"{top} + {count}", rows):
                 self._tile(self._rows_of_a(rows, depth, front, length), width, length)
                 self._store(rows, width, left, cols)
+
+    def _pack_columns(self, width: int, left: str, front: str, length: str, depth: int) -> None:
+        """For a transposed B. Compilers use shuffles for a loop that fills a strip with no gaps."""
+        kernel, last = self.kernel, self.cols - 1
+        lanes = min(width, kernel.plan.target.vector_bytes // self.out.dtype.itemsize)
+        with kernel.loop("part", 0, width, lanes):
+            start = kernel.let("start", f"{left} + part")
+            with kernel.loop("j", 0, lanes):
+                kernel.prefetch(self.b, self.index(front, f"{start} + {lanes} + j"), depth)
+            for j in range(lanes):
+                kernel.let(f"j{j}", f"{start} + {j} < {last} ? {start} + {j} : {last}")
+            kernel.line(f"{self.ctype} strip[{depth * lanes}];")
+            with kernel.loop("k", 0, length):
+                for j in range(lanes):
+                    element = self.read(self.b, f"{front} + k", f"j{j}")
+                    kernel.line(f"strip[k * {lanes} + {j}] = {element};")
+            with kernel.loop("k", 0, length), kernel.loop("j", 0, lanes):
+                kernel.line(f"panel[k * {width} + part + j] = strip[k * {lanes} + j];")
+
+    def _pack_rows(self, width: int, left: str, cols: str, front: str, length: str) -> None:
+        kernel = self.kernel
+        with kernel.loop("k", 0, length):
+            with kernel.loop("j", 0, cols):
+                element = self.read(self.b, f"{front} + k", f"{left} + j")
+                kernel.line(f"panel[k * {width} + j] = {element};")
+            with kernel.loop("j", cols, width):
+                kernel.line(f"panel[k * {width} + j] = 0;")
 
     def _rows_of_a(self, rows: int, depth: int, front: str, length: str) -> list[str]:
         """The expression for element `k` of each of a tile's rows."""

@@ -13,7 +13,7 @@ from devgraph.lazy.codegen import maps, scalars
 from devgraph.lazy.codegen.formula import Formula
 from devgraph.lazy.codegen.kernel_writer import Index, KernelWriter, ceil_div
 from devgraph.lazy.codegen.plan import KernelPlan
-from devgraph.lazy.codegen.recipe import SOURCES, Input, Product, Use
+from devgraph.lazy.codegen.recipe import Product, Use
 from devgraph.lazy.trace.layout import Layout, Shape, cut
 from devgraph.lazy.trace.primitive import Type
 
@@ -89,9 +89,7 @@ class _Writer:
         self.lead = max(matrix.inputs, key=lambda use: use.layout.span)
         down, across = (_stride(self.lead.layout, axes) for axes in (depth, width))
         self.along_depth = not across or 0 < down < across
-        source = plan.primitive(self.lead.value)
-        in_memory = isinstance(source, Input) or not isinstance(source, SOURCES)
-        self.streaming = in_memory and 1 in (down, across)
+        self.streaming = 1 in (down, across)
         self.vector_axes = _axes(vectors.shape, step.batches, step.count, step.depth)
         scattered = any(_stride(each, self.vector_axes[2]) > 1 for each in vectors.layouts)
         if scattered or vectors.cost > _CHEAP:
