@@ -30,9 +30,10 @@ from devgraph.lazy.trace.dtypes import FLOAT32, INT64, DType, is_narrow, kind_of
 from devgraph.lazy.trace.layout import Layout, Shape, broadcast, cut, replaced
 from devgraph.lazy.trace.primitive import Primitive, Type, ViewPrimitive
 
-_PICKS = (ops.Slice, ops.Gather, ops.DynamicSlice)
+_PICKS = (ops.Slice, ops.Transpose, ops.Gather, ops.DynamicSlice)
+"""These only choose elements, so they are done before a narrow array is widened."""
 _FEW_VECTORS = 16
-"""Up to here, reading the matrix once as it lies beats packing it into tiles."""
+_DEPTH_PER_VECTOR = 32
 _LEAST_SIDE = 16
 _MOST_DEPTH = 1 << 15
 """A longer product with a vector is a reduction, whose pieces keep its rounding error small."""
@@ -245,18 +246,11 @@ class RecipeWriter:
         batch = broadcast("matmul", a.shape[:-2], b.shape[:-2])
         a, b = a.broadcast(batch + a.shape[-2:]), b.broadcast(batch + b.shape[-2:])
         rows, floats = a.shape[-2], type.dtype.kind == "f"
-        few, many = sorted((rows, cols))
-        if (
-            floats
-            and few <= _FEW_VECTORS
-            and min(many, inner) >= _LEAST_SIDE
-            and inner <= _MOST_DEPTH
-        ):
+        if floats and _streams(rows, inner, cols):
             swapped = cols < rows
-            return self._product(
-                *((a, _flipped(b)) if swapped else (_flipped(b), a)), swapped, type
-            )
-        if floats and few > 1 and inner > 1:
+            matrix, vectors = (a, _flipped(b)) if swapped else (_flipped(b), a)
+            return self._product(matrix, vectors, swapped, type)
+        if floats and min(rows, inner, cols) > 1:
             result = self._add(ops.Matmul(), (a, b), Type((*batch, rows, cols), type.dtype))
             return self._apply(ops.Reshape(type.shape), result)
         # Tiles gain nothing for a vector, and integers need wrap-around: fuse into a reduction.
@@ -322,6 +316,16 @@ class RecipeWriter:
             uses["step"] += self._lower(primitive, given, types)
         outputs = tuple(self._owned(uses[ref.kind][ref.index]).value for ref in body.outputs)
         return Recipe(tuple(self._steps), outputs)
+
+
+def _streams(rows: int, inner: int, cols: int) -> bool:
+    """Whether reading the larger matrix once, as it lies, beats working in tiles."""
+    few, many = sorted((rows, cols))
+    # Tiles pack only the matrix on the right, so they win sooner if that is the small one.
+    most = _FEW_VECTORS // 2 if cols < rows else _FEW_VECTORS
+    # Each sum has a fixed cost at its end, which only a long sum hides.
+    least_depth = max(_LEAST_SIDE, _DEPTH_PER_VECTOR * (few - 1))
+    return few <= most and many >= _LEAST_SIDE and least_depth < inner <= _MOST_DEPTH
 
 
 def _flipped(use: Use) -> Use:

@@ -157,6 +157,11 @@ class _Writer:
         for place in places if self.streaming else ():
             self.kernel.prefetch(self.lead, place, count, ahead // len(places))
 
+    def zero_below(self, lane: int, name: str) -> str:
+        """`name`, or zero where `l` is below `lane`. g++ would make branches of a conditional."""
+        bits = "int" if self.ctype == "float" else "long"
+        return f"as_{self.ctype}(as_{bits}({name}) & -((int)l >= {lane}))" if lane else name
+
     def dot_products(self) -> None:
         """For a CPU, and a matrix that lies along the vectors. A few dot products run together."""
         kernel, (depth, width) = self.kernel, (self.step.depth, self.step.width)
@@ -168,13 +173,15 @@ class _Writer:
         tile = 16 * ceil_div(width, 16 * ceil_div(width, most))
         pairs = list(itertools.product(range(self.block), range(rows)))
 
-        def accumulate(k: str, count: int) -> None:
-            with kernel.loop("l", 0, count):
+        def accumulate(k: str, done: int = 0) -> None:
+            """Adds a term to each lane, from `k` on. The first `done` lanes add zero."""
+            with kernel.loop("l", 0, lanes):
                 self.load_vectors("v", f"{k} + l")
                 for row in range(rows):
                     self.load(f"w{row}", self.matrix, self.in_matrix(f"{k} + l", f"n{row}"))
                 for m, row in pairs:
-                    kernel.line(f"sums{m}_{row}[l] = fma(v{m}, w{row}, sums{m}_{row}[l]);")
+                    v, w = (self.zero_below(done, name) for name in (f"v{m}", f"w{row}"))
+                    kernel.line(f"sums{m}_{row}[l] = fma({v}, {w}, sums{m}_{row}[l]);")
 
         left, count = self.tiles(tile)
         each = kernel.let("each", f"({count} + {rows - 1}) / {rows}")
@@ -192,9 +199,9 @@ class _Writer:
                     kernel.line(" = ".join(f"{name}[l]" for name in names) + " = 0;")
                 with kernel.loop("k", 0, depth - depth % lanes, lanes):
                     self.prefetch([self.in_matrix("k", f"n{row}") for row in range(rows)], lanes)
-                    accumulate("k", lanes)
-                if depth % lanes:
-                    accumulate(str(depth - depth % lanes), depth % lanes)
+                    accumulate("k")
+                if depth % lanes:  # A whole step that overlaps the last is faster than a short one.
+                    accumulate(str(depth - lanes), -depth % lanes)
                 with kernel.loop("l", 0, half):
                     for (m, row), name in zip(pairs, names, strict=True):
                         part = f"parts[{m}][({row} * {each} + j) * {half} + l]"
