@@ -129,3 +129,20 @@ def test_private_memory_that_would_overflow_a_stack_is_refused(driver):
     text = "kernel void k(global int *p) { volatile int a[4000000]; a[*p] = 1; *p = a[1]; }"
     with pytest.raises(CompileError, match="bytes of private variables"):
         driver.compile(Source(text))
+
+
+def test_a_prefetch_changes_no_result_even_far_outside_its_buffer(cpu):
+    kernel = cpu.compile("""
+        kernel void k(global const int *x, global int *out) {
+            int total = 0, steps = 0;
+            prefetch(x + steps++, 1);
+            for (long i = 0; i < 100; i++) {
+                prefetch(x + (i << 36) + steps++, 4);
+                total += x[i];
+            }
+            out[get_global_id(0)] = total + steps;
+        }
+    """)["k"]
+    out = cpu.zeros(3, np.int32)
+    cpu.launch(kernel, cpu.asarray(np.arange(100, dtype=np.int32)), out, grid=1, block=3)
+    assert out.numpy().tolist() == [4950 + 101] * 3

@@ -71,8 +71,12 @@ def shaped(request, dev, monkeypatch):
     """The device, set to get one of the two shapes of code. Both are right on any device.
 
     An OpenCL driver usually gets the work-group shape, so that a machine with no GPU runs it.
+    When it gets loops, they are for the size of vector that `cpu` does not have here.
     """
     target = Target.of(dev)
     loops = dev.name.startswith("cpu") == (request.param == "usual")
+    if not dev.name.startswith("cpu"):
+        native = dg.device("cpu")._core.info.vector_bytes
+        target = target._replace(vector_bytes=32 if native == 64 else 64)
     monkeypatch.setattr(Target, "of", lambda device: target._replace(loops=loops))
     return dev

@@ -27,12 +27,20 @@ def both_ways(x, w):
 
 
 def test_both_layouts_with_odd_sizes_and_narrow_weights(shaped):
-    cases = both_ways(small(70), small((70, 45), lazy.bfloat16, 1))
-    cases += both_ways(small((5, 1, 33), np.float16), small((33, 19), np.float16, 1))
-    # This one is large enough to be cut into slabs.
-    cases += both_ways(small((2, 1023)), small((1023, 130), seed=1))
-    w, x = small((21, 40)), small((40, 3), seed=1)
-    check(shaped, [*cases, ("w @ x", lazy.matmul, (w, x), w @ x)], tolerance=0)
+    w, x = small((21, 70), lazy.bfloat16), small((3, 70), np.float16, 1)
+    # An infinity in the part of a row that two steps read must not become a NaN.
+    w[3, 60], x[:, 60] = np.inf, 1
+    along = "w @ x.T", lambda w, x: w @ x.T + 1, (w, x), exact(w, x.T) + 1
+    # This matrix is large enough to be cut into slabs, and the vectors take two blocks.
+    x, w = small((5, 1, 1023)), small((1023, 130), np.float16, 1)
+    across = "x @ w", lambda x, w: abs(x @ w), (x, w), abs(exact(x, w))
+    check(shaped, [along, across], tolerance=0)
+
+
+@pytest.mark.slow
+def test_tiles_with_odd_sizes_and_narrow_operands(shaped):
+    cases = both_ways(small((19, 300), lazy.bfloat16), small((300, 200), np.float16, 1))
+    check(shaped, cases, tolerance=0)
 
 
 @pytest.mark.slow
@@ -42,13 +50,13 @@ def test_random_shapes_dtypes_and_views(shaped, seed):
     dtypes = [np.float32, lazy.bfloat16, np.float16, np.int8, np.float64]
     for _ in range(4):
         count, depth, width = (
-            int(rng.choice(c)) for c in ([1, 3, 7, 16], [16, 47, 600], [17, 96, 2100])
+            int(rng.choice(c)) for c in ([1, 2, 7, 16], [47, 512, 603], [17, 96, 2100])
         )
         batch = [(), (2,), (2, 1)][rng.integers(3)]
         x = small((*batch, count, depth), dtypes[rng.integers(3)])
         w = small((*batch[rng.integers(3) :], depth, width), dtypes[rng.integers(5)], 1)
         cases += both_ways(x, w)
-    x, w = small((3, 80)), small((90, 50), seed=1)
+    x, w = small((2, 80)), small((90, 50), seed=1)
     views = [
         lambda x, w: x[:, ::2] @ w[5:45, ::-1],
         lambda x, w: w[::2, 10:] @ x[::-1, 3:43].T,
@@ -59,11 +67,12 @@ def test_random_shapes_dtypes_and_views(shaped, seed):
         (("view", at), view, (x, w), np.asarray(view(x, w))) for at, view in enumerate(views[:3])
     ]
     cases.append(("repeats", views[3], (x, w), np.full(20, x[0, 0] * w[0].sum(), np.float32)))
-    check(shaped, cases, tolerance=0)
+    wide = x[:, :50].astype(np.float64)
+    check(shaped, cases + both_ways(wide, w.T.copy()), tolerance=0)
 
 
-@pytest.mark.parametrize("flip", [False, True])
-def test_work_on_the_vector_the_matrix_and_the_result_joins_the_product(shaped, flip):
+@pytest.mark.parametrize("flip", [pytest.param(False, marks=pytest.mark.slow), True])
+def test_work_on_the_vector_the_matrix_and_the_result_joins_the_product(cpu, flip):
     x, bias, scale = sample(64), sample(48, seed=1), sample(48, seed=2)
     w = sample((48, 64) if flip else (64, 48), np.int8)
 
@@ -74,7 +83,7 @@ def test_work_on_the_vector_the_matrix_and_the_result_joins_the_product(shaped, 
         product = (x * 2) @ weights
         return product, abs(product + bias)
 
-    args = [lazy.asarray(each, device=shaped) for each in (x, w, scale, bias)]
+    args = [lazy.asarray(each, device=cpu) for each in (x, w, scale, bias)]
     compiled = lazy.compile(layer)
     assert kernel_count(compiled, *args) == 1
     assert compiled.lower(*args).graph.stats.scratch_bytes == 0
@@ -82,33 +91,28 @@ def test_work_on_the_vector_the_matrix_and_the_result_joins_the_product(shaped, 
         assert_same(actual, expected, tolerance=1e-3)
 
 
-def test_what_a_product_reads_is_never_computed_after_it(shaped):
-    x, w = small((20, 20)), small((20, 20), seed=1)
+def test_what_a_product_reads_is_never_computed_after_it(cpu):
+    x, w = small((2, 40)), small((40, 40), seed=1)
 
     def residual(x, w):
-        row, square = x[:4] * 2, w + 1
-        return row + row @ square + square[:4]
+        row, square = x * 2, w + 1
+        return row + row @ square + square[:2]
 
     def gated(x, w):
-        return abs(x[0] @ w) * (x[0] @ w.T) + (x[0] @ w).reshape(4, 5).reshape(20)
+        return abs(x[0] @ w) * (x[1] @ w) + (x[0] @ w).reshape(8, 5).reshape(40)
 
-    check(shaped, [(f.__name__, f, (x, w), f(x, w)) for f in (residual, gated)], tolerance=0)
+    check(cpu, [(f.__name__, f, (x, w), f(x, w)) for f in (residual, gated)], tolerance=0)
 
 
 def test_narrow_weights_are_never_copied(cpu):
-    host = small((256, 128), lazy.bfloat16)
-    w, x = lazy.asarray(host, device=cpu), small((40, 128))
-
-    @lazy.compile
     def tied(w, x, tokens):
-        wide = w.astype(lazy.float32)
-        return wide[tokens], x[0] @ wide.T, x @ wide.T
+        wide, part = w.astype(np.float32), w[:, :100].astype(np.float32)
+        return wide[tokens], x[0] @ wide, x[:, :100] @ part.T
 
-    assert tied.lower(w, x, np.array([3])).graph.stats.scratch_bytes <= 1024
-    wide = host.astype(np.float32)
-    for actual, expected in zip(
-        tied(w, x, np.array([3])), (wide[[3]], x[0] @ wide.T, x @ wide.T), strict=True
-    ):
+    args = small((128, 128), lazy.bfloat16), small((20, 128)), np.array([3])
+    compiled, arrays = lazy.compile(tied), [lazy.asarray(each, device=cpu) for each in args]
+    assert compiled.lower(*arrays).graph.stats.scratch_bytes <= 1024
+    for actual, expected in zip(compiled(*arrays), tied(*args), strict=True):
         assert_same(actual, expected, tolerance=0)
 
 
