@@ -101,6 +101,12 @@ def test_bfloat16_at_an_odd_offset_gives_bfloat16(shaped):
 
 
 @pytest.mark.slow
+def test_long_rows_fit_in_private_memory(cpu):
+    rows = [sample((1, 12, features), np.float64) for features in (512, 1024)]
+    check(cpu, [case(x, x, x, dtype=np.float64) for x in rows], 1e-12)
+
+
+@pytest.mark.slow
 def test_empty_axes(shaped):
     shapes = [((1, 2, 4), (1, 0, 4), (1, 0, 3)), ((1, 0, 4), (1, 5, 4), (1, 5, 3))]
     shapes += [((1, 2, 4), (1, 5, 4), (1, 5, 0)), ((0, 2, 4), (0, 5, 4), (0, 5, 3))]

@@ -25,14 +25,15 @@ from devgraph.lazy.trace.layout import Layout
 _KEYS = 32
 _LANES = 32
 _MANY_ROWS = 12
-_MOST_FEATURES = 1024
+_MOST_ROW_BYTES = 4096
 """The forms for a CPU keep whole rows in private memory. Work-groups take any longer ones."""
 _PAIR = "typedef struct __attribute__((packed)) { uint bits; } bfloat16_pair;\n"
 
 
 def attention(plan: KernelPlan, primitive: ops.Attention, inputs: Sequence[Use], out: int) -> None:
     writer = _Writer(plan, primitive, inputs, plan.dense(out))
-    if not plan.target.loops or max(writer.features, writer.width) > _MOST_FEATURES:
+    row_bytes = max(writer.features, writer.width) * writer.out.dtype.itemsize
+    if not plan.target.loops or row_bytes > _MOST_ROW_BYTES:
         _in_work_groups(writer)
     elif writer.rows < _MANY_ROWS:
         _along_features(writer)
