@@ -81,6 +81,30 @@ def test_a_patch_that_makes_out_overlap_an_argument_is_refused(dev):
     assert_same(x.numpy(), HOST + 2)
 
 
+def test_a_patch_that_makes_two_buffers_of_out_overlap_is_refused(dev):
+    x, y, b = dev.asarray(HOST), dev.asarray(-HOST), dg.GraphBuilder(dev)
+    lazy.compile(lambda x, y: (y, x)).record(b, x, y, out=(b.param("first", x), y))
+    with pytest.raises(dg.ArgumentError, match="would overlap"):
+        b.build().replay(first=y)
+
+
+def test_a_dict_in_out_is_matched_by_its_keys(dev):
+    named = lazy.compile(lambda x, y: [{"x": x, "size": x.size, "y": y}])
+    x, y, b = dev.empty(6, np.float32), dev.empty(6, np.float32), dg.GraphBuilder(dev)
+    with pytest.raises(dg.ArgumentError, match=r"expected out\[0\]\['x'\]"):
+        named.record(b, HOST, -HOST, out=[{"y": y, "z": x}])
+    named.record(b, HOST, -HOST, out=[{"y": y, "x": x}])
+    b.build().replay()
+    assert_same(np.stack([x.numpy(), -y.numpy()]), np.stack([HOST.ravel()] * 2))
+
+
+def test_a_call_refuses_parameters(cpu):
+    b = dg.GraphBuilder(cpu)
+    for param in (b.param("x", cpu.asarray(HOST)), b.param("a", 1.0)):
+        with pytest.raises(dg.ArgumentError, match="use the function's record"):
+            flipped(param)
+
+
 def test_a_donated_buffer_that_is_not_in_out_stays_as_it_is(dev):
     x, out, b = dev.asarray(HOST), dev.empty(6, np.float32), dg.GraphBuilder(dev)
     mark = lazy.compile(lambda x, row: lazy.slice_update(x, row, (1, 0)), donate="x")

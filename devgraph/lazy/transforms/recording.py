@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -61,7 +61,7 @@ def record(
         if varies(leaves[at]):
             feeds.append(feed)
     traced = Traced(function, name, leaves, structure, device)
-    dests = [_destination(builder, label, each) for each in trees.flatten(out)[0]]
+    dests = [_destination(builder, label, each) for each in _in_order(label, out, traced)]
     if len(dests) != len(traced.arrays):
         count = len(traced.arrays)
         raise ArgumentError(f"{label}: it returns {count} arrays, but out has {len(dests)} buffers")
@@ -81,6 +81,23 @@ def record(
     plan, program = compile_recipe(device, recipe, fuse, True, homes)
     writer = NodeWriter(builder, program, plan, lambda number: _flat(feeds[number]))
     return builder.region(lambda _: writer.record(outputs, late))
+
+
+def _in_order(label: str, out: object, traced: Traced) -> list[object]:
+    """The leaves of `out`. Those in a dict find their results by name, and others by position."""
+    leaves, structure = trees.flatten(out)
+    if not _has_names(structure):
+        return leaves
+    by_path = dict(zip(trees.paths(structure, "out"), leaves, strict=True))
+    results = zip(trees.paths(traced.structure, "out"), traced.results, strict=True)
+    wanted = [path for path, result in results if isinstance(result, Array)]
+    if by_path.keys() != set(wanted):
+        raise ArgumentError(f"{label}: expected {', '.join(wanted)}, got {', '.join(by_path)}")
+    return [by_path[path] for path in wanted]
+
+
+def _has_names(structure: trees.Structure) -> bool:
+    return structure is not None and (structure[0] is dict or any(map(_has_names, structure[1])))
 
 
 def _argument(builder: GraphBuilder, label: str, leaf: Any) -> tuple[object, object]:
@@ -132,8 +149,9 @@ def _sort_out(
     """Works out how each output can be written, given that it may share memory with an input.
 
     Returns the outputs; the feeds that are themselves an output, with its number; and the outputs
-    that overlap inputs in another way, which are written last. The others are written while inputs
-    are still being read, so they get a check that refuses a patch which makes them overlap.
+    that overlap inputs in another way, which are written last. Outputs get a check that refuses a
+    patch which makes them overlap each other. Those that are written while inputs are still being
+    read must stay apart from the inputs too.
     """
     scope = builder._core.scope
     table = scope.table
@@ -164,15 +182,21 @@ def _sort_out(
             del inputs[met[0]]
         elif met:
             late.add(place)
-    early = [p for p, each in enumerate(outputs) if p not in late and not _is_scratch(each)]
-    others = [e for e in (*inputs.values(), *(outputs[p] for p in late)) if not _is_scratch(e)]
-    spans = [span_of(each) for each in (*(outputs[place] for place in early), *others)]
     checked = list(dests)
-    if early and type(check := table.derive(_check_apart, label, len(early), *spans)) is Cell:
-        for place, span in zip(early, spans, strict=False):
-            cell, view = table.cell(_checked, (check, span)), outputs[place]
-            moved = replace(view, span=cell) if type(view) is View else View.whole(view, cell)
-            checked[place] = BufferExpr(scope, moved)
+
+    def keep_apart(places: Iterable[int], others: Iterable[Buffer | View]) -> None:
+        places = [place for place in places if not _is_scratch(outputs[place])]
+        spans = [span_of(outputs[place]) for place in places]
+        spans += [span_of(each) for each in others if not _is_scratch(each)]
+        if type(check := table.derive(_check_apart, label, len(places), *spans)) is Cell:
+            for place, span in zip(places, spans, strict=False):
+                cell, view = table.cell(_checked, (check, span)), outputs[place]
+                moved = replace(view, span=cell) if type(view) is View else View.whole(view, cell)
+                checked[place] = BufferExpr(scope, moved)
+
+    early = [place for place in range(len(outputs)) if place not in late]
+    keep_apart(early, [*inputs.values(), *(outputs[place] for place in late)])
+    keep_apart(late, [])
     return checked, homes, late
 
 
