@@ -77,6 +77,8 @@ def in_a_cycle(array):
         lambda x: x.buffer,
         lambda x: lazy.asarray(x.buffer),
         lambda x: lazy.cond(True, lambda: x, lambda: -x),
+        lambda x: lazy.while_loop(lambda state: False, lambda state: state, x),
+        lambda x: lazy.asarray(x, copy=True),
         lambda x: in_a_cycle(evaluated(x[:])),
     ],
 )
@@ -117,6 +119,15 @@ def test_a_donated_view_leaves_its_base_alone(x):
     assert_same(mark(x[:4], np.int32(2)), MARKED[:4])
     assert_same(mark(x[::-1], np.int32(5)), MARKED[::-1])
     assert_same(x, HOST)
+
+
+def test_donated_views_that_overlap_are_copied_though_their_base_is_gone(dev):
+    both = lazy.compile(lambda a, b: (lazy.slice_update(a, -1, 2), b), donate=("a", "b"))
+    base = lazy.asarray(HOST, device=dev)
+    views = base[:6], base[2:]
+    del base
+    for actual, expected in zip(both(*views), (MARKED[:6], HOST[2:]), strict=True):
+        assert_same(actual, expected)
 
 
 def test_host_data_and_buffers_are_never_written(dev):

@@ -144,8 +144,9 @@ def while_loop(
             extractor.add_input(initial, stand_in)
     bodies = extractor.bodies([result for _, _, result in moving])
     results = iter(record_all(While(bodies), extractor.inputs, extractor.device(name))[1:])
-    last = (a if b is c else next(results) for a, b, c in zip(first, old, new, strict=True))
-    return trees.unflatten(structure, last)
+    # What no pass changes comes back as a view, so that it survives if the original is donated.
+    last = (reshape(a, a.shape) if b is c else next(results) for a, b, c in rows)
+    return trees.unflatten(structure, (a if a is None else next(last) for a in first))
 
 
 def cond(

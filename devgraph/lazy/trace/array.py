@@ -30,6 +30,7 @@ from devgraph.runtime.messages import refusal
 
 Operand: TypeAlias = Union["Array", Number, float, np.generic, NDArray[Any], Buffer]
 _T = TypeVar("_T")
+_core_of = operator.attrgetter("_core")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -75,7 +76,7 @@ class Application:
 
     def __init__(self, primitive: Primitive, inputs: Sequence[Array], specs: list[Spec]) -> None:
         self.primitive: Primitive | None = primitive
-        self.inputs = inputs
+        self._inputs, self._cores = [*inputs], [*map(_core_of, inputs)]
         self.specs = specs
         self.time = next(clock)
         self.outputs: list[weakref.ref[Array]] = []
@@ -93,8 +94,7 @@ class Application:
 
     @inputs.setter
     def inputs(self, arrays: Sequence[Array]) -> None:
-        self._cores = [array._core for array in arrays]
-        self._inputs = list(arrays)
+        self._inputs, self._cores = [*arrays], [*map(_core_of, arrays)]
 
 
 class ArrayCore:
@@ -128,7 +128,7 @@ class ArrayCore:
         if self.donated_to:
             raise StateError(
                 f"lazy: this array was donated to {self.donated_to}, so it has no value any more; "
-                "use what that call returned, or donate a copy"
+                "use what that call returned, or donate lazy.asarray(x, copy=True)"
             )
         if self.error is not None:
             # Raised as it stands, its traceback would grow at each attempt.

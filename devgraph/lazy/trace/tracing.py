@@ -126,8 +126,8 @@ _COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt,
 class Number:
     """A Python float argument during a trace. Python redoes its arithmetic at each call.
 
-    `kind` is float, or bool or int for what comes of a comparison. Arithmetic with a NumPy scalar,
-    which has a dtype, gives a 0-d array.
+    `kind` is float, or bool or int for a builder's parameter and for what comes of a comparison.
+    Arithmetic with a NumPy scalar, which has a dtype, gives a 0-d array.
     """
 
     __array_ufunc__ = None
@@ -169,7 +169,7 @@ class Number:
         return self.__float__() if spec else repr(self)
 
     def __repr__(self) -> str:
-        return f"<float argument of {self.trace.name}>"
+        return f"<{'int' if self.kind is int else 'float'} argument of {self.trace.name}>"
 
 
 def python_kind(value: object) -> type | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from devgraph.backend import ArgumentError
 from devgraph.backend.locks import ReentrantLock
 from devgraph.builder import Graph, GraphBuilder
-from devgraph.builder.expressions import Expr
+from devgraph.builder.expressions import BufferExpr, Expr
 from devgraph.builder.recorder import Node
 from devgraph.lazy import graph
 from devgraph.lazy.trace.array import (
@@ -53,20 +53,28 @@ class _Key(NamedTuple):
 class _Variant:
     """A trace, compiled for one device and for the strides of the arguments.
 
-    `donated` has the place among a call's leaves of each feed that is a donated array.
+    `places` says which of a call's leaves each feed is, and `donated` says so of the feeds that are
+    donated arrays.
     """
 
     def __init__(
         self,
         traced: Traced,
         device: Device,
-        given: Sequence[Any],
-        donated: Mapping[int, int],
+        leaves: Sequence[Any],
+        named: Container[int],
         fuse: bool,
         merge: bool,
     ) -> None:
         self.traced = traced
-        self.donated = donated
+        self.places = [at for at, leaf in enumerate(leaves) if varies(leaf)]
+        self.donated = donated = {
+            feed: at
+            for feed, at in enumerate(self.places)
+            if at in named and type(leaves[at]) is Array
+        }
+        given = [leaves[at] for at in self.places]
+        evaluation.evaluate([leaf for leaf in given if type(leaf) is Array], device)
         self.used = next(clock)
         feeds = traced.trace.fill(_feed(leaf, device) for leaf in given)
         variable = len(feeds)
@@ -77,6 +85,7 @@ class _Variant:
         placed = traced.device is not None
         self.specs = [spec(array._core.spec.type, device, placed) for array in traced.arrays]
         self.single = traced.structure is None and bool(traced.arrays) and not donated
+        self.only_arrays = len(traced.arrays) == len(traced.results)
 
     def run(self, feeds: list[Feed], leaves: Sequence[Any]) -> Any:
         self.used = next(clock)
@@ -91,6 +100,8 @@ class _Variant:
         else:
             storages = self.recipe_graph.run(feeds)
         arrays = map(new, self.specs, storages)
+        if self.only_arrays:
+            return trees.unflatten(traced.structure, arrays)
         results = (
             next(arrays) if isinstance(r, Array) else feeds[r.feed] if isinstance(r, Number) else r
             for r in traced.results
@@ -102,6 +113,8 @@ def _kind(leaf: object) -> tuple[object, ...]:
     """What a trace depends on in one argument."""
     if isinstance(leaf, Array):
         return leaf._core.spec.type
+    if type(leaf) is Expr or type(leaf) is BufferExpr:
+        raise ArgumentError(f"lazy.compile: {leaf!r} has no value here; use the function's record")
     if varies(leaf):
         return (type(leaf),)
     if type(leaf) is Number:
@@ -112,13 +125,7 @@ def _kind(leaf: object) -> tuple[object, ...]:
 
 def _feed(leaf: Any, device: Device) -> Feed:
     if isinstance(leaf, Array):
-        core = leaf._core
-        if core.storage is not None and core.spec.device is device:
-            return core.storage.buffer
-        evaluation.evaluate([leaf], device)
         return evaluation.buffer_on(leaf, device)
-    if isinstance(leaf, Expr):
-        raise ArgumentError(f"lazy.compile: {leaf!r} has no value here; use the function's record")
     number: float = leaf.item() if isinstance(leaf, np.generic) else leaf
     return number
 
@@ -216,11 +223,18 @@ class Compiled:
             variant = self._variant(leaves, structure)
             self._add_shortcut(key, variant)
         device = variant.recipe_graph.device
-        arrays = (leaf for leaf in leaves if type(leaf) is Array)
-        if plain is not None and all(a.device is device for a in arrays):
+        if plain is not None and all(a.device is device for a in leaves if type(a) is Array):
             self._add_shortcut(plain, variant)
-        evaluation.evaluate(pending, device)
-        return variant.run([_feed(leaf, device) for leaf in leaves if varies(leaf)], leaves)
+        if pending:
+            evaluation.evaluate(pending, device)
+        # A model has hundreds of arrays, so the usual case calls no function.
+        feeds = [
+            a._core.storage.buffer  # type: ignore[union-attr]
+            if type(a) is Array and a._core.spec.device is device
+            else _feed(a, device)
+            for a in map(leaves.__getitem__, variant.places)
+        ]
+        return variant.run(feeds, leaves)
 
     def _add_shortcut(self, key: tuple[object, ...], variant: _Variant) -> None:
         with self._lock:
@@ -265,12 +279,8 @@ class Compiled:
                 self._function, self._name, leaves, structure, placed
             )
             device = traced.device or default_device()
-            given = [leaf for leaf in leaves if varies(leaf)]
-            evaluation.evaluate([leaf for leaf in given if isinstance(leaf, Array)], device)
             named = donation.leaves_of(self._function, self._donate, structure, len(leaves))
-            places = enumerate(at for at, leaf in enumerate(leaves) if varies(leaf))
-            donated = {f: at for f, at in places if at in named and type(leaves[at]) is Array}
-            variant = _Variant(traced, device, given, donated, self._fuse, self._merge)
+            variant = _Variant(traced, device, leaves, named, self._fuse, self._merge)
             if len(self._variants) >= self._max_traces:
                 del self._variants[min(self._variants, key=lambda old: self._variants[old].used)]
                 self._shortcuts.clear()

@@ -42,7 +42,10 @@ def leaves_of(
     if not names:
         return set()
     args, kwargs = trees.unflatten(structure, iter(range(count)))
-    arguments = kwargs | inspect.signature(function).bind(*args, **kwargs).arguments
+    try:
+        arguments = kwargs | inspect.signature(function).bind(*args, **kwargs).arguments
+    except TypeError as error:  # A decorator can make a function state another's signature.
+        raise ArgumentError(f"lazy.compile: donate cannot name these arguments: {error}") from None
     return set(trees.flatten([arguments.get(name, ()) for name in names])[0])
 
 
@@ -55,29 +58,27 @@ def run(
     result or another array would keep it alive, also from a reference cycle, and then the graph
     gets a copy.
     """
-    taken = {feed: donated[feed] for feed in graph.taken}
-    uses = Counter(map(id, feeds)) if taken else {}
-    buffers = {feed: cast(Buffer, feeds[feed]) for feed in taken}
+    uses = Counter(map(id, feeds)) if graph.taken else {}
+    shared: dict[int, Storage] = {}
     with evaluation.lock:
-        watched = {feed: weakref.ref(_whole(array)) for feed, array in taken.items()}
-        # A Buffer that the user holds shares memory too, and so does a second use in this call.
-        held = [
-            _whole(a) for feed, a in taken.items() if uses[id(feeds[feed])] > 1 or _whole(a).exposed
-        ]
-        for array in taken.values():
-            _empty(array, to)
-        shared = {feed: whole for feed, watch in watched.items() if (whole := watch()) is not None}
-    del held
+        taken = {feed: _watch(donated[feed], uses[id(feeds[feed])] > 1) for feed in graph.taken}
+        # One at a time, so that two donated views of the same memory see each other.
+        for feed, (_, watch) in taken.items():
+            _empty(donated[feed], to)
+            if whole := watch():
+                shared[feed] = whole
     try:
         for feed in shared:
-            feeds[feed] = copy = graph.device.empty(buffers[feed].shape, buffers[feed].dtype)
-            graph.device.copy(copy, buffers[feed])
+            original = cast(Buffer, feeds[feed])
+            feeds[feed] = copy = graph.device.empty(original.shape, original.dtype)
+            graph.device.copy(copy, original)
         results = graph.run(feeds)
     except Error as error:
         # Any other error comes before anything runs, so the call can be taken back.
         if not (graph.has_custom_call or isinstance(error, DeviceError | KernelError)):
-            for feed, array in taken.items():
-                array._core = new(array._core.spec, Storage(buffers[feed], shared.get(feed)))._core
+            for feed, (buffer, _) in taken.items():
+                storage = Storage(buffer, shared.get(feed))
+                donated[feed]._core = new(donated[feed]._core.spec, storage)._core
         raise
     with evaluation.lock:
         for feed in donated.keys() - taken.keys():
@@ -85,14 +86,19 @@ def run(
     return results
 
 
-def _whole(array: Array) -> Storage:
-    """The storage of all the memory that an array lies in."""
-    array._core.raise_if_failed()
+def _watch(array: Array, repeated: bool) -> tuple[Buffer, Callable[[], Storage | None]]:
+    """The array's buffer, and a reference to all the memory that it lies in.
+
+    The reference is weak unless that memory is known to be shared: by a Buffer that the user holds,
+    or because the buffer is `repeated` among the arguments.
+    """
     storage = array._core.storage
+    if storage is None:
+        array._core.raise_if_failed()
     assert storage is not None
     whole = storage.base or storage
     whole.loan = None  # The buffer must not go back to the pool that it came from.
-    return whole
+    return storage.buffer, (lambda: whole) if repeated or whole.exposed else weakref.ref(whole)
 
 
 def _empty(array: Array, to: str) -> None:
