@@ -254,3 +254,14 @@ def test_float64_work_is_refused_with_the_cure_but_data_is_held(dev):
     assert wide[::-1].numpy().tolist() == [0.2, 0.1]
     assert copied(wide).numpy().tolist() == [0.1, 0.2]
     assert lazy.exp(wide[:0]).numpy().shape == (0,)
+
+
+def test_int32_starts_and_indices(dev):
+    """Mesa's rusticl miscompiles the plainest ways to clamp them."""
+
+    def picks(x, at):
+        block = lazy.dynamic_slice(x, at[2], 2)
+        return lazy.concat([block, lazy.take(x, at), lazy.scatter(x, at, -1)])
+
+    picked = lazy.compile(picks)(np.arange(4, dtype=np.int32), np.array([-9, -1, 1, 9], np.int32))
+    assert picked.numpy().tolist() == [1, 2, 0, 3, 1, 3, 0, -1, 2, -1]

@@ -116,7 +116,8 @@ def _corner(kernel: KernelWriter, whole: Layout, sizes: Shape, starts: Sequence[
         if room := whole.shape[axis] - sizes[axis]:
             ctype = "ulong" if start.dtype.kind == "u" else "long"
             given = kernel.let(f"start{axis}", kernel.reads(start).at({}), ctype)
-            clamped = f"({given} > {room} ? {room} : {given} > 0 ? {given} : 0)"
+            # Mesa's rusticl wrongly compares a constant with a long that was widened from an int.
+            clamped = f"min(max({given}, ({ctype})0), ({ctype}){room})"
             terms.append(f"({kernel.plan.index}){clamped} * {whole.strides[axis]}")
     return kernel.let("corner", " + ".join(terms))
 
@@ -172,7 +173,8 @@ def _place(kernel: KernelWriter, indices: Use, index: Index, size: int) -> str:
         given = kernel.let("given", value, "ulong")
         return kernel.let("place", f"{given} < {size} ? (long){given} : {size}L", "long")
     given = kernel.let("given", value, "long")
-    return kernel.let("place", f"{given} < 0 ? {given} + {size} : {given}", "long")
+    # The minimum stands for a test of the sign, which Mesa's rusticl gets wrong for a widened int.
+    return kernel.let("place", f"min({given}, 0L) ? {given} + {size} : {given}", "long")
 
 
 def gather(plan: KernelPlan, primitive: ops.Gather, inputs: Sequence[Use], out: int) -> None:
