@@ -1,6 +1,6 @@
 """A Llama-style language model on lazy arrays. Each token is one replay of one graph.
 
-    pip install huggingface_hub safetensors tokenizers jinja2
+    pip install huggingface_hub "safetensors>=0.8" tokenizers jinja2
     python llama.py "Why is the sky blue?"
 
 Those four libraries are imported where files are read, so the model itself runs without them.
@@ -161,7 +161,7 @@ def find(name):
     """The folder of a model, which is downloaded if `name` is not one."""
     from huggingface_hub import hf_hub_download, snapshot_download
 
-    if Path(name).is_dir():
+    if Path(name).is_dir() or name.startswith((".", "/")):
         return Path(name)
     read_config(Path(hf_hub_download(name, "config.json")).parent)  # Refuses before the weights.
     return Path(snapshot_download(name, allow_patterns=["*.json", "*.jinja", "model*.safetensors"]))
@@ -188,6 +188,8 @@ class Chat:
         from tokenizers import Tokenizer
 
         self.tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text(encoding="utf-8"))
+        if hasattr(self.tokenizer, "compile"):  # From version 1 on, it must be compiled first.
+            self.tokenizer = self.tokenizer.compile()
         self.settings = read_json(folder / "tokenizer_config.json")
         if (path := folder / "chat_template.jinja").exists():
             self.settings["chat_template"] = path.read_text(encoding="utf-8")
@@ -215,13 +217,15 @@ class Chat:
 
     def stream(self, tokens):
         """Yields a string for each token up to the end. It is empty within a character."""
-        from tokenizers.decoders import DecodeStream
-
-        decoder = DecodeStream(skip_special_tokens=True)
+        answer, shown = [], 0
         for token in tokens:
-            yield "" if token in self.ends else decoder.step(self.tokenizer, token) or ""
             if token in self.ends:
+                yield ""
                 return
+            answer.append(token)
+            text = self.tokenizer.decode(answer).rstrip("\N{REPLACEMENT CHARACTER}")[shown:]
+            shown += len(text)
+            yield text
 
 
 def arguments():
@@ -261,5 +265,7 @@ def answer(args):
 if __name__ == "__main__":
     try:
         answer(arguments())
+    except KeyboardInterrupt:
+        sys.exit(130)
     except (OSError, ValueError, dg.Error) as error:
         sys.exit(f"llama.py: {error}")

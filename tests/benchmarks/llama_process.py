@@ -11,7 +11,7 @@ from pathlib import Path
 import jinja2.sandbox  # noqa: F401
 import ml_dtypes  # noqa: F401
 import safetensors  # noqa: F401
-import tokenizers.decoders  # noqa: F401
+import tokenizers  # noqa: F401
 from huggingface_hub import hf_hub_download, snapshot_download  # noqa: F401
 
 if __name__ == "__main__":
