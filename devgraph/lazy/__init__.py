@@ -173,6 +173,9 @@ else:
             return _dtypes.bfloat16()
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
+    def __dir__() -> list[str]:
+        return [*globals(), "bfloat16"]
+
 
 __all__ = [
     "Array",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from typing import Any
@@ -125,10 +126,21 @@ def as_dtype(dtype: Any) -> DType:
     try:
         found: DType = np.dtype(dtype)
     except Exception:  # NumPy evaluates texts, and prints what it refuses.
+        if isinstance(dtype, str) and dtype == "bfloat16":
+            return bfloat16()
         raise ArgumentError(f"expected a NumPy dtype, got {describe(dtype)}") from None
     if found.kind not in "biufcV" or found.hasobject or found.shape or not found.itemsize:
         raise ArgumentError(f"a buffer holds numbers or structs of numbers, got dtype {found}")
     return found if found.isnative else found.newbyteorder("=")
+
+
+@functools.cache
+def bfloat16() -> DType:
+    """This is not a constant, because importing ml_dtypes can take over half a second."""
+    import ml_dtypes
+
+    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def is_bfloat16(dtype: DType) -> bool:

@@ -159,10 +159,10 @@ def read_config(folder):
 
 def find(name):
     """The folder of a model, which is downloaded if `name` is not one."""
-    from huggingface_hub import hf_hub_download, snapshot_download
-
     if Path(name).is_dir() or name.startswith((".", "/")):
         return Path(name)
+    from huggingface_hub import hf_hub_download, snapshot_download
+
     read_config(Path(hf_hub_download(name, "config.json")).parent)  # Refuses before the weights.
     return Path(snapshot_download(name, allow_patterns=["*.json", "*.jinja", "model*.safetensors"]))
 

@@ -100,7 +100,8 @@ class Benchmark:
         contenders = {}
         for name, build in self.builds.items():
             trials = {each: partial(build.seconds, *test, *each.split()) for each in settings}
-            best = min(settings, key=lambda each: trials[each]())
+            samples = race(trials, rounds=3)
+            best = min(settings, key=lambda each: samples[each].min())
             contenders[f"{name}, bfloat16, {best}"] = trials[best]
         return contenders
 

@@ -37,3 +37,8 @@ def test_a_prompt_must_fit_the_cache(tmp_path, length):
     model = llama["Llama"](config_with(tmp_path, {"head_dim": None}), {}, dg.device("cpu"))
     with pytest.raises(ValueError, match=f"has {length} tokens, but must have 1 to 4"):
         next(model.generate([1] * length, capacity=4))
+
+
+def test_a_missing_folder_is_not_taken_for_a_name_to_download(tmp_path):
+    with pytest.raises(FileNotFoundError, match="missing"):
+        llama["read_config"](llama["find"](str(tmp_path / "missing")))

@@ -225,9 +225,9 @@ def test_a_custom_kernel_takes_bfloat16_as_ushort(dev):
 def test_ml_dtypes_is_not_imported_until_it_is_needed():
     script = """
 import sys
-from devgraph import lazy
+from devgraph import device, lazy
 lazy.ones(2, dtype=lazy.float16) * 2
-assert "ml_dtypes" not in sys.modules
-assert lazy.bfloat16 == sys.modules["ml_dtypes"].bfloat16
+assert "bfloat16" in dir(lazy) and "ml_dtypes" not in sys.modules
+assert device("cpu").zeros(2, "bfloat16").dtype == lazy.bfloat16 == sys.modules["ml_dtypes"].bfloat16
 """
     subprocess.run([sys.executable, "-c", script], check=True)

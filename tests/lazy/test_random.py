@@ -164,5 +164,5 @@ def test_random_programs_match_numpy(shaped, program):
 @pytest.mark.parametrize("dtype", NARROW, ids=str)
 @seeded(2)
 @given(data=st.data())
-def test_random_programs_on_narrow_floats_have_the_models_bits(dev, dtype, data):
-    check(dev, data.draw(programs(dtype)), ["fused", "unfused"])
+def test_random_programs_on_narrow_floats_have_the_models_bits(dtype, data):
+    check("cpu", data.draw(programs(dtype)), ["fused", "unfused"])

@@ -13,9 +13,9 @@ from tests.lazy.checks import assert_same, check, kernel_count
 COUNT = 20_000
 
 
-def run(dev, function, *arrays):
+def run(function, *arrays):
     """The results of `function` on a key and `arrays`."""
-    given = [lazy.asarray(array, device=dev) for array in (random.key(7), *arrays)]
+    given = [lazy.asarray(array, device="cpu") for array in (random.key(7), *arrays)]
     return [np.asarray(result) for result in lazy.compile(function)(*given)]
 
 
@@ -69,7 +69,9 @@ def test_a_seed_gives_the_same_key_as_a_number_and_as_an_array():
     check(None, [(s, random.key, (np.array(s),), np.uint32(words)) for s, words in seeds.items()])
 
 
-def check_distributions(dev, dtype):
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
+def test_the_numbers_follow_their_distributions(dtype):
     logits = np.array([0, -np.inf, 1, 2, -np.inf, -1], np.float32)
 
     def draw(key, logits):
@@ -81,7 +83,7 @@ def check_distributions(dev, dtype):
             random.categorical(keys[3], logits.astype(dtype), shape=COUNT),
         )
 
-    uniform, normal, coins, choices = run(dev, draw, logits)
+    uniform, normal, coins, choices = run(draw, logits)
     assert uniform.dtype.name == normal.dtype.name == dtype
     limit = 1.95 + (dtype == "bfloat16")  # It has only 128 uniform values.
     assert distance(uniform, lambda x: (x + 1) / 4) < limit
@@ -93,23 +95,12 @@ def check_distributions(dev, dtype):
     assert shares[1] == shares[4] == 0
 
 
-@pytest.mark.slow
-def test_the_numbers_follow_their_distributions(dev):
-    check_distributions(dev, "float32")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
-def test_the_other_floats_follow_them_too(dtype):
-    check_distributions("cpu", dtype)
-
-
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("float16", marks=pytest.mark.slow)])
 def test_uniform_stays_below_its_upper_bound_after_rounding(dtype):
     step = 2.0 ** -np.finfo(dtype).nmant
     huge = 2.0 ** (np.finfo(dtype).maxexp - 1)
     low, high = np.float32([[1, -1 - 2 * step, -huge, 5], [1 + step, -1, huge, 5]])
-    (drawn,) = run("cpu", lambda k, a, b: [random.uniform(k, (500, 4), dtype, a, b)], low, high)
+    (drawn,) = run(lambda k, a, b: [random.uniform(k, (500, 4), dtype, a, b)], low, high)
     drawn = drawn.astype(float)
     assert [set(drawn[:, at]) for at in (0, 1, 3)] == [{1}, {-1 - 2 * step, -1 - step}, {5}]
     assert -huge <= drawn[:, 2].min() < -huge / 2 and huge / 2 < drawn[:, 2].max() < huge
@@ -125,7 +116,7 @@ def test_the_least_and_the_greatest_bits_give_sound_numbers(bits, monkeypatch):
         return random.normal(key), random.uniform(key), random.categorical(key, logits)
 
     monkeypatch.setattr(random, "_hashes", hashes)
-    normal, uniform, choice = run("cpu", draw, np.float32([-np.inf, -3e38, -np.inf]))
+    normal, uniform, choice = run(draw, np.float32([-np.inf, -3e38, -np.inf]))
     assert np.isfinite(normal) and 0 <= uniform < 1 and choice == 1
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any, TypeAlias
 
@@ -10,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from devgraph.backend import ArgumentError
+from devgraph.runtime.layout import bfloat16 as bfloat16
 from devgraph.runtime.layout import describe
 from devgraph.runtime.layout import is_bfloat16 as is_bfloat16
 from devgraph.runtime.messages import bad_input
@@ -29,15 +29,6 @@ SUPPORTED: dict[DType, DType] = {
 }
 """These and `bfloat16()` are the dtypes of lazy arrays."""
 _FLOAT32_OVERFLOW = float.fromhex("0x1.ffffffp127")
-
-
-@functools.cache
-def bfloat16() -> DType:
-    """This is not a constant, because importing ml_dtypes can take over half a second."""
-    import ml_dtypes
-
-    dtype: DType = np.dtype(ml_dtypes.bfloat16)
-    return dtype
 
 
 def is_narrow(dtype: DType) -> bool:
