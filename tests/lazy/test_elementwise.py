@@ -171,8 +171,12 @@ def test_erf_and_sigmoid_are_accurate_over_their_whole_range(dev):
     # OpenCL allows its own erf 16 ulp.
     bound = 1 if codegen.Target.of(dev).loops else 16
     np.testing.assert_array_max_ulp(erf.numpy(), oracle("erf", x), bound)
-    np.testing.assert_array_max_ulp(sigmoid.numpy(), oracle("sigmoid", x), 5)
+    # A device may take a subnormal float32 for zero.
+    tiny = float(np.finfo("f4").tiny)
+    pair = (np.maximum(y, tiny) for y in (sigmoid.numpy(), oracle("sigmoid", x)))
+    np.testing.assert_array_max_ulp(*pair, 5)
     assert np.abs(erf.numpy()).max() == sigmoid.numpy().max() == 1
     for host, results in zip(hosts[1:], narrow, strict=True):
         for name, result in zip(IN_FLOAT64, results, strict=True):
-            assert_same(result, oracle(name, host), (name, host.dtype))
+            least = None if host.dtype == np.float16 else tiny
+            assert_same(result, oracle(name, host), (name, host.dtype), least)
