@@ -228,6 +228,7 @@ import sys
 from devgraph import device, lazy
 lazy.ones(2, dtype=lazy.float16) * 2
 assert "bfloat16" in dir(lazy) and "ml_dtypes" not in sys.modules
-assert device("cpu").zeros(2, "bfloat16").dtype == lazy.bfloat16 == sys.modules["ml_dtypes"].bfloat16
+buffer = device("cpu").zeros(2, "bfloat16")
+assert buffer.dtype == lazy.bfloat16 == sys.modules["ml_dtypes"].bfloat16
 """
     subprocess.run([sys.executable, "-c", script], check=True)
