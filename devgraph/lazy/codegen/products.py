@@ -167,7 +167,7 @@ class _Writer:
         kernel, (depth, width) = self.kernel, (self.step.depth, self.step.width)
         rows = max(2, 8 // self.block)
         # With lanes for one vector of 16-bit elements, compilers keep the sums in registers.
-        lanes = min(self.plan.target.vector_bytes // 2, 1 << depth.bit_length() - 1)
+        lanes = 32 if self.plan.target.vector_bytes >= 64 and depth >= 32 else 16
         half, wanted = lanes // 2, _ITEM_BYTES // (depth * self.lead.dtype.itemsize)
         most = max(1, min(wanted, _TOTALS // (half * self.block)))
         tile = 16 * ceil_div(width, 16 * ceil_div(width, most))
@@ -186,9 +186,7 @@ class _Writer:
         left, count = self.tiles(tile)
         each = kernel.let("each", f"({count} + {rows - 1}) / {rows}")
         with self.each_block():
-            kernel.line(
-                f"{self.ctype} parts[{self.block}][{tile * half}], totals[{self.block}][{tile}];"
-            )
+            kernel.line(f"{self.ctype} parts{half}[{self.block}][{tile * half}];")
             with kernel.loop("j", 0, each):
                 for row in range(rows):
                     self.clamped(f"n{row}", f"{left} + {row} * {each} + j", width)
@@ -204,16 +202,18 @@ class _Writer:
                     accumulate(str(depth - lanes), -depth % lanes)
                 with kernel.loop("l", 0, half):
                     for (m, row), name in zip(pairs, names, strict=True):
-                        part = f"parts[{m}][({row} * {each} + j) * {half} + l]"
+                        part = f"parts{half}[{m}][({row} * {each} + j) * {half} + l]"
                         kernel.line(f"{part} = {name}[l] + {name}[l + {half}];")
             # Adding up the lanes of many sums at once takes far fewer shuffles than one at a time.
+            # It takes two passes, since clang reads with slow gathers if 16 lanes are added in one.
+            for given, kept in ((half, 4), (4, 1)):
+                kernel.line(f"{self.ctype} parts{kept}[{self.block}][{tile * kept}];")
+                with self.each_total(f"{count} * {kept}"):
+                    terms = range(given // kept)
+                    total = " + ".join(f"parts{given}[m][j * {len(terms)} + {n}]" for n in terms)
+                    kernel.line(f"parts{kept}[m][j] = {total};")
             with self.each_total(count):
-                terms = [f"parts[m][j * {half} + {lane}]" for lane in range(half)]
-                while len(terms) > 1:
-                    terms = [f"({a} + {b})" for a, b in zip(terms[::2], terms[1::2], strict=True)]
-                kernel.line(f"totals[m][j] = {terms[0]};")
-            with self.each_total(count):
-                self.finish("first + m", f"{left} + j", "totals[m][j]")
+                self.finish("first + m", f"{left} + j", "parts1[m][j]")
         kernel.launch()
 
     def scaled_rows(self) -> None:
