@@ -66,23 +66,24 @@ class RecipeWriter:
         A root that is one of the feeds `lent`, unchanged, is not copied.
         """
         uses, results = self._uses, self._results
-        stack = [(root, False) for root in reversed(roots)]
+        # An array comes up a second time with its inputs, once those are written.
+        stack: list[tuple[Array, Sequence[Array] | None]] = [(a, None) for a in reversed(roots)]
         while stack:
-            array, ready = stack.pop()
+            array, inputs = stack.pop()
             if id(array) in uses:
                 continue
             core = array._core
             core.raise_if_failed()
-            if not ready and (use := self._leaf(self, array)) is not None:
+            if inputs is None and (use := self._leaf(self, array)) is not None:
                 uses[id(array)] = use
                 continue
             application = core.application
             assert application is not None and application.primitive is not None
-            primitive, inputs = application.primitive, application.inputs
-            if not ready:
-                stack.append((array, True))
-                stack += [(each, False) for each in reversed(inputs)]
+            if inputs is None:
+                stack.append((array, inputs := application.inputs))
+                stack += [(each, None) for each in reversed(inputs)]
                 continue
+            primitive = application.primitive
             if application not in results:
                 given = [uses[id(each)] for each in inputs]
                 if isinstance(primitive, CustomCall):

@@ -94,7 +94,11 @@ class Application:
 
     @inputs.setter
     def inputs(self, arrays: Sequence[Array]) -> None:
+        """Older pickles set this."""
         self._inputs, self._cores = [*arrays], [*map(_core_of, arrays)]
+
+    def let_go(self) -> None:
+        self.primitive, self._inputs, self._cores = None, [], []
 
 
 class ArrayCore:

@@ -220,18 +220,15 @@ def _attach(array: Array, storage: Storage, device: Device) -> None:
     core.spec = _moved(core.spec, device)
     core.storage, core.host = storage, None
     if core.application is not None:
-        core.application.primitive, core.application.inputs = None, ()
+        core.application.let_go()
 
 
 def _viewed(array: Array) -> tuple[Array, Layout] | None:
     """What a pending view shows, and its layout there."""
     application = array._core.application
-    if application is None:
+    if application is None or not isinstance(primitive := application.primitive, ViewPrimitive):
         return None
-    primitive, inputs = application.primitive, application.inputs
-    if not isinstance(primitive, ViewPrimitive):
-        return None
-    (source,) = inputs
+    (source,) = application.inputs
     layout = primitive.view(source._core.spec.layout)
     return None if layout is None else (source, layout)
 
