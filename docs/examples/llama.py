@@ -43,12 +43,10 @@ class Llama:
         self.step = lazy.compile(self.next_token, donate=("cache",))
 
     def new_cache(self, capacity, dtype):
-        """Room for the keys and the values of each layer."""
-        shape = self.config["num_key_value_heads"], capacity, self.config["head_dim"]
-        return [
-            [lazy.zeros(shape, dtype=dtype, device=self.device) for _ in "kv"]
-            for _ in range(self.config["num_hidden_layers"])
-        ]
+        """Room for the keys, and for the values, of all the layers."""
+        layers, heads = self.config["num_hidden_layers"], self.config["num_key_value_heads"]
+        shape = layers, heads, capacity, self.config["head_dim"]
+        return [lazy.zeros(shape, dtype=dtype, device=self.device) for _ in "kv"]
 
     def linear(self, x, name):
         return x @ self.weights[f"{name}.weight"].T
@@ -56,8 +54,8 @@ class Llama:
     def norm(self, x, name):
         return lazy.rms_norm(x, self.weights[f"{name}.weight"], eps=self.config["rms_norm_eps"])
 
-    def attend(self, x, name, cache, start, cos, sin):
-        """Adds the tokens `x` to one layer's cache at `start`, and lets them read it."""
+    def attend(self, x, name, cache, index, start, cos, sin):
+        """Adds the tokens `x` to layer `index` of the cache at `start`, and lets them read it."""
         count, size = x.shape[0], self.config["head_dim"]
 
         def heads(part):
@@ -68,9 +66,10 @@ class Llama:
             halves = y.reshape(-1, count, 2, size // 2)
             return (halves * cos + lazy.flip(halves, axis=2) * sin).reshape(y.shape)
 
-        keys = lazy.slice_update(cache[0], rotated(heads("k")), (0, start, 0))
-        values = lazy.slice_update(cache[1], heads("v"), (0, start, 0))
-        mixed = lazy.attention(rotated(heads("q")), keys, values, causal=True, length=start + count)
+        keys = lazy.slice_update(cache[0], rotated(heads("k")), (index, 0, start, 0))
+        values = lazy.slice_update(cache[1], heads("v"), (index, 0, start, 0))
+        seen, length = (keys[index], values[index]), start + count
+        mixed = lazy.attention(rotated(heads("q")), *seen, causal=True, length=length)
         mixed = lazy.permute_dims(mixed, (1, 0, 2)).reshape(count, -1)
         return self.linear(mixed, f"{name}.o_proj"), [keys, values]
 
@@ -83,18 +82,17 @@ class Llama:
         x = self.weights["model.embed_tokens.weight"][tokens].astype(lazy.float32)
         positions = (start + lazy.arange(tokens.size, dtype=lazy.int32)).astype(lazy.float32)
         angles = positions[:, None, None] * self.frequencies
-        cos, sin, new_cache = lazy.cos(angles), lazy.sin(angles), []
-        for index, entry in enumerate(cache):
+        cos, sin = lazy.cos(angles), lazy.sin(angles)
+        for index in range(self.config["num_hidden_layers"]):
             layer = f"model.layers.{index}"
             normed = self.norm(x, f"{layer}.input_layernorm")
-            mixed, entry = self.attend(normed, f"{layer}.self_attn", entry, start, cos, sin)
-            new_cache.append(entry)
+            mixed, cache = self.attend(normed, f"{layer}.self_attn", cache, index, start, cos, sin)
             x = x + mixed
             normed = self.norm(x, f"{layer}.post_attention_layernorm")
             x = x + self.feed_forward(normed, f"{layer}.mlp")
         x = self.norm(lazy.dynamic_slice(x, (last, 0), (1, x.shape[1])), "model.norm")
         head = "model.embed_tokens" if self.config["tie_word_embeddings"] else "lm_head"
-        return self.linear(x, head)[0], new_cache
+        return self.linear(x, head)[0], cache
 
     def next_token(self, cache, tokens, start, last, key, temperature, top_k):
         """Draws one of the `top_k` likeliest tokens. Gives it, the new cache and the next key."""

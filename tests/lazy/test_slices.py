@@ -114,3 +114,17 @@ def test_old_values_are_read_before_an_update_overwrites_them(dev):
 def test_bad_input(call, message):
     with pytest.raises(dg.ArgumentError, match=message):
         call(lazy.zeros((2, 3), dtype=lazy.int32))
+
+
+def test_the_layers_of_one_cache_are_updated_in_place_by_one_kernel(dev):
+    @lazy.compile(donate="cache")
+    def append(cache, x, position):
+        for layer in range(3):
+            cache = lazy.slice_update(cache, x, (layer, position, 0))
+            x = lazy.sum(cache[layer], axis=0)
+        return cache
+
+    host, x, position = np.ones((3, 4, 2), np.float32), np.zeros(2, np.float32), np.int32(1)
+    assert append.lower(host, x, position).source.count("void slice_update") == 1
+    assert kernel_count(append, host, x, position) == 5
+    assert append(host, x, position).numpy()[:, 1, 0].tolist() == [0, 3, 6]

@@ -66,7 +66,7 @@ class _Writer:
         self.heads, self.rows = math.prod(self.length.shape), self.queries * self.group
         self.outer = tuple(range(len(batch) + 1))
         self.causal = primitive.causal
-        self.kernel = KernelWriter(plan, "attention")
+        self.kernel = KernelWriter(plan, "attention", passes_zeros=True)
         self.ctype = scalars.ctype(out.dtype)
         self.exp = "exp"
         if out.dtype == FLOAT32 and plan.target.loops:

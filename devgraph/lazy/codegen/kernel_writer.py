@@ -88,9 +88,14 @@ class _Start(NamedTuple):
 
 
 class KernelWriter:
-    """Collects parameters and lines. `launch` adds them to the plan."""
+    """Collects parameters and lines. `launch` adds them to the plan.
 
-    def __init__(self, plan: KernelPlan, stem: str) -> None:
+    With `passes_zeros`, an offset of zero is an argument as any other is. A kernel that is slow to
+    compile then serves the first part of an array as well as the rest.
+    """
+
+    def __init__(self, plan: KernelPlan, stem: str, passes_zeros: bool = False) -> None:
+        self._passes_zeros = passes_zeros
         self.plan = plan
         self.stem = stem
         self.held: dict[int, str] = {}
@@ -152,7 +157,7 @@ class KernelWriter:
         """The form of a position in `use`. `_define_offsets` gives its offset a value."""
         start = _Start(use.value, use.layout.offset)
         name = self._offsets.setdefault(start, f"o{len(self._offsets)}")
-        return f"{name} + {{}}" if use.layout.offset else "{}"
+        return f"{name} + {{}}" if start.offset or self._passes_zeros else "{}"
 
     def _define_offsets(self) -> list[str]:
         """Pass offsets at launch, so that the kernels for every row of an array are one kernel.
@@ -163,7 +168,7 @@ class KernelWriter:
         lowest: dict[int, int] = {}
         for value, offset in self._offsets:
             lowest[value] = min(offset, lowest.get(value, offset))
-        moving = [start for start in self._offsets if start.offset]
+        moving = [start for start in self._offsets if start.offset or self._passes_zeros]
         first = [start for start in moving if start.offset == lowest[start.value]]
         others = [] if self.plan.hot else [s for s in moving if s.offset != lowest[s.value]]
         room = self.plan.target.max_arguments - len(self._params) - len(self._constants)

@@ -6,12 +6,14 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+import numpy as np
+
 from devgraph.lazy import ops
 from devgraph.lazy.codegen import scalars
 from devgraph.lazy.codegen.formula import Formula
 from devgraph.lazy.codegen.kernel_writer import Index, KernelWriter, ceil_div, extent, split
 from devgraph.lazy.codegen.plan import KernelPlan
-from devgraph.lazy.codegen.recipe import Use
+from devgraph.lazy.codegen.recipe import Literal, Use
 from devgraph.lazy.ops.kinds import ScatterReduce
 from devgraph.lazy.trace.layout import Layout, Shape, replaced
 from devgraph.lazy.trace.primitive import Type
@@ -111,15 +113,20 @@ def put_aside(plan: KernelPlan, formula: Formula) -> Formula:
 
 def _corner(kernel: KernelWriter, whole: Layout, sizes: Shape, starts: Sequence[Use]) -> str:
     """Where a block of `sizes` begins in `whole`, once its starts are clamped."""
-    terms = ["0"]
+    terms, known = [], 0
     for axis, start in enumerate(starts):
-        if room := whole.shape[axis] - sizes[axis]:
+        room, source = whole.shape[axis] - sizes[axis], kernel.plan.primitive(start.value)
+        if isinstance(source, Literal):
+            first = np.frombuffer(source.bits, start.dtype).item()
+            known += min(max(first, 0), room) * whole.strides[axis]
+        elif room:
             ctype = "ulong" if start.dtype.kind == "u" else "long"
             given = kernel.let(f"start{axis}", kernel.reads(start).at({}), ctype)
             # Mesa's rusticl wrongly compares a constant with a long that was widened from an int.
             clamped = f"min(max({given}, ({ctype})0), ({ctype}){room})"
             terms.append(f"({kernel.plan.index}){clamped} * {whole.strides[axis]}")
-    return kernel.let("corner", " + ".join(terms))
+    # As an argument, it lets all the layers of one cache share a kernel.
+    return kernel.let("corner", " + ".join([kernel.constant(known), *terms]))
 
 
 def dynamic_slice(plan: KernelPlan, inputs: Sequence[Use], out: int) -> None:
