@@ -45,6 +45,8 @@ FIRST_SECONDS, LATER_SECONDS = 15, 120
 LEFT_OUT = re.compile(
     r"dg_ask_|kernel void (dg_merged|generated_py)|// This differs between devices"
 )
+# Lazy arrays generate hundreds of programs that are much alike, so a whole run takes a sample.
+SAMPLED = re.compile(r"FP_CONTRACT OFF\n\n.*__kernel void \w+_0\(\n", re.DOTALL)
 MADE_UP_BYTES = 1 << 18
 
 
@@ -148,11 +150,12 @@ class Recording:
         runs: Each `Run`, and the `Name` of each kernel that is in none.
     """
 
-    def __init__(self, folder):
+    def __init__(self, folder, one_in=1):
         self.sources, self.written, self.refused, self.names = {}, {}, {}, set()
         for path in sorted(folder.glob("*.source")):
             source = pickle.loads(path.read_bytes())
-            if LEFT_OUT.search(source.text):
+            passed_over = SAMPLED.search(source.text) and zlib.crc32(source.text.encode()) % one_in
+            if passed_over or LEFT_OUT.search(source.text):
                 continue
             # cpu takes options such as -O0, and PoCL does not.
             options = tuple(each for each in source.options if not each.startswith("-O"))
@@ -198,7 +201,7 @@ def main():
     args = parser.parse_args()
     # With one thread, races and atomics come out the same way each time.
     os.environ["POCL_MAX_PTHREAD_COUNT"] = "1"
-    recording, children = Recording(args.folder), Children()
+    recording, children = Recording(args.folder, one_in=8), Children()
     with ThreadPoolExecutor(args.jobs) as threads:
         first = partial(children.result, seconds=FIRST_SECONDS)
         verdicts = recording.compare(children.result, threads.map, first)
