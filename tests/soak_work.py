@@ -140,6 +140,8 @@ class Common:
         self.cache.clear()
         self.graph.replay(wait=True, n=SIZE, **dict(zip(NAMES, self.parked, strict=True)))
         self.device.synchronize()
+        # The pool's level follows the last round's work, and would pass for a leak or hide one.
+        self.device._core.queue.give_back()
 
 
 class Worker:
