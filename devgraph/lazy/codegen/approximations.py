@@ -3,11 +3,12 @@
 The coefficients are minimax fits of the relative error.
 """
 
-_HEAD = "static inline __attribute__((always_inline)) float"
+INLINE = "static inline __attribute__((always_inline))"
+"""What a helper starts with, so that the loop which calls it can be vectorised."""
 
 # Within 5 ulp, which is OpenCL's bound. From 9 on, tanh rounds to 1.
 TANH = f"""\
-{_HEAD} rational_tanh(float x)
+{INLINE} float rational_tanh(float x)
 {{
     const float z = x * x;
     const float p = fma(fma(fma(1.341982e-8f, z, 2.0661262e-5f), z, 3.498996e-3f), z, 0.1338398f);
@@ -20,7 +21,7 @@ TANH = f"""\
 # For x <= 0 or NaN. Within 3 ulp, and zero below the least normal number. Adding the large
 # constant rounds to a whole number n, and leaves the exponent field of 2^n in the low bits.
 EXP_BELOW_ZERO = f"""\
-{_HEAD} exp_below_zero(float x)
+{INLINE} float exp_below_zero(float x)
 {{
     const float rounded = fma(x, 1.44269504f, 12583039.0f);
     const float n = rounded - 12583039.0f;
@@ -34,7 +35,7 @@ EXP_BELOW_ZERO = f"""\
 # Within 1.1 ulp. Below 1 it is an odd polynomial. From there on a polynomial gives the logarithm
 # of 1 - erf, and from 4 on erf rounds to 1. It calls `exp_below_zero`.
 ERF = f"""\
-{_HEAD} polynomial_erf(float x)
+{INLINE} float polynomial_erf(float x)
 {{
     const float size = fabs(x) > 4.0f ? 4.0f : fabs(x), z = size * size, t = size - 1.0f;
     float p = fma(fma(fma(7.806903e-5f, z, -7.997853e-4f), z, 5.187162e-3f), z, -2.6853347e-2f);

@@ -15,11 +15,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from devgraph.lazy import ops
-from devgraph.lazy.codegen import approximations, scalars
+from devgraph.lazy.codegen import scalars
 from devgraph.lazy.codegen.kernel_writer import Index, KernelWriter, ceil_div
 from devgraph.lazy.codegen.plan import KernelPlan
 from devgraph.lazy.codegen.recipe import Use
-from devgraph.lazy.trace.dtypes import FLOAT32, is_bfloat16
+from devgraph.lazy.trace.dtypes import is_bfloat16
 from devgraph.lazy.trace.layout import Layout
 
 _KEYS = 32
@@ -68,10 +68,7 @@ class _Writer:
         self.causal = primitive.causal
         self.kernel = KernelWriter(plan, "attention", passes_zeros=True)
         self.ctype = scalars.ctype(out.dtype)
-        self.exp = "exp"
-        if out.dtype == FLOAT32 and plan.target.loops:
-            self.exp = "exp_below_zero"
-            plan.helpers[self.exp] = approximations.EXP_BELOW_ZERO
+        self.exp = scalars.exp_below_zero(out.dtype, plan)
 
     def index(self, use: Use, row: str, col: str) -> Index:
         last = len(use.shape) - 1

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from devgraph.lazy import ops
+from devgraph.lazy.codegen.approximations import INLINE
 from devgraph.lazy.trace.dtypes import DType
 
-_HEAD = "static inline __attribute__((always_inline))"
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
@@ -21,13 +21,13 @@ def _threefry(name: str, folded: bool) -> str:
         lines += [f"a += b; b = rotate(b, {r}U) ^ a;" for r in _ROTATIONS[1 - turn % 2]]
         lines.append(f"a += k{turn % 3}; b += k{(turn + 1) % 3} + {turn}U;")
     lines.append("return a ^ b;" if folded else "return (ulong)a << 32 | b;")
-    head = f"{_HEAD} {'uint' if folded else 'ulong'} {name}(uint k0, uint k1, ulong counter)"
+    head = f"{INLINE} {'uint' if folded else 'ulong'} {name}(uint k0, uint k1, ulong counter)"
     return "{}\n{{\n    {}\n}}\n".format(head, "\n    ".join(lines))
 
 
 def _ordinal(name: str, real: str, whole: str) -> str:
     return f"""\
-{_HEAD} {whole} {name}({real} x)
+{INLINE} {whole} {name}({real} x)
 {{
     const {whole} top = ~(u{whole})0 >> 1, bits = as_{whole}(x), size = bits & top;
     return x != x ? top : bits < 0 ? -size : size;

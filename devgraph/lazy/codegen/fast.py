@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from devgraph.lazy import ops
-from devgraph.lazy.codegen import approximations, scalars
+from devgraph.lazy.codegen import scalars
 from devgraph.lazy.codegen.formula import Formula
 from devgraph.lazy.codegen.kernel_writer import Index, KernelWriter, extent
 from devgraph.lazy.codegen.plan import KernelPlan
 from devgraph.lazy.codegen.recipe import Use
 from devgraph.lazy.codegen.rows import Rows
 from devgraph.lazy.ops.kinds import FastOp
-from devgraph.lazy.trace.dtypes import FLOAT32
 
 
 def fast(
@@ -69,10 +68,7 @@ class _Writer:
 
     def softmax(self) -> None:
         self.fold("top", "peak")
-        exp, plan = "exp", self.kernel.plan
-        if self.dtype == FLOAT32 and plan.target.loops:
-            exp = "exp_below_zero"
-            plan.helpers[exp] = approximations.EXP_BELOW_ZERO
+        exp = scalars.exp_below_zero(self.dtype, self.kernel.plan)
         self.fold("total", "sum", exp + "({} - top)", keep=True)
         self.let("scale", "1 / total")
         with self.rows.each(str(self.width)):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from devgraph.lazy.codegen.approximations import INLINE
 from devgraph.lazy.trace.dtypes import DType, is_bfloat16
 
 
@@ -29,12 +30,10 @@ FORMATS = {
     ),
 }
 
-_HEAD = "static inline __attribute__((always_inline)) float"
-
 ROUNDINGS = {
     # Adding 2^13 times a number's power of two leaves the sum with the digits that float16 has.
     "round_to_float16": f"""\
-{_HEAD} round_to_float16(float x)
+{INLINE} float round_to_float16(float x)
 {{
     const int power = clamp(as_int(x) & 0x7f800000, 0x38800000, 0x47800000);
     const float large = as_float(power + 0x06800000), size = (fabs(x) + large) - large;
@@ -42,21 +41,21 @@ ROUNDINGS = {
 }}
 """,
     "round_to_bfloat16": f"""\
-{_HEAD} round_to_bfloat16(float x)
+{INLINE} float round_to_bfloat16(float x)
 {{
     const uint bits = as_uint(x), nearest = bits + 0x7fff + (bits >> 16 & 1);
     return as_float((x != x ? bits | 0x400000 : nearest) & 0xffff0000);
 }}
 """,
     "odd_from_double": f"""\
-{_HEAD} odd_from_double(double x)
+{INLINE} float odd_from_double(double x)
 {{
     const float near = (float)x;
     return as_float((as_uint(near) - (fabs((double)near) > fabs(x))) | ((double)near != x));
 }}
 """,
     "odd_from_ulong": f"""\
-{_HEAD} odd_from_ulong(ulong x)
+{INLINE} float odd_from_ulong(ulong x)
 {{
     const ulong dropped = x >> 52 ? 0x3ffffffffffUL : x >> 38 ? 0xfffffff : x >> 24 ? 0x3fff : 0;
     return (float)((x | ((x & dropped) + dropped)) & ~dropped);

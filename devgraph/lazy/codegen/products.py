@@ -124,10 +124,10 @@ class _Writer:
         for m in range(self.block):
             self.clamped(f"m{m}", f"first + {m}", self.step.count)
 
-    def finish(self, m: str, n: str, total: str) -> None:
-        """Passes one element of the product on."""
+    def finish(self, n: str, total: str) -> None:
+        """Passes on element `n` of the result for vector `first + m`."""
         kernel, step = self.kernel, self.step
-        counters = "batch", *(f"({m})", f"({n})")[:: -1 if step.swapped else 1]
+        counters = "batch", *("(first + m)", f"({n})")[:: -1 if step.swapped else 1]
         kernel.held[self.out.value] = kernel.let("result", total, self.ctype)
 
         def index(shape: Shape) -> Index:
@@ -213,7 +213,7 @@ class _Writer:
                     total = " + ".join(f"parts{given}[m][j * {len(terms)} + {n}]" for n in terms)
                     kernel.line(f"parts{kept}[m][j] = {total};")
             with self.each_total(count):
-                self.finish("first + m", f"{left} + j", "parts1[m][j]")
+                self.finish(f"{left} + j", "parts1[m][j]")
         kernel.launch()
 
     def scaled_rows(self) -> None:
@@ -270,7 +270,7 @@ class _Writer:
                     accumulate(["k"])
             if slabs == 1:
                 with self.each_total(count):
-                    self.finish("first + m", f"{left} + j", "totals[m][j]")
+                    self.finish(f"{left} + j", "totals[m][j]")
             else:
                 shape = slabs, step.batches, step.count, step.width
                 sums = self.plan.temporary(Type(shape, self.out.dtype))
@@ -294,7 +294,7 @@ class _Writer:
             with kernel.loop("slab", 0, sums.shape[0]), self.each_total(count):
                 kernel.line(f"totals[m][j] += {kernel.reads(sums).at(_in_sums('slab', left))};")
             with self.each_total(count):
-                self.finish("first + m", f"{left} + j", "totals[m][j]")
+                self.finish(f"{left} + j", "totals[m][j]")
         kernel.launch()
 
     def in_groups(self) -> None:
@@ -327,7 +327,7 @@ class _Writer:
                     kernel.line(f"shared[{m}][lane] += shared[{m}][lane + reach * {gap}];")
             kernel.barrier()
         with kernel.compound(f"if (part == 0 && col < {step.width})"), self.each_total("1"):
-            self.finish("first + m", "col", "shared[m][lane]")
+            self.finish("col", "shared[m][lane]")
         kernel.launch()
 
 

@@ -130,7 +130,7 @@ _HELPERS = {
 
 # The exponent is never positive, so nothing overflows, and the lower tail keeps its digits.
 _SIGMOID = """\
-static inline __attribute__((always_inline)) {T} sigmoid_{T}({T} x)
+{inline} {T} sigmoid_{T}({T} x)
 {{
     const {T} power = exp(-fabs(x));
     return (x < 0 ? power : ({T})1) / (1 + power);
@@ -231,16 +231,25 @@ def expression(
         helpers[name] = approximations.TANH
     if name == "erf" and dtype == FLOAT32 and plan.target.loops:
         name = "polynomial_erf"
-        helpers |= {"exp_below_zero": approximations.EXP_BELOW_ZERO, name: approximations.ERF}
+        exp_below_zero(dtype, plan)  # The polynomial calls it.
+        helpers[name] = approximations.ERF
     if name == "sigmoid":
         name = f"sigmoid_{ctype(dtype)}"
-        helpers[name] = _SIGMOID.format(T=ctype(dtype))
+        helpers[name] = _SIGMOID.format(inline=approximations.INLINE, T=ctype(dtype))
     if len(args) == 2 and dtype != signature[1]:
         # A comparison of int64 with uint64: a negative number is below all unsigned ones.
         signed, low = (args[0], ("0", "1")) if dtype.kind == "i" else (args[1], ("1", "0"))
         exact = function(name, dtype, [f"(ulong){arg}" for arg in args], helpers)
         return f"{signed} < 0 ? {function(name, dtype, low, helpers)} : {exact}"
     return function(name, dtype, args, helpers)
+
+
+def exp_below_zero(dtype: DType, plan: KernelPlan) -> str:
+    """The name of the quickest `exp` for arguments that are never positive."""
+    if dtype != FLOAT32 or not plan.target.loops:
+        return "exp"
+    plan.helpers["exp_below_zero"] = approximations.EXP_BELOW_ZERO
+    return "exp_below_zero"
 
 
 def cost(primitive: ops.Elementwise, dtype: DType) -> int:

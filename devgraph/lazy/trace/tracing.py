@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -73,13 +73,11 @@ class Trace:
             self._feeds[key] = self.arguments + len(self.derived) - 1
         return Number(self, self._feeds[key], kind)
 
-    def fill(self, arguments: Any, instead: Mapping[Any, Callable[..., Any]] = {}) -> list[Any]:
-        """The value of every feed, given those of the arguments. `instead` replaces operators."""
+    def fill(self, arguments: Any) -> list[Any]:
+        """The value of every feed, given those of the arguments."""
         feeds = list(arguments)
         for function, args in self.derived:
-            values = [feeds[a.feed] if isinstance(a, Number) else a for a in args]
-            compute: Any = instead.get(function, function)
-            feeds.append(compute(*values))
+            feeds.append(function(*[feeds[a.feed] if isinstance(a, Number) else a for a in args]))
         return feeds
 
     def no_value(self) -> StateError:

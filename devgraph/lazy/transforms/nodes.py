@@ -23,13 +23,7 @@ from devgraph.lazy.codegen.recipe import (
     Use,
 )
 from devgraph.lazy.ops.custom_calls import Argument, CustomCall
-from devgraph.lazy.trace.dtypes import (
-    FLOAT32,
-    float64_bits,
-    is_narrow,
-    narrowed,
-    rounded,
-)
+from devgraph.lazy.trace.dtypes import FLOAT32, float64_bits, is_narrow, narrowed, rounded
 from devgraph.lazy.transforms.cache import Cache
 from devgraph.runtime import Device, Program
 
@@ -79,12 +73,13 @@ class NodeWriter:
         when all inputs have been read.
         """
         plan, copies = self.plan, []
+        copied = {*late, *plan.late}
         for place, (value, dest) in enumerate(zip(plan.recipe.outputs, outputs, strict=True)):
             owner = plan.owner(value)
             source = plan.primitive(owner)
             if dest is None or (isinstance(source, Input) and plan.lent.get(source.feed) == place):
                 continue
-            if isinstance(source, Input) or owner in self.bound or place in {*late, *plan.late}:
+            if isinstance(source, Input) or owner in self.bound or place in copied:
                 # A copy to another output could overwrite the input that holds this one.
                 exposed = isinstance(source, Input) and bool(late or source.feed in plan.lent)
                 copies.append((dest, value, exposed))

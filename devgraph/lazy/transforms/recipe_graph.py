@@ -15,9 +15,7 @@ from devgraph.lazy.codegen.recipe import (
     Input,
     Recipe,
 )
-from devgraph.lazy.trace.dtypes import (
-    DType,
-)
+from devgraph.lazy.trace.dtypes import DType
 from devgraph.lazy.trace.storage import Loan, Storage, lend
 from devgraph.lazy.transforms.nodes import NodeWriter, compile_recipe
 from devgraph.runtime import Buffer, Device

@@ -73,7 +73,9 @@ def record(
                 f"{label}: result {place} is {result.dtype} of shape {result.shape}, "
                 f"but its buffer in out is {dtype} of shape {shape}"
             )
-    feeds = traced.trace.fill(feeds, _ON_EXPRESSIONS)
+    trace = traced.trace
+    trace.derived = [(_ON_EXPRESSIONS.get(each, each), args) for each, args in trace.derived]
+    feeds = trace.fill(feeds)
     recipe, captured = traced.recipe(device, [*filter(varies, leaves)], feeds, range(len(feeds)))
     for storage in captured:
         storage.expose()  # The graph reads it for good, so it can never be used for anything else.
@@ -165,11 +167,15 @@ def _sort_out(
         return table.values[span.index] if type(span) is Cell else span
 
     def meet(one: Buffer | View, other: Buffer | View) -> bool:
-        if isinstance(one, View) and isinstance(other, View) and one.root is other.root:
-            # Scratch has no address to check at a patch, so a part that moves may be anywhere.
-            may_move = _is_scratch(one) and not (one.anchored and other.anchored)
-            return may_move or _overlap(now(one), now(other))
-        return _overlap(now(one), now(other))
+        # Scratch has no address to check at a patch, so a part that moves may be anywhere.
+        may_move = (
+            isinstance(one, View)
+            and isinstance(other, View)
+            and one.root is other.root
+            and _is_scratch(one)
+            and not (one.anchored and other.anchored)
+        )
+        return may_move or _overlap(now(one), now(other))
 
     homes, late = {}, set()
     for place, output in enumerate(outputs):
