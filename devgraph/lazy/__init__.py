@@ -141,7 +141,9 @@ from devgraph.lazy.trace import dtypes as _dtypes
 from devgraph.lazy.trace.array import Array
 from devgraph.lazy.trace.array import above as _above
 from devgraph.lazy.transforms import evaluation as _evaluation
+from devgraph.lazy.transforms.batching import vmap
 from devgraph.lazy.transforms.compiling import compile
+from devgraph.lazy.transforms.differentiation import grad, jvp, stop_gradient, value_and_grad, vjp
 from devgraph.lazy.transforms.evaluation import eval
 
 _above.lazy = _sys.modules[__name__]
@@ -240,6 +242,7 @@ __all__ = [
     "from_dlpack",
     "full",
     "full_like",
+    "grad",
     "graph",
     "greater",
     "greater_equal",
@@ -252,6 +255,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "jvp",
     "layer_norm",
     "less",
     "less_equal",
@@ -309,6 +313,7 @@ __all__ = [
     "squeeze",
     "stack",
     "std",
+    "stop_gradient",
     "subtract",
     "sum",
     "take",
@@ -324,8 +329,11 @@ __all__ = [
     "uint32",
     "uint64",
     "unstack",
+    "value_and_grad",
     "var",
     "vecdot",
+    "vjp",
+    "vmap",
     "where",
     "while_loop",
     "zeros",

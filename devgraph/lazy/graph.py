@@ -1,10 +1,11 @@
-"""The graph behind lazy arrays: what transformations such as `lazy.compile` build on."""
+"""The graph behind lazy arrays: what transformations such as `lazy.grad` build on."""
 
 from __future__ import annotations
 
 import builtins
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from devgraph.backend import ArgumentError
 from devgraph.lazy.ops.custom_calls import CustomCall
@@ -20,11 +21,13 @@ from devgraph.lazy.ops.kinds import (
 )
 from devgraph.lazy.ops.manipulation import Slice
 from devgraph.lazy.trace import array as arrays
+from devgraph.lazy.trace import tracing
 from devgraph.lazy.trace.array import Array
 from devgraph.lazy.trace.dtypes import DTypeLike, as_dtype
 from devgraph.lazy.trace.layout import Flags, Ints, Shape, SliceArg, as_shape
 from devgraph.lazy.trace.primitive import Primitive, Type
-from devgraph.lazy.trace.tracing import FOREVER
+from devgraph.lazy.trace.walking import walk
+from devgraph.runtime import Device
 from devgraph.runtime.layout import describe
 
 __all__ = [
@@ -40,7 +43,9 @@ __all__ = [
     "ScanOp",
     "ScatterReduce",
     "SliceArg",
+    "Trace",
     "UnaryOp",
+    "device",
     "flags",
     "from_primitive",
     "id",
@@ -111,13 +116,19 @@ def id(a: Array) -> int:
 def placeholder(dtype: DTypeLike, shape: Ints) -> Array:
     """An array with no value. Operations on it can be recorded, but not evaluated."""
     type = Type(as_shape(shape, "placeholder"), as_dtype(dtype))
-    return arrays.placeholder(arrays.spec(type, None), FOREVER)
+    return arrays.placeholder(arrays.spec(type, None), tracing.FOREVER)
 
 
 def is_tracer(a: Array) -> bool:
     """Whether `a` depends on a `placeholder`, or on an argument that this thread is tracing."""
     trace = _array(a, "is_tracer")._core.trace
     return trace is not None and trace.active
+
+
+def device(a: Array) -> Device | None:
+    """The device that `a` was put on. None if it follows the arrays that it is combined with."""
+    spec = _array(a, "device")._core.spec
+    return spec.device if spec.placed else None
 
 
 def slice(a: Array, args: Sequence[SliceArg]) -> Array:
@@ -133,3 +144,46 @@ def strides(a: Array) -> Shape:
 def flags(a: Array) -> Flags:
     """How the elements of `a` lie in memory. Evaluates nothing."""
     return _array(a, "flags")._core.spec.layout.flags
+
+
+class Trace:
+    """One run of a function on tracers, which are placeholders for its arguments.
+
+    `name` is what errors call the function. If the function asks for the value of a tracer `a`,
+    it gets that of `read(a)`. Without `read`, that is an error.
+    """
+
+    def __init__(self, name: str, read: Callable[[Array], Array] | None = None) -> None:
+        self._core = tracing.Trace(name, 0, arrays.operand)
+        self._core.read = read
+        self._seen: set[arrays.Application] = set()
+
+    def tracer(self, like: Array, shape: Ints | None = None) -> Array:
+        """A new tracer with the dtype and the device of `like`, and by default its shape."""
+        self._owns(_array(like, "tracer"))
+        like._core.raise_if_failed()
+        type = Type(like.shape if shape is None else as_shape(shape, "tracer"), like.dtype)
+        array = arrays.placeholder(arrays.spec(type, device(like)), self._core)
+        array._core.for_number = like._core.scalar is not None or like._core.for_number
+        return array
+
+    def run(self, function: Callable[[], object]) -> Any:
+        """Returns `function()`. Only during this call does `is_tracer` hold for the tracers."""
+        try:
+            return self._core.run(function)
+        finally:
+            self._core.read = None  # It usually holds this trace, which would make a cycle.
+
+    def operations(self, results: Sequence[Array]) -> Iterator[Array]:
+        """An output of each operation that leads from the tracers to `results`, inputs first.
+
+        An operation that an earlier call gave is left out.
+        """
+        roots = [_array(a, "operations") for a in results]
+        return (array for array, _ in walk(roots, self._owns, self._seen))
+
+    def _owns(self, a: Array) -> bool:
+        trace = a._core.trace
+        if trace is not None and trace is not self._core and not trace.active:
+            raise trace.no_value()
+        return trace is self._core

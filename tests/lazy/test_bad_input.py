@@ -91,6 +91,9 @@ def good_values(name):
         "squeeze": {"axis": None},
         "custom": {"outputs": len},
         "decorate": {"record": len},
+        "jvp": {"primals": [x], "tangents": [x], "function": lambda *xs: xs},
+        "vjp": {"primals": x},
+        "Trace": {"name": "f"},
         "copied": {"args": x},
         "meshgrid": {"arrays": x},
         "broadcast_arrays": {"arrays": x},
@@ -163,7 +166,7 @@ def test_every_callable_works_or_raises_a_devgraph_error(dev, monkeypatch):
         cases = [{key: text} for key in names for text in bad]
         if len(names) > 1:
             cases += [{key: rng.choice([*bad]) for key in rng.sample(names, 2)} for _ in range(50)]
-        if name in ("cond", "while_loop"):
+        if name in ("cond", "while_loop", "jvp", "vjp"):
             # These call what they are given, and pass on that function's own errors.
             cases = [case for case in cases if "lazy.Array" not in case.values()]
         for case in cases:

@@ -25,7 +25,8 @@ FUNCTIONS = [
     name
     for name in lazy.__all__
     if inspect.isfunction(getattr(lazy, name))
-    and name not in ("compile", "custom", "eval", "result_type")
+    and name not in ("custom", "result_type")
+    and ".transforms." not in getattr(lazy, name).__module__
 ]
 
 

@@ -195,6 +195,8 @@ class RecipeWriter:
         match primitive:
             case ops.AsType() if inputs[0].dtype == type.dtype:
                 return inputs[0]
+            case ops.Where() if inputs[1] == inputs[2]:
+                return inputs[1].broadcast(type.shape)
             case ops.Elementwise():
                 inputs = [use.broadcast(type.shape) for use in inputs]
             case ops.Full():

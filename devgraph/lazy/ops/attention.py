@@ -5,15 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from devgraph.lazy.ops import rules
+from devgraph.lazy.ops.creation import arange
+from devgraph.lazy.ops.elementwise import astype, clip, where
+from devgraph.lazy.ops.linalg import softmax
 from devgraph.lazy.trace import dtypes
 from devgraph.lazy.trace.array import Array, Operand, operand, record
 from devgraph.lazy.trace.layout import broadcast
-from devgraph.lazy.trace.primitive import Primitive, Type
+from devgraph.lazy.trace.primitive import Arrays, Marks, Type
 from devgraph.runtime.layout import as_flag
 
 
 @dataclass(frozen=True)
-class Attention(Primitive):
+class Attention(rules.Composite):
     """Inputs: the queries, the keys, the values, the scale, and how many positions count."""
 
     causal: bool = False
@@ -56,6 +62,40 @@ class Attention(Primitive):
         return Type(
             (*batch, *q.shape[-3:-1], v.shape[-1]), dtypes.promote(q.dtype, k.dtype, v.dtype)
         )
+
+    def formula(self, *inputs: Array) -> Arrays:
+        wide = dtypes.computed(dtypes.promote(*(array.dtype for array in inputs[:3])))
+        q, k, v, scale = (astype(array, wide, copy=False) for array in inputs[:4])
+        (heads, queries, features), (shared, positions) = q.shape[-3:], k.shape[-3:-1]
+        # The heads that share their keys count as more queries of one head.
+        rows = heads // max(shared, 1) * queries
+        q = q.reshape((*q.shape[:-3], shared, rows, features))
+        known, keys = inputs[4]._core.scalar, arange(positions)
+        whole = isinstance(known, np.integer) and known >= positions
+        limit: Array | int = positions
+        if not whole:
+            limit = astype(clip(inputs[4], 0, positions), dtypes.INT64)[..., None, None, None]
+            # What lies beyond the length may be NaN, which a weight of zero would not hide.
+            k, v = (where(keys[:, None] < limit, each, 0) for each in (k, v))
+        scores = q @ k.mT * scale
+        if whole and not self.causal:
+            weights = softmax(scores)
+        else:
+            later = queries - 1 - arange(rows)[:, None] % queries if self.causal else 0
+            seen = keys < limit - later
+            if whole and queries <= positions:
+                weights = softmax(where(seen, scores, -np.inf))
+            else:  # A query may see no key.
+                weights = where(seen, softmax(where(seen, scores, float(np.finfo(wide).min))), 0)
+        result = weights @ v
+        return [result.reshape((*result.shape[:-3], heads, queries, v.shape[-1]))]
+
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        if batched[3]:  # The kernel takes one scale.
+            return super().vmap(inputs, batched)
+        q = rules.with_batch(inputs[0], batched[0], rules.batch_size(inputs, batched))
+        q, k, v = rules.all_aligned([q, *inputs[1:3]], [True, *batched[1:3]])
+        return [record(self, q, k, v, inputs[3], rules.aligned(inputs[4], batched[4], q.ndim - 4))]
 
 
 def attention(

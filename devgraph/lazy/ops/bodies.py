@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from devgraph.lazy.ops.fused import FusedRef
-from devgraph.lazy.trace.array import Application, Array, common_device
-from devgraph.lazy.trace.primitive import Primitive, Type
+from devgraph.lazy.trace.array import Application, Array, common_device, record_all
+from devgraph.lazy.trace.primitive import Arrays, Marks, Primitive, Type
 from devgraph.lazy.trace.tracing import Trace
+from devgraph.lazy.trace.walking import walk
 from devgraph.runtime import Device
 
 
@@ -28,6 +29,25 @@ class Body(NamedTuple):
     outputs: tuple[FusedRef, ...]
     types: tuple[Type, ...]
     """Of the outputs."""
+
+    def follow(self, inputs: Arrays, step: Callable[[Operation, Arrays], Arrays]) -> list[Any]:
+        """What the outputs get, if each operation's results get `step` of what its operands got."""
+        found = {"input": list(inputs), "step": []}
+        for operation in self.operations:
+            found["step"] += step(operation, [found[r.kind][r.index] for r in operation.operands])
+        return [found[ref.kind][ref.index] for ref in self.outputs]
+
+    def apply(self, *inputs: Array) -> list[Array]:
+        """Records the operations again, on `inputs`."""
+        return self.follow(inputs, lambda each, arrays: record_all(each.primitive, arrays))
+
+    def carries(self, inputs: Marks) -> Marks:
+        """As `Primitive.carries`."""
+        return self.follow(inputs, lambda each, marks: each.primitive.carries(marks, each.types))
+
+    def depends(self, inputs: Marks) -> Marks:
+        """Which outputs depend on a marked input."""
+        return self.follow(inputs, lambda each, marks: [any(marks)] * len(each.types))
 
 
 class Extractor:
@@ -58,31 +78,29 @@ class Extractor:
     def _walk(self, roots: Sequence[Array]) -> tuple[tuple[Operation, ...], tuple[FusedRef, ...]]:
         operations: list[Operation] = []
         firsts: dict[Application, int] = {}
-        refs: dict[int, FusedRef] = {}
-        count, stack = 0, list(reversed(roots))
-        while stack:
-            array = stack.pop()
-            if id(array) in refs:
-                continue
-            application = array._core.application
-            if not (application and application.primitive and application.time > self._trace.start):
-                refs[id(array)] = self._outside(array)
-                continue
-            if application not in firsts:
-                if missing := [each for each in application.inputs if id(each) not in refs]:
-                    stack += [array, *reversed(missing)]
-                    continue
-                operands = tuple(refs[id(each)] for each in application.inputs)
-                types = tuple(each.type for each in application.specs)
-                operations.append(Operation(application.primitive, operands, types))
-                firsts[application], count = count, count + len(types)
-            refs[id(array)] = FusedRef.Step(firsts[application] + array._core.index)
+
+        def ref(array: Array) -> FusedRef:
+            if (application := array._core.application) in firsts:
+                return FusedRef.Step(firsts[application] + array._core.index)
+            return self._outside(array)
+
+        count = 0
+        for _, application in walk(roots, self._is_inside, set()):
+            assert application.primitive is not None
+            operands = tuple(map(ref, application.inputs))
+            types = tuple(each.type for each in application.specs)
+            operations.append(Operation(application.primitive, operands, types))
+            firsts[application], count = count, count + len(types)
         self._outputs += roots
-        return tuple(operations), tuple(refs[id(root)] for root in roots)
+        return tuple(operations), tuple(map(ref, roots))
+
+    def _is_inside(self, array: Array) -> bool:
+        application = array._core.application
+        return bool(application and application.primitive and application.time > self._trace.start)
 
     def _outside(self, array: Array) -> FusedRef:
         if id(array) not in self._places:
-            if array._core.scalar is not None:
+            if array._core.scalar is not None or array._core.for_number:
                 self._numbers.add(len(self.inputs))
             self.add_input(array, array)
         return self._places[id(array)]

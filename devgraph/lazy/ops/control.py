@@ -4,15 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from devgraph.backend import ArgumentError
+from devgraph.backend import ArgumentError, UnsupportedError
+from devgraph.lazy.ops import rules
 from devgraph.lazy.ops.bodies import Body, Extractor
-from devgraph.lazy.ops.elementwise import astype
-from devgraph.lazy.ops.manipulation import reshape
-from devgraph.lazy.trace.array import Array, common_device, operand, placeholder, record_all, spec
-from devgraph.lazy.trace.dtypes import BOOL
-from devgraph.lazy.trace.primitive import Primitive, Type
+from devgraph.lazy.ops.elementwise import astype, where
+from devgraph.lazy.ops.manipulation import StopGradient, reshape
+from devgraph.lazy.ops.reductions import any as any_of
+from devgraph.lazy.trace.array import (
+    Array,
+    common_device,
+    operand,
+    placeholder,
+    record,
+    record_all,
+    spec,
+)
+from devgraph.lazy.trace.containers import leaves_like
+from devgraph.lazy.trace.dtypes import BOOL, kind_of
+from devgraph.lazy.trace.primitive import Arrays, Derivatives, Marks, Primitive, Type
 from devgraph.lazy.trace.tracing import Trace, python_kind
 from devgraph.runtime import trees
 from devgraph.runtime.layout import describe
@@ -39,9 +51,101 @@ class While(Control):
 
     name = "while_loop"
 
+    def _settled(self, inputs: Marks, passes_on: Callable[[Marks], Marks]) -> list[bool]:
+        """The marks of the inputs, once any number of passes have spread them over the state."""
+        marks = list(inputs)
+        while new := [at for at, mark in enumerate(passes_on(marks)) if mark and not marks[at]]:
+            for at in new:
+                marks[at] = True
+        return marks
+
+    def carries(self, inputs: Marks, outputs: Sequence[Type]) -> Marks:
+        return self._settled(inputs, self.bodies[0].carries)[: len(outputs)]
+
+    def jvp(self, primals: Arrays, tangents: Derivatives, outputs: Arrays) -> Derivatives:
+        """A second loop, whose state holds the tangents too."""
+        body, count = self.bodies[0], len(outputs)
+        moving = self.carries([t is not None for t in tangents], body.types)
+
+        def marked(derivatives: Derivatives) -> Derivatives:
+            return [d if mark else None for d, mark in zip(derivatives, moving, strict=True)]
+
+        def one_pass(state: tuple[Arrays, Derivatives]) -> tuple[Arrays, Derivatives]:
+            given = [*state[0], *primals[count:]], [*state[1], *tangents[count:]]
+            new, derivatives = rules.jvp_of(body.apply, *given)
+            return new, marked(derivatives)
+
+        first = [*primals[:count]], marked(rules.filled(tangents[:count], outputs))
+        last: Derivatives = while_loop(lambda state: state[0][0], one_pass, first)[1]
+        return last
+
+    def missing(self, rule: str) -> UnsupportedError:
+        return UnsupportedError(
+            f"{self.name}: grad and vjp cannot pass through it, since the device keeps no record "
+            "of its passes. Use a Python loop with a fixed count, jvp, or stop_gradient"
+        )
+
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        body, size = self.bodies[0], rules.batch_size(inputs, batched)
+        count, marks = len(body.outputs), self._settled(batched, body.depends)
+        if marks[0]:  # Each member stops in its own time, and then keeps its state.
+            marks[:count] = [True] * count
+
+        def one_pass(*given: Array) -> Arrays:
+            new = body.apply(*given)
+            return [*map(partial(where, given[0]), new, given)] if marks[0] else new
+
+        first = [
+            rules.with_batch(inputs[at], batched[at] or not marks[at], size) for at in range(count)
+        ]
+        axes = [0 if mark else None for mark in marks[:count]]
+        last: Arrays = while_loop(
+            lambda state: any_of(state[0]) if marks[0] else state[0],
+            lambda state: rules.vmap_of(one_pass, [*state, *inputs[count:]], marks, axes),
+            first,
+        )
+        return last
+
 
 class Cond(Control):
     """Runs its first body if the flag is set, and else its second."""
+
+    def carries(self, inputs: Marks, outputs: Sequence[Type]) -> Marks:
+        return [*map(bool.__or__, *(body.carries(inputs) for body in self.bodies))]
+
+    def _either(self, flag: Array, rule: Callable[[rules.Function], Derivatives]) -> Derivatives:
+        """A branch between what `rule` makes of each body."""
+        then, otherwise = (partial(rule, body.apply) for body in self.bodies)
+        results: Derivatives = cond(flag, then, otherwise)
+        return results
+
+    def jvp(self, primals: Arrays, tangents: Derivatives, outputs: Arrays) -> Derivatives:
+        return self._either(primals[0], lambda f: rules.jvp_of(f, primals, tangents)[1])
+
+    def vjp(
+        self, primals: Arrays, cotangents: Derivatives, outputs: Arrays, wanted: Marks
+    ) -> Derivatives:
+        return self._either(primals[0], lambda f: rules.vjp_of(f, primals, cotangents, wanted))
+
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        if not batched[0]:
+            return self._either(inputs[0], lambda f: rules.vmap_of(f, inputs, batched))
+
+        def both(flag: Array, *given: Array) -> Arrays:
+            then, otherwise = (
+                body.apply(flag, *(_guarded(array, taken) for array in given))
+                for body, taken in zip(self.bodies, (flag, ~flag), strict=True)
+            )
+            return [*map(partial(where, flag), then, otherwise)]
+
+        return rules.vmap_of(both, inputs, batched)
+
+
+def _guarded(array: Array, taken: Array) -> Array:
+    """`array`, with a derivative only if `taken`. A branch that is not taken may give NaN."""
+    if array._core.trace is None or array._core.scalar is not None or kind_of(array.dtype) != "f":
+        return array
+    return where(taken, array, record(StopGradient(), array))
 
 
 def _flag(name: str, value: object) -> Array:
@@ -58,18 +162,6 @@ def _check_functions(name: str, *functions: object) -> None:
     for function in functions:
         if not callable(function):
             raise ArgumentError(f"{name}: expected a function, got {describe(function)}")
-
-
-def _like(message: str, tree: object, structure: trees.Structure) -> list[Any]:
-    """The leaves of `tree` in the order of `structure`, as a dict's keys may come in any order."""
-    leaves, own = trees.flatten(tree)
-    if own == structure:
-        return leaves
-    wanted, paths = trees.paths(structure, "_"), trees.paths(own, "_")
-    if sorted(paths) != sorted(wanted):
-        raise ArgumentError(f"{message}: expected {', '.join(wanted)}, got {', '.join(paths)}")
-    by_path = dict(zip(paths, leaves, strict=True))
-    return [by_path[path] for path in wanted]
 
 
 def _arrays(name: str, leaves: Sequence[object], beside: Sequence[object]) -> list[Array | None]:
@@ -114,7 +206,7 @@ def while_loop(
         ]
         new = trace.run(lambda: body(trees.unflatten(structure, iter(old))))
         message = f"{name}: the body must return what it is given"
-        return trace, old, _arrays(name, _like(message, new, structure), old)
+        return trace, old, _arrays(name, leaves_like(message, new, structure), old)
 
     trace, old, new = one_pass()
     # A Python number has no dtype of its own, so it takes the one that the body gives it.
@@ -165,7 +257,7 @@ def cond(
     trace = Trace(f"a branch of {name}", 0, operand)
     leaves, structure = trees.flatten(trace.run(lambda: then(*operands)))
     message = f"{name}: both branches must return the same"
-    others = _like(message, trace.run(lambda: otherwise(*operands)), structure)
+    others = leaves_like(message, trace.run(lambda: otherwise(*operands)), structure)
     one, other = _arrays(name, leaves, others), _arrays(name, others, leaves)
     _check_types(f"{message} shapes and dtypes", trees.paths(structure, "result"), one, other)
     extractor = Extractor(trace)

@@ -6,20 +6,24 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from devgraph.backend import ArgumentError
+from devgraph.lazy.ops import rules
 from devgraph.lazy.ops.kinds import BinaryOp, UnaryOp
 from devgraph.lazy.trace import dtypes
 from devgraph.lazy.trace.array import Array, Operand, operand, record, scalar
 from devgraph.lazy.trace.dtypes import BOOL, DType, DTypeLike, as_dtype, kind_of
 from devgraph.lazy.trace.layout import broadcast
-from devgraph.lazy.trace.primitive import Primitive, Type
+from devgraph.lazy.trace.primitive import Arrays, Derivatives, Marks, Primitive, Type
 from devgraph.lazy.trace.tracing import python_kind
 from devgraph.runtime import Device
 from devgraph.runtime.layout import as_flag, describe
+
+Partial: TypeAlias = Callable[..., Array]
+"""Takes an array `t`, the output `y` and the inputs. Gives `t` times dy/dx for one input x."""
 
 
 class Elementwise(Primitive, variant=False):
@@ -32,6 +36,39 @@ class Elementwise(Primitive, variant=False):
     def rule(self, inputs: Sequence[Type]) -> Type:
         shape = broadcast(self.name, *[each.shape for each in inputs])
         return Type(shape, self.signature(tuple([each.dtype for each in inputs]))[-1])
+
+    @property
+    def partials(self) -> Sequence[Partial | None]:
+        """One for each input, or None where the derivative is zero.
+
+        The Jacobian is diagonal, so it is its own transpose, and these serve both modes.
+        """
+        return (None,) * (self.arity or 0)
+
+    def carries(self, inputs: Marks, outputs: Sequence[Type]) -> Marks:
+        return super().carries([*map(bool, rules.picked(self.partials, inputs))], outputs)
+
+    def _terms(self, primals: Arrays, factors: Derivatives, y: Array) -> Derivatives:
+        signature = self.signature(tuple([primal.dtype for primal in primals]))
+        inputs = [astype(*pair, copy=False) for pair in zip(primals, signature, strict=False)]
+        return [
+            None
+            if t is None or not partial
+            else partial(astype(t, y.dtype, copy=False), y, *inputs)
+            for partial, t in zip(self.partials, factors, strict=True)
+        ]
+
+    def jvp(self, primals: Arrays, tangents: Derivatives, outputs: Arrays) -> Derivatives:
+        terms = [term for term in self._terms(primals, tangents, outputs[0]) if term is not None]
+        return [functools.reduce(add, terms) if terms else None]
+
+    def vjp(
+        self, primals: Arrays, cotangents: Derivatives, outputs: Arrays, wanted: Marks
+    ) -> Derivatives:
+        return self._terms(primals, [cotangents[0] if w else None for w in wanted], outputs[0])
+
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        return [record(self, *rules.all_aligned(inputs, batched))]
 
 
 _UFUNCS = {
@@ -68,12 +105,20 @@ def _signature(name: str, inputs: tuple[DType, ...]) -> tuple[DType, ...]:
     return tuple(dtypes.SUPPORTED[dtypes.computed(dtype)] for dtype in loop)
 
 
+def _same(t: Array, *_: Array) -> Array:
+    return t
+
+
 @dataclass(frozen=True)
 class Unary(Elementwise):
     op: UnaryOp
 
     def __post_init__(self) -> None:
         self._set_member("op", UnaryOp)
+
+    @property
+    def partials(self) -> Sequence[Partial | None]:
+        return _PARTIALS.get(self.op.value, (None,))
 
     def signature(self, inputs: tuple[DType, ...]) -> tuple[DType, ...]:
         return _signature(self.op.value, inputs)
@@ -87,6 +132,10 @@ class Binary(Elementwise):
     def __post_init__(self) -> None:
         self._set_member("op", BinaryOp)
 
+    @property
+    def partials(self) -> Sequence[Partial | None]:
+        return _PARTIALS.get(self.op.value, (None, None))
+
     def signature(self, inputs: tuple[DType, ...]) -> tuple[DType, ...]:
         return _signature(self.op.value, inputs)
 
@@ -96,6 +145,7 @@ class Where(Elementwise):
     """Inputs: the condition, the value where it holds, and the value elsewhere."""
 
     arity = 3
+    partials = (None, lambda t, y, c, a, b: where(c, t, 0), lambda t, y, c, a, b: where(c, 0, t))
 
     def signature(self, inputs: tuple[DType, ...]) -> tuple[DType, ...]:
         dtype = dtypes.promote(*inputs[1:])
@@ -105,6 +155,7 @@ class Where(Elementwise):
 @dataclass(frozen=True)
 class AsType(Elementwise):
     dtype: DType
+    partials = (_same,)
 
     def __post_init__(self) -> None:
         self._set("dtype", dtypes.as_dtype(self.dtype))
@@ -303,3 +354,63 @@ def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) 
     if kind_of(result.dtype) == "f" and kind_of(array.dtype) != "f":
         raise ArgumentError(f"clip: expected integer bounds for an array of {array.dtype}")
     return astype(result, array.dtype, copy=False)
+
+
+def _if_larger(t: Array, a: Array, b: Array) -> Array:
+    return where(a > b, t, where(a == b, t * 0.5, 0))
+
+
+def _by_base(t: Array, y: Array, a: Array, b: Array) -> Array:
+    # The power 0 is constant, even at 0, where the formula would give 0 * inf.
+    return t * (b * a ** where((a == 0) & (b == 0), 1, b - 1))
+
+
+def _by_side(t: Array, side: Array, length: Array) -> Array:
+    return t * where(length == 0, 0.5, side / where(length == 0, 1, length))
+
+
+# Where a function has a corner, these choose as JAX does. One that is not here is a step function.
+_PARTIALS: dict[str, tuple[Partial | None, ...]] = {
+    "abs": (lambda t, y, x: where(x >= 0, t, -t),),
+    "acos": (lambda t, y, x: -t / sqrt((1 - x) * (1 + x)),),
+    "acosh": (lambda t, y, x: t / (sqrt(x - 1) * sqrt(x + 1)),),
+    "asin": (lambda t, y, x: t / sqrt((1 - x) * (1 + x)),),
+    "asinh": (lambda t, y, x: t / hypot(x, 1),),
+    "atan": (lambda t, y, x: t / (1 + x * x),),
+    "atanh": (lambda t, y, x: t / ((1 - x) * (1 + x)),),
+    "cos": (lambda t, y, x: -t * sin(x),),
+    "cosh": (lambda t, y, x: t * sinh(x),),
+    "erf": (lambda t, y, x: t * (2 / math.sqrt(math.pi) * exp(-x * x)),),
+    "exp": (lambda t, y, x: t * y,),
+    "expm1": (lambda t, y, x: t * exp(x),),
+    "log": (lambda t, y, x: t / x,),
+    "log1p": (lambda t, y, x: t / (1 + x),),
+    "log2": (lambda t, y, x: t / x * math.log2(math.e),),
+    "log10": (lambda t, y, x: t / x * math.log10(math.e),),
+    "negative": (lambda t, y, x: -t,),
+    "positive": (_same,),
+    "reciprocal": (lambda t, y, x: -t * y * y,),
+    "sigmoid": (lambda t, y, x: t * (y * (1 - y)),),
+    "sin": (lambda t, y, x: t * cos(x),),
+    "sinh": (lambda t, y, x: t * cosh(x),),
+    "sqrt": (lambda t, y, x: t * (0.5 / y),),
+    "square": (lambda t, y, x: t * (2 * x),),
+    "tan": (lambda t, y, x: t * (1 + y * y),),
+    "tanh": (lambda t, y, x: t * ((1 - y) * (1 + y)),),
+    "add": (_same, _same),
+    "atan2": (
+        lambda t, y, a, b: t * (b / hypot(a, b) / hypot(a, b)),
+        lambda t, y, a, b: t * (-a / hypot(a, b) / hypot(a, b)),
+    ),
+    "copysign": (lambda t, y, a, b: where((a >= 0) == signbit(b), -t, t), None),
+    "divide": (lambda t, y, a, b: t / b, lambda t, y, a, b: -t * (y / b)),
+    "hypot": (lambda t, y, a, b: _by_side(t, a, y), lambda t, y, a, b: _by_side(t, b, y)),
+    "logaddexp": (lambda t, y, a, b: t * sigmoid(a - b), lambda t, y, a, b: t * sigmoid(b - a)),
+    "maximum": (lambda t, y, a, b: _if_larger(t, a, b), lambda t, y, a, b: _if_larger(t, b, a)),
+    "minimum": (lambda t, y, a, b: _if_larger(t, b, a), lambda t, y, a, b: _if_larger(t, a, b)),
+    "multiply": (lambda t, y, a, b: t * b, lambda t, y, a, b: t * a),
+    "nextafter": (_same, None),
+    "pow": (_by_base, lambda t, y, a, b: t * (y * log(where(a == 0, 1, a)))),
+    "remainder": (_same, lambda t, y, a, b: -t * (a // b)),
+    "subtract": (_same, lambda t, y, a, b: -t),
+}

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from devgraph.backend import ArgumentError
+from devgraph.lazy.ops import rules
 from devgraph.lazy.ops.elementwise import Binary, Elementwise, Unary
 from devgraph.lazy.ops.kinds import BinaryOp, UnaryOp
+from devgraph.lazy.trace.array import Array, record, record_all
 from devgraph.lazy.trace.dtypes import DType
 from devgraph.lazy.trace.layout import as_int, as_ints, broadcast
-from devgraph.lazy.trace.primitive import Primitive, Type
+from devgraph.lazy.trace.primitive import Arrays, Marks, Type
 from devgraph.runtime.layout import describe
 
 
@@ -37,7 +39,7 @@ class FusedRef:
 
 
 @dataclass(frozen=True, init=False)
-class Fused(Primitive):
+class Fused(rules.Composite):
     """Element-wise steps that run as one kernel, with the steps in `outputs` as results.
 
     A step is an operation and its operands. The operation is a `UnaryOp`, a `BinaryOp` or an
@@ -99,3 +101,12 @@ class Fused(Primitive):
         shape = broadcast(self.name, *(each.shape for each in inputs))
         signatures = self.signatures([each.dtype for each in inputs])
         return tuple(Type(shape, signatures[index][-1]) for index in self.outputs)
+
+    def formula(self, *inputs: Array) -> Arrays:
+        arrays = {"input": list(inputs), "step": []}
+        for primitive, refs in self.steps:
+            arrays["step"].append(record(primitive, *(arrays[r.kind][r.index] for r in refs)))
+        return [arrays["step"][index] for index in self.outputs]
+
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        return record_all(self, rules.all_aligned(inputs, batched))

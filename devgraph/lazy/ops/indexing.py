@@ -9,16 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from devgraph.lazy.ops import rules
+from devgraph.lazy.ops.creation import arange, full
+from devgraph.lazy.ops.elementwise import clip, where
 from devgraph.lazy.ops.kinds import ScatterReduce
-from devgraph.lazy.ops.manipulation import Slice, reshape
+from devgraph.lazy.ops.manipulation import Slice, permute_dims, reshape
 from devgraph.lazy.trace.array import Array, Operand, operand, record
 from devgraph.lazy.trace.dtypes import computed
 from devgraph.lazy.trace.layout import Shape, SliceArg, as_axis, broadcast, replaced
-from devgraph.lazy.trace.primitive import AlongAxis, Type
+from devgraph.lazy.trace.primitive import AlongAxis, Arrays, Derivatives, Marks, Type
 from devgraph.runtime.layout import IndexingError, describe
 
 
-class _Indexed(AlongAxis, variant=False):
+class _Indexed(rules.Linear, AlongAxis, variant=False):
     def indexed_shape(self, array: Type, indices: Type) -> Shape:
         """The shape of the elements that `indices` pick."""
         if indices.dtype.kind not in "iu":
@@ -44,6 +47,28 @@ class Gather(_Indexed):
             raise IndexingError(message)
         return result
 
+    def vjp(
+        self, primals: Arrays, cotangents: Derivatives, outputs: Arrays, wanted: Marks
+    ) -> Derivatives:
+        (array, indices), axis = primals, self.axis_of(primals[0].shape)
+        size = array.shape[axis]
+        # Many lines may read one line of the array. Their indices become one longer line.
+        others = [at for at in range(array.ndim) if at != axis]
+        shared = [at for at in others if array.shape[at] < indices.shape[at]]
+        order = [at for at in range(array.ndim) if at not in shared]
+        order[order.index(axis) : order.index(axis)] = shared
+
+        def joined(each: Array) -> Array:
+            shape = tuple(1 if at in shared else n for at, n in enumerate(each.shape))
+            return reshape(permute_dims(each, order), replaced(shape, axis, -1))
+
+        places, updates = map(joined, [clip(indices, -size, size - 1), *cotangents])
+        return [scatter(rules.zeros(array), places, updates, axis=axis, reduce="sum"), None]
+
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        array, indices = (rules.with_batch(*pair, 1) for pair in zip(inputs, batched, strict=True))
+        return [record(self.behind_batch(), array, indices)]
+
 
 @dataclass(frozen=True)
 class Scatter(_Indexed):
@@ -68,6 +93,33 @@ class Scatter(_Indexed):
         if not np.can_cast(computed(updates.dtype), computed(array.dtype), "same_kind"):
             raise self.error(f"cannot put {updates.dtype} updates into an array of {array.dtype}")
         return array
+
+    def jvp(self, primals: Arrays, tangents: Derivatives, outputs: Arrays) -> Derivatives:
+        array, updates = rules.filled(tangents[::2], primals[::2])
+        return [record(self, array, primals[1], updates)]
+
+    def vjp(
+        self, primals: Arrays, cotangents: Derivatives, outputs: Arrays, wanted: Marks
+    ) -> Derivatives:
+        (cotangent,), indices = cotangents, primals[1]
+        axis = self.axis_of(cotangent.shape)
+        if self.reduce is ScatterReduce.SUM:
+            size = cotangent.shape[axis]
+            rest, counts = cotangent, clip(indices, -size, size - 1) == indices
+        else:
+            # Of the updates to one place, only the last counts.
+            rest = scatter(cotangent, indices, 0, axis=axis)
+            numbers = arange(indices.shape[axis]).reshape(replaced((1,) * indices.ndim, axis, -1))
+            lines = replaced(indices.shape, axis, cotangent.shape[axis])
+            last = scatter(full(lines, -1), indices, numbers, axis=axis)
+            counts = take_along_axis(last, indices, axis=axis) == numbers
+        return [rest, None, where(counts, take_along_axis(cotangent, indices, axis=axis), 0)]
+
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        array = rules.with_batch(inputs[0], batched[0], rules.batch_size(inputs, batched))
+        indices = rules.with_batch(inputs[1], batched[1], 1)
+        updates = rules.aligned(inputs[2], batched[2], array.ndim - 1)
+        return [record(self.behind_batch(), array, indices, updates)]
 
 
 def getitem(array: Array, key: object) -> Array:

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from devgraph.backend import ArgumentError
-from devgraph.lazy.ops.elementwise import astype, widened
+from devgraph.lazy.ops import rules
+from devgraph.lazy.ops.elementwise import astype, sqrt, square, widened
 from devgraph.lazy.ops.kinds import FastOp
-from devgraph.lazy.ops.manipulation import moveaxis, reshape
-from devgraph.lazy.ops.reductions import kept, sum
+from devgraph.lazy.ops.manipulation import moveaxis, reshape, squeeze
+from devgraph.lazy.ops.reductions import kept, mean, sum
 from devgraph.lazy.trace import dtypes
 from devgraph.lazy.trace.array import Array, Operand, operand, record
 from devgraph.lazy.trace.dtypes import floating
 from devgraph.lazy.trace.layout import Ints, as_axes, as_axis, broadcast
-from devgraph.lazy.trace.primitive import AlongAxis, Primitive, Type
+from devgraph.lazy.trace.primitive import AlongAxis, Arrays, Derivatives, Marks, Primitive, Type
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,38 @@ class Matmul(Primitive):
         shape = broadcast(self.name, a[:-2], b[:-2]) + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
         return Type(shape, dtypes.promote(a_dtype, b_dtype))
 
+    def jvp(self, primals: Arrays, tangents: Derivatives, outputs: Arrays) -> Derivatives:
+        (a, b), (da, db) = primals, tangents
+        if da is None or db is None:
+            return [a @ db if da is None else da @ b]
+        return [da @ b + a @ db]
+
+    def vjp(
+        self, primals: Arrays, cotangents: Derivatives, outputs: Arrays, wanted: Marks
+    ) -> Derivatives:
+        (a, b), (g,) = primals, cotangents
+        if b.ndim == 1:
+            b, g = b[:, None], g[..., None]
+        if a.ndim == 1:
+            a, g = a[None], g[..., None, :]
+        da = g @ b.mT if wanted[0] else None
+        if b.ndim == 2 < a.ndim:  # One product over all rows also sums over the batch.
+            a, g = (reshape(each, (-1, each.shape[-1])) for each in (a, g))
+        db = a.mT @ g if wanted[1] else None
+        return [da, db[..., 0] if db is not None and primals[1].ndim == 1 else db]
+
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        a, b = inputs
+        row, column = (array.ndim - flag == 1 for array, flag in zip(inputs, batched, strict=True))
+        if column and not batched[0] and a.ndim <= 2:  # The batch of vectors is one matrix.
+            return [b @ a.T]
+        pair = [a[..., None, :] if row else a, b[..., None] if column else b]
+        result = record(self, *rules.all_aligned(pair, batched))
+        return [squeeze(result, rules.picked((-2, -1), (row, column)))]
+
 
 @dataclass(frozen=True)
-class Fast(AlongAxis):
+class Fast(rules.Transposed, rules.Composite, AlongAxis):
     """Inputs: the array. `RMS_NORM` adds epsilon and a weight, and `LAYER_NORM` a bias too."""
 
     op: FastOp
@@ -58,6 +88,33 @@ class Fast(AlongAxis):
         if self.op is FastOp.LOGSUMEXP:
             shape = shape[:axis] + shape[axis + 1 :]
         return Type(shape, dtype)
+
+    def formula(self, *inputs: Array) -> Arrays:
+        """For the norms."""
+        wide = dtypes.computed(
+            floating(dtypes.promote(*(a.dtype for a in inputs[:1] + inputs[2:])))
+        )
+        x, eps, weight, *bias = (astype(array, wide, copy=False) for array in inputs)
+        x = x - mean(x, axis=self.axis, keepdims=True) if bias else x
+        result = x * (1 / sqrt(mean(square(x), axis=self.axis, keepdims=True) + eps)) * weight
+        return [result + bias[0] if bias else result]
+
+    def jvp(self, primals: Arrays, tangents: Derivatives, outputs: Arrays) -> Derivatives:
+        if len(primals) > 1:
+            return super().jvp(primals, tangents, outputs)
+        tangent = widened(tangents[0])
+        if self.op is FastOp.LOGSUMEXP:
+            return [sum(softmax(widened(primals[0]), self.axis) * tangent, axis=self.axis)]
+        y = widened(outputs[0])
+        return [y * (tangent - sum(y * tangent, axis=self.axis, keepdims=True))]
+
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        if any(batched[1:2]):  # The kernel takes one epsilon.
+            return super().vmap(inputs, batched)
+        x = rules.with_batch(inputs[0], batched[0], rules.batch_size(inputs, batched))
+        return [
+            record(self.behind_batch(), *rules.all_aligned([x, *inputs[1:]], [True, *batched[1:]]))
+        ]
 
 
 def matmul(x1: Operand, x2: Operand, /) -> Array:

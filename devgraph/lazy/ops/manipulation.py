@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from devgraph.backend import ArgumentError, OutOfMemoryError
+from devgraph.lazy.ops import rules
 from devgraph.lazy.trace import dtypes
 from devgraph.lazy.trace.array import Array, Operand, operand, record
 from devgraph.lazy.trace.layout import (
@@ -21,12 +23,19 @@ from devgraph.lazy.trace.layout import (
     broadcast,
     replaced,
 )
-from devgraph.lazy.trace.primitive import AlongAxis, Primitive, Type, ViewPrimitive
+from devgraph.lazy.trace.primitive import (
+    AlongAxis,
+    Arrays,
+    Derivatives,
+    Marks,
+    Type,
+    ViewPrimitive,
+)
 from devgraph.runtime.layout import as_flag, describe
 
 
 @dataclass(frozen=True)
-class _Shaped(Primitive, variant=False):
+class _Shaped(rules.Linear, variant=False):
     shape: Shape
 
     def __post_init__(self) -> None:
@@ -36,6 +45,15 @@ class _Shaped(Primitive, variant=False):
         if broadcast(self.name, inputs[0].shape, self.shape) != self.shape:
             raise self.error(f"shape {inputs[0].shape} does not broadcast to {self.shape}")
         return Type(self.shape, inputs[0].dtype)
+
+    def vjp(
+        self, primals: Arrays, cotangents: Derivatives, outputs: Arrays, wanted: Marks
+    ) -> Derivatives:
+        return cotangents
+
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        array = rules.aligned(inputs[0], True, len(self.shape))
+        return [record(type(self)((len(array), *self.shape)), array)]
 
 
 class Full(_Shaped):
@@ -56,9 +74,36 @@ class Reshape(_Shaped, ViewPrimitive):
     def view(self, layout: Layout) -> Layout | None:
         return layout.reshape(self.shape)
 
+    def vjp(
+        self, primals: Arrays, cotangents: Derivatives, outputs: Arrays, wanted: Marks
+    ) -> Derivatives:
+        return [record(Reshape(primals[0].shape), *cotangents)]
+
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        return [record(Reshape((len(inputs[0]), *self.shape)), *inputs)]
+
 
 @dataclass(frozen=True)
-class Transpose(ViewPrimitive):
+class StopGradient(ViewPrimitive):
+    """Its input, with no derivative."""
+
+    name = "stop_gradient"
+
+    def rule(self, inputs: Sequence[Type]) -> Type:
+        return inputs[0]
+
+    def view(self, layout: Layout) -> Layout:
+        return layout
+
+    def carries(self, inputs: Marks, outputs: Sequence[Type]) -> Marks:
+        return [False]
+
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        return [record(self, *inputs)]
+
+
+@dataclass(frozen=True)
+class Transpose(rules.Linear, ViewPrimitive):
     axes: Shape
 
     def __post_init__(self) -> None:
@@ -74,9 +119,18 @@ class Transpose(ViewPrimitive):
     def view(self, layout: Layout) -> Layout:
         return layout.permute(self.axes)
 
+    def vjp(
+        self, primals: Arrays, cotangents: Derivatives, outputs: Arrays, wanted: Marks
+    ) -> Derivatives:
+        inverse = tuple(map(self.axes.index, range(len(self.axes))))
+        return [record(Transpose(inverse), *cotangents)]
+
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        return [permute_dims(inputs[0], (0, *(axis + 1 for axis in self.axes)))]
+
 
 @dataclass(frozen=True)
-class Slice(ViewPrimitive):
+class Slice(rules.Linear, ViewPrimitive):
     args: tuple[SliceArg, ...]
 
     def __post_init__(self) -> None:
@@ -94,11 +148,48 @@ class Slice(ViewPrimitive):
     def view(self, layout: Layout) -> Layout:
         return layout.slice(self.args)
 
+    def vjp(
+        self, primals: Arrays, cotangents: Derivatives, outputs: Arrays, wanted: Marks
+    ) -> Derivatives:
+        (result,) = cotangents
+        for axis, (arg, size) in enumerate(zip(self.args, primals[0].shape, strict=True)):
+            result = _among_zeros(result, axis, arg.positions(size), size)
+        return [result]
+
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        return [record(Slice((SliceArg(), *self.args)), *inputs)]
+
+
+def along(array: Array, axis: int, start: int, stop: int) -> Array:
+    """The view from `start` up to `stop` along one axis."""
+    args = [SliceArg(start, stop) if at == axis else SliceArg() for at in range(array.ndim)]
+    return record(Slice(tuple(args)), array)
+
+
+def _padded(array: Array, axis: int, before: int, after: int) -> Array:
+    if not before and not after:
+        return array
+    left, right = (rules.zeros(array, replaced(array.shape, axis, n)) for n in (before, after))
+    return concat([left, array, right], axis=axis)
+
+
+def _among_zeros(array: Array, axis: int, positions: range, size: int) -> Array:
+    """Puts the elements along `axis` at `positions`, in an axis of `size` zeros."""
+    if positions.step < 0:
+        array, positions = flip(array, axis=axis), positions[::-1]
+    first, last = positions[0], positions[-1]
+    if last - first >= len(positions):
+        spaced = _padded(expand_dims(array, axis + 1), axis + 1, 0, positions.step - 1)
+        spaced = reshape(spaced, replaced(array.shape, axis, -1))
+        array = along(spaced, axis, 0, last + 1 - first)
+    return _padded(array, axis, first, size - 1 - last)
+
 
 @dataclass(frozen=True)
-class Concat(AlongAxis):
+class Concat(rules.Linear, AlongAxis):
     axis: int
     arity = None
+    linear = None
 
     def rule(self, inputs: Sequence[Type]) -> Type:
         if not inputs:
@@ -110,6 +201,18 @@ class Concat(AlongAxis):
                 raise self.error(f"shapes {first} and {shape} differ outside axis {axis}")
         total = sum(shape[axis] for shape, _ in inputs)
         return Type(replaced(first, axis, total), dtypes.promote(*{t.dtype for t in inputs}))
+
+    def vjp(
+        self, primals: Arrays, cotangents: Derivatives, outputs: Arrays, wanted: Marks
+    ) -> Derivatives:
+        (whole,), axis = cotangents, self.axis_of(outputs[0].shape)
+        ends = itertools.accumulate((primal.shape[axis] for primal in primals), initial=0)
+        return [along(whole, axis, *pair) for pair in itertools.pairwise(ends)]
+
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        size = rules.batch_size(inputs, batched)
+        parts = (rules.with_batch(*pair, size) for pair in zip(inputs, batched, strict=True))
+        return [record(self.behind_batch(), *parts)]
 
 
 def reshape(x: Operand, /, shape: Ints, *, copy: bool | None = None) -> Array:

@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import builtins
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from devgraph.backend import ArgumentError
+from devgraph.lazy.ops import rules
 from devgraph.lazy.ops.creation import as_number, full
-from devgraph.lazy.ops.elementwise import astype, sqrt, square, widened
+from devgraph.lazy.ops.elementwise import astype, maximum, minimum, multiply, sqrt, square, widened
 from devgraph.lazy.ops.kinds import ArgReduceOp, ReduceOp, ScanOp
-from devgraph.lazy.ops.manipulation import concat, reshape
+from devgraph.lazy.ops.manipulation import concat, flip, moveaxis, reshape, stack
 from devgraph.lazy.trace import dtypes
 from devgraph.lazy.trace.array import Array, Operand, operand, record
 from devgraph.lazy.trace.dtypes import BOOL, FLOAT64, INT64, DType, DTypeLike, convert
 from devgraph.lazy.trace.layout import Ints, Shape, as_axes, as_axis, as_ints, replaced
-from devgraph.lazy.trace.primitive import AlongAxis, Primitive, Type
+from devgraph.lazy.trace.primitive import AlongAxis, Arrays, Derivatives, Marks, Type
 from devgraph.runtime.layout import as_flag
 
 
 @dataclass(frozen=True)
-class Reduce(Primitive):
+class Reduce(rules.Transposed):
     """Drops `axes` from the shape."""
 
     op: ReduceOp
@@ -43,6 +44,34 @@ class Reduce(Primitive):
             raise self.error(f"there is no extreme along an empty axis of shape {shape}")
         return Type(tuple(size for axis, size in enumerate(shape) if axis not in axes), dtype)
 
+    def jvp(self, primals: Arrays, tangents: Derivatives, outputs: Arrays) -> Derivatives:
+        (tangent,), x = tangents, widened(primals[0])
+        axes = as_axes(self.axes, x.ndim, self.name)
+        if self.op is ReduceOp.SUM:
+            return [sum(tangent, axis=axes)]
+        if self.op is ReduceOp.PROD:
+            # The product of the others, with no division, so that a zero does no harm.
+            x, tangent = (
+                reshape(moveaxis(each, axes, tuple(range(len(axes)))), (-1, *outputs[0].shape))
+                for each in (x, tangent)
+            )
+            before, after = (record(Scan(ScanOp.PROD, 0, flag, True), x) for flag in (False, True))
+            return [sum(tangent * (before * after), axis=0)]
+        # Equal extremes have equal shares.
+        hits = astype(x == kept(outputs[0], x.shape, axes, True), x.dtype)
+        return [sum(tangent * hits, axis=axes) / sum(hits, axis=axes)]
+
+    def vjp(
+        self, primals: Arrays, cotangents: Derivatives, outputs: Arrays, wanted: Marks
+    ) -> Derivatives:
+        if self.op is not ReduceOp.SUM:
+            return super().vjp(primals, cotangents, outputs, wanted)
+        (x,), (cotangent,) = primals, cotangents
+        return [rules.fitted(kept(cotangent, x.shape, as_axes(self.axes, x.ndim, "sum"), True), x)]
+
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        return [record(Reduce(self.op, tuple(axis + (axis >= 0) for axis in self.axes)), *inputs)]
+
 
 @dataclass(frozen=True)
 class ArgReduce(AlongAxis):
@@ -62,9 +91,12 @@ class ArgReduce(AlongAxis):
             raise self.error(f"there is no extreme along an empty axis of shape {shape}")
         return Type(shape[:axis] + shape[axis + 1 :], INT64)
 
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        return [record(self.behind_batch(), *inputs)]
+
 
 @dataclass(frozen=True)
-class Scan(AlongAxis):
+class Scan(rules.Composite, AlongAxis):
     op: ScanOp
     axis: int
     reverse: bool = False
@@ -82,6 +114,39 @@ class Scan(AlongAxis):
         self.axis_of(shape)
         widens = self.op in (ScanOp.SUM, ScanOp.PROD)
         return Type(shape, dtypes.accumulated(dtype) if widens else dtype)
+
+    def formula(self, *inputs: Array) -> Arrays:
+        """Not for sums. Only its derivative is used, so an exclusive scan may start from zero."""
+        rows = moveaxis(widened(inputs[0]), self.axis, 0)
+        combine = {ScanOp.PROD: multiply, ScanOp.MAX: maximum, ScanOp.MIN: minimum}[self.op]
+        rows = _in_pairs(combine, flip(rows, axis=0) if self.reverse else rows)
+        rows = concat([rules.zeros(rows[:1]), rows[:-1]]) if self.exclusive else rows
+        return [moveaxis(flip(rows, axis=0) if self.reverse else rows, 0, self.axis)]
+
+    def jvp(self, primals: Arrays, tangents: Derivatives, outputs: Arrays) -> Derivatives:
+        if self.op is not ScanOp.SUM:
+            return super().jvp(primals, tangents, outputs)
+        return [record(self, *tangents)]
+
+    def vjp(
+        self, primals: Arrays, cotangents: Derivatives, outputs: Arrays, wanted: Marks
+    ) -> Derivatives:
+        if self.op is not ScanOp.SUM:
+            return super().vjp(primals, cotangents, outputs, wanted)
+        return [record(Scan(self.op, self.axis, not self.reverse, self.exclusive), *cotangents)]
+
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        return [record(self.behind_batch(), *inputs)]
+
+
+def _in_pairs(combine: Callable[[Array, Array], Array], rows: Array) -> Array:
+    """A scan along the first axis, from a scan of half its length over pairs of neighbours."""
+    if len(rows) < 2:
+        return rows
+    odd = _in_pairs(combine, combine(rows[:-1:2], rows[1::2]))
+    even = concat([rows[:1], combine(odd[: (len(rows) - 1) // 2], rows[2::2])])
+    pairs = reshape(stack([even[: len(odd)], odd], axis=1), (-1, *rows.shape[1:]))
+    return concat([pairs, even[-1:]]) if len(rows) % 2 else pairs
 
 
 def kept(result: Array, shape: Shape, axes: Shape, keepdims: bool) -> Array:

@@ -8,16 +8,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from devgraph.backend import ArgumentError
-from devgraph.lazy.ops.elementwise import astype
+from devgraph.lazy.ops import rules
+from devgraph.lazy.ops.creation import arange
+from devgraph.lazy.ops.elementwise import astype, clip, where
+from devgraph.lazy.ops.indexing import take
 from devgraph.lazy.ops.manipulation import Slice, reshape
-from devgraph.lazy.trace.array import Array, Operand, operand, record
-from devgraph.lazy.trace.dtypes import computed
-from devgraph.lazy.trace.layout import Ints, Shape, SliceArg, as_shape
-from devgraph.lazy.trace.primitive import Primitive, Type
+from devgraph.lazy.trace.array import Array, Operand, operand, record, scalar
+from devgraph.lazy.trace.dtypes import INT64, computed
+from devgraph.lazy.trace.layout import Ints, Shape, SliceArg, as_shape, replaced
+from devgraph.lazy.trace.primitive import Arrays, Derivatives, Marks, Type
 from devgraph.runtime.layout import describe
 
 
-class _Block(Primitive, variant=False):
+class _Block(rules.Linear, rules.Composite, variant=False):
+    """Its formula works by index, for a batch in which each member has its own start."""
+
     arity = None
 
     def check(self, shape: Shape, sizes: Shape, start: Sequence[Type]) -> None:
@@ -29,6 +34,10 @@ class _Block(Primitive, variant=False):
             if each.shape or each.dtype.kind not in "iu":
                 given = f"{each.dtype} of shape {each.shape}"
                 raise self.error(f"expected one integer as the start of each axis, got {given}")
+
+
+def _clamped(start: Array, room: int) -> Array:
+    return astype(clip(start, 0, room), INT64, copy=False)
 
 
 @dataclass(frozen=True)
@@ -47,12 +56,33 @@ class DynamicSlice(_Block):
         self.check(inputs[0].shape, self.sizes, inputs[1:])
         return Type(self.sizes, inputs[0].dtype)
 
+    def formula(self, *inputs: Array) -> Arrays:
+        array, *starts = inputs
+        for axis, (start, size) in enumerate(zip(starts, self.sizes, strict=True)):
+            if room := array.shape[axis] - size:
+                array = take(array, _clamped(start, room) + arange(size), axis=axis)
+        return [array]
+
+    def vjp(
+        self, primals: Arrays, cotangents: Derivatives, outputs: Arrays, wanted: Marks
+    ) -> Derivatives:
+        array, *starts = primals
+        whole = record(SliceUpdate(), rules.zeros(array), *cotangents, *starts)
+        return [whole, *[None] * len(starts)]
+
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        if any(batched[1:]):
+            return super().vmap(inputs, batched)
+        array, *starts = inputs
+        return [record(DynamicSlice((len(array), *self.sizes)), array, scalar(0, INT64), *starts)]
+
 
 @dataclass(frozen=True)
 class SliceUpdate(_Block):
     """Inputs: the array, an update of its dtype, then a 0-d start for each axis."""
 
     name = "slice_update"
+    linear = 2
 
     def rule(self, inputs: Sequence[Type]) -> Type:
         if len(inputs) < 2:
@@ -62,6 +92,34 @@ class SliceUpdate(_Block):
         if update.dtype != array.dtype:
             raise self.error(f"cannot put a {update.dtype} update into an array of {array.dtype}")
         return array
+
+    def formula(self, *inputs: Array) -> Arrays:
+        array, update, *starts = inputs
+        inside = operand(True, self.name)
+        for axis, (start, size) in enumerate(zip(starts, update.shape, strict=True)):
+            if not size:
+                return [array]
+            if room := array.shape[axis] - size:
+                places = arange(array.shape[axis]) - _clamped(start, room)
+                nearest = clip(places, 0, size - 1)
+                update = take(update, nearest, axis=axis)
+                inside &= reshape(nearest == places, replaced((1,) * array.ndim, axis, -1))
+        return [where(inside, update, array)]
+
+    def vjp(
+        self, primals: Arrays, cotangents: Derivatives, outputs: Arrays, wanted: Marks
+    ) -> Derivatives:
+        _, update, *starts = primals
+        rest = record(self, *cotangents, rules.zeros(update), *starts)
+        block = record(DynamicSlice(update.shape), *cotangents, *starts)
+        return [rest, block, *[None] * len(starts)]
+
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        if any(batched[2:]):
+            return super().vmap(inputs, batched)
+        size = rules.batch_size(inputs, batched)
+        array, update = (rules.with_batch(inputs[at], batched[at], size) for at in (0, 1))
+        return [record(self, array, update, scalar(0, INT64), *inputs[2:])]
 
 
 def _starts(name: str, start: object, shape: Shape) -> list[Array]:

@@ -12,7 +12,7 @@ from devgraph.lazy.trace import dtypes
 from devgraph.lazy.trace.array import Array, Operand, operand, record
 from devgraph.lazy.trace.dtypes import INT64, DType
 from devgraph.lazy.trace.layout import as_axis, as_int
-from devgraph.lazy.trace.primitive import Primitive, Type
+from devgraph.lazy.trace.primitive import Arrays, Marks, Primitive, Type
 from devgraph.runtime.layout import describe
 
 
@@ -47,6 +47,9 @@ class TopK(Primitive):
                 f"expected k from 0 to the axis's size of {shape[-1]}, got {describe(self.k)}"
             )
         return Type((*shape[:-1], self.k), INT64)
+
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        return [record(self, *inputs)]
 
 
 def top_k(x: Operand, k: int, /, *, axis: int = -1) -> tuple[Array, Array]:

@@ -23,7 +23,7 @@ from devgraph.lazy.trace.foreign import is_tensor
 from devgraph.lazy.trace.layout import Ints, Layout, Shape, as_shape
 from devgraph.lazy.trace.primitive import Primitive, Type, ViewPrimitive
 from devgraph.lazy.trace.storage import Storage
-from devgraph.lazy.trace.tracing import Number, Trace, clock, python_kind
+from devgraph.lazy.trace.tracing import Number, Trace, clock, innermost, python_kind
 from devgraph.runtime import Buffer, Device, dlpack
 from devgraph.runtime import device as default_device
 from devgraph.runtime.messages import refusal
@@ -109,7 +109,8 @@ class ArrayCore:
         application, index: What makes it, and which of the outputs it is.
         host: Its elements, until they are uploaded.
         scalar: Its value, if it is a number that reaches kernels as an argument or a literal.
-        trace: The trace of a placeholder that it depends on.
+        trace: The innermost trace of the placeholders that it depends on.
+        for_number: Whether it is a tracer that will be replaced by such a number as `scalar`.
         error, origin: Why it could not be evaluated, and where that was first raised.
         partly_read: Whether an evaluation has computed all of it to read a part, and not kept it.
         donated_to: The name of the compiled function that has taken its value away.
@@ -125,6 +126,7 @@ class ArrayCore:
     trace: Trace | None = None
     error: Exception | None = None
     origin: TracebackType | None = None
+    for_number = False
     partly_read = False
     donated_to = ""
 
@@ -464,8 +466,8 @@ def record_all(
         core = array._core
         if core.donated_to:
             core.raise_if_failed()
-        if core.trace is not None and (trace is None or not trace.active):
-            trace = core.trace
+        if core.trace is not None and core.trace is not trace:
+            trace = core.trace if trace is None else innermost(trace, core.trace)
     outputs = [output(application, index, trace) for index in range(len(types))]
     if len(outputs) > 1:
         application.outputs = [weakref.ref(array) for array in outputs]

@@ -1,15 +1,23 @@
-"""What every primitive has: a name, and a rule for the types of its outputs."""
+"""What every primitive has: a name, and rules for its output types, derivatives and batches."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from enum import Enum
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
-from devgraph.backend import ArgumentError
-from devgraph.lazy.trace.dtypes import DType
+from devgraph.backend import ArgumentError, UnsupportedError
+from devgraph.lazy.trace.dtypes import DType, kind_of
 from devgraph.lazy.trace.layout import Layout, Shape, as_axis, as_int
+
+Arrays: TypeAlias = Sequence[Any]
+"""Of `Array`, whose module imports this one."""
+Derivatives: TypeAlias = Sequence[Any]
+"""Tangents or cotangents, which are arrays too. None stands for zeros."""
+Marks: TypeAlias = Sequence[bool]
+"""A flag for each input, or for each output."""
 
 
 class Type(NamedTuple):
@@ -62,6 +70,37 @@ class Primitive(metaclass=_Variants):
     def rule(self, inputs: Sequence[Type]) -> Type:
         raise self.error("this primitive has no shape rule")
 
+    def carries(self, inputs: Marks, outputs: Sequence[Type]) -> Marks:
+        """Which outputs can have a derivative other than zero, if the marked inputs do."""
+        return [any(inputs) and kind_of(dtype) == "f" and all(shape) for shape, dtype in outputs]
+
+    def jvp(self, primals: Arrays, tangents: Derivatives, outputs: Arrays) -> Derivatives:
+        """The tangent of each output, given those of the inputs, which are not all None.
+
+        The caller broadcasts each result to its output's shape, and converts it to its dtype.
+        """
+        raise self.missing("jvp")
+
+    def vjp(
+        self, primals: Arrays, cotangents: Derivatives, outputs: Arrays, wanted: Marks
+    ) -> Derivatives:
+        """The cotangent of each `wanted` input, given those of the outputs, not all None.
+
+        A result may have any shape that its input broadcasts to. The caller sums it down to the
+        input's shape, and converts it to its dtype.
+        """
+        raise self.missing("vjp")
+
+    def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
+        """The outputs for a whole batch. The `batched` inputs have one more axis, at the front.
+
+        So has each output, unless it is the same for the whole batch.
+        """
+        raise self.missing("vmap")
+
+    def missing(self, rule: str) -> UnsupportedError:
+        return UnsupportedError(f"{self.name}: this operation has no {rule} rule")
+
     def error(self, message: str) -> ArgumentError:
         return ArgumentError(f"{self.name}: {message}")
 
@@ -93,3 +132,7 @@ class AlongAxis(Primitive, variant=False):
 
     def axis_of(self, shape: Shape) -> int:
         return as_axis(self.axis, len(shape), self.name)
+
+    def behind_batch(self) -> Self:
+        """The same operation, for arrays that have a new first axis."""
+        return dataclasses.replace(self, axis=self.axis + (self.axis >= 0))  # type: ignore[type-var]

@@ -40,6 +40,8 @@ class Trace:
         self.start = next(clock)
         self.outer: Trace | None = running.trace
         """The trace that goes on around this one, as around the body of a loop."""
+        self.read: Callable[[Any], Any] | None = None
+        """If its arrays may be read while it runs, this gives the array that one stands for."""
         self.derived: list[tuple[Callable[..., float], tuple[Number | float, ...]]] = []
         self._feeds: dict[tuple[object, ...], int] = {}
 
@@ -81,6 +83,12 @@ class Trace:
         return feeds
 
     def no_value(self) -> StateError:
+        if not self.active:
+            return StateError(
+                f"lazy: this depends on a placeholder for an argument of {self.name}, so it has no "
+                "value: that tracer has escaped from the call that made it. Return it from the "
+                "function instead of storing it; grad takes has_aux=True for that"
+            )
         return StateError(
             f"lazy: this depends on a placeholder for an argument of {self.name}, so it has no "
             "value: lazy traces a function once and replays it for other values. Branch with "
@@ -101,6 +109,11 @@ class _Forever(Trace):
             "lazy: cannot evaluate an array that depends on a placeholder, which has a dtype and "
             "a shape but no value"
         )
+
+
+def innermost(one: Trace, other: Trace) -> Trace:
+    """The trace that an array belongs to if it depends on both."""
+    return max(one, other, key=lambda trace: (trace.active, trace.start))
 
 
 FOREVER: Trace = _Forever("", 0, lambda value, _: value)

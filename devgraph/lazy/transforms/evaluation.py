@@ -45,7 +45,8 @@ def eval(*arrays: Any) -> None:
     for leaf in leaves:
         if not isinstance(leaf, Array | int | float | None):
             raise ArgumentError(f"lazy.eval: expected arrays, got {type(leaf).__name__}")
-    given = [leaf for leaf in leaves if isinstance(leaf, Array)]
+    # The tracers of `grad` are computed when they are read, and not before.
+    given = [a for a in leaves if isinstance(a, Array) and not ((t := a._core.trace) and t.read)]
     evaluate(given)
     for device in {array.device for array in given}:
         _wait(device, [array for array in given if array.device is device])
@@ -66,6 +67,8 @@ def storage_of(array: Array, home: Device | None = None) -> Storage:
 
 
 def download(array: Array) -> NDArray[Any]:
+    while (trace := array._core.trace) and trace.read:
+        array = trace.read(array)
     if (host := _on_host(array)) is not None:
         return host.copy()
     buffer = storage_of(array).buffer
