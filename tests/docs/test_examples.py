@@ -37,6 +37,12 @@ def test_an_example_keeps_to_its_kernels_limits(name, monkeypatch, capsys):
     assert VERDICT in run(name, monkeypatch, capsys, "cpu")
 
 
+def test_the_classifier_learns_its_spirals(capsys, monkeypatch):
+    first, *_, last = run("train", monkeypatch, capsys).splitlines()
+    assert float(first.split("accuracy ")[1].split(",")[0]) < 0.6
+    assert float(last.split()[-1]) > 0.98
+
+
 def test_the_flow_settles_to_the_published_profile():
     # The velocity along x on the vertical centre line at a Reynolds number of 100, by height.
     # From Ghia, Ghia and Shin, Journal of Computational Physics 48 (1982), table 1.

@@ -18,6 +18,8 @@ _ABOUT_THE_HOST = {
         "interrupts",
         "offsets",
         "record",
+        "rules",
+        "transforms",
     )
 }
 

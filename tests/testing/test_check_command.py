@@ -66,7 +66,7 @@ def test_each_device_is_summed_up_with_what_it_lacks(run_check):
 def test_the_example_passes_the_whole_suite(run_check):
     status, output = run_check("numpy:0")
     assert status == 0, output
-    assert "0 failed, 43 skipped" in output
+    assert "0 failed, 44 skipped" in output
 
 
 LOADS = "test_programs.py::test_a_binary_loads_with_its_signatures[numpy:0]"

@@ -34,3 +34,22 @@ def test_a_recorded_loop_of_lazy_arrays_fills_a_float16_cache_in_place(dev, b):
             x = rows[0, : position + 1].mean(axis=0, dtype=np.float32)
         assert_holds(cache.view(np.uint16), rows.view(np.uint16))
         np.testing.assert_allclose(state.numpy(), x, rtol=1e-6)
+
+
+def test_a_recorded_gradient_of_a_batch_updates_its_weights_in_place(dev, b):
+    if "opencl" not in dev.languages:
+        skip_without("OpenCL C")
+
+    @lazy.compile
+    def descend(w, rows, rate):
+        gradient = lazy.grad(lambda w, row: (w @ row) ** 2)
+        return w - rate * lazy.sum(lazy.vmap(gradient, (None, 0))(w, rows), axis=0)
+
+    rows, w = np.arange(6, dtype=np.float32).reshape(2, 3), np.ones(3, np.float32)
+    weights = dev.asarray(w)
+    descend.record(b, weights, rows, b.param("rate", 1.0), out=weights)
+    graph = b.build()
+    for rate in (0.5, 0.25):
+        graph.replay(rate=rate)
+        w = w - rate * 2 * (rows @ w) @ rows
+        assert_holds(weights, w)
