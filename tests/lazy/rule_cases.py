@@ -32,8 +32,8 @@ class Case:
         self.reverse = reverse
 
 
-_POSITIVE = "log log1p log2 log10 sqrt reciprocal pow remainder floor_divide divide".split()
-_DOMAINS = dict.fromkeys(_POSITIVE, (0.3, 3)) | {"acosh": (1.2, 3)}
+_POSITIVE = "log log1p log2 log10 sqrt reciprocal pow remainder floor_divide divide"
+_DOMAINS = dict.fromkeys(_POSITIVE.split(), (0.3, 3)) | {"acosh": (1.2, 3)}
 _DOMAINS |= dict.fromkeys(["acos", "asin", "atanh", "tan"], (-0.9, 0.9))
 
 

@@ -54,9 +54,10 @@ EXACT = """
     a + xp.max(b, axis=0); a * xp.min(b); xp.where(a > 0, a, b); a.T + xp.flip(b, axis=0)
     xp.prod(a, axis=1, keepdims=True) + b; xp.cumulative_prod(a, axis=0); m.running_max(a)
     xp.cumulative_sum(a, axis=1); xp.take_along_axis(a, PLACES, axis=1); m.put(a, b)
-    m.put_sum(a, b); xp.concat([a[::2], b[:0], b[:0:-2]]); a + xp.sum(b[:0], axis=0); a * m.stop_gradient(b)
+    m.put_sum(a, b); xp.concat([a[::2], b[:0], b[:0:-2]]); a + xp.sum(b[:0], axis=0)
     m.slice_update(a, m.dynamic_slice(b, (xp.argmax(a[0]), 1), (2, 2)), (1, xp.argmin(b[1])))
-    m.cond(a[0, 0] > 0, lambda: a * b, lambda: xp.abs(b)); m.top_k(a, SIDE)[0]; xp.copysign(a, b + 9)
+    m.cond(a[0, 0] > 0, lambda: a * b, lambda: xp.abs(b)); m.top_k(a, SIDE)[0]
+    a * m.stop_gradient(b); xp.copysign(a, b + 9)
 """
 SMOOTH = """
     xp.tanh(a) * b; xp.exp(xp.sin(a)); xp.log1p(a * a); m.sigmoid(a) / (2 + xp.cos(b)); m.erf(a)
