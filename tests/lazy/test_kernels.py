@@ -7,6 +7,7 @@ import pytest
 
 import devgraph as dg
 from devgraph import lazy
+from devgraph.compiler.ir.builtins import NEVER_INLINED
 from devgraph.lazy.codegen import Target
 from tests.lazy.checks import DTYPES, assert_same, check, corners, kernel_count, sample
 
@@ -83,6 +84,39 @@ def test_matmul_with_edges_batches_and_transposes(shaped, request):
         request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
     a, b = sample((2, 1, 13, 260)), sample((3, 19, 260), seed=1)
     check(shaped, [("matmul", lambda a, b: a @ b.mT, [a, b], a @ b.swapaxes(1, 2))], 1e-4)
+
+
+def test_products_in_every_layout_share_their_inner_loop(shaped):
+    a, b = sample((66, 130)), sample((130, 123), seed=1)
+    flipped_a, flipped_b = a.T.copy(), b.T.copy()
+    cases = [
+        ("a.T", lambda a, b: a.T @ b, [flipped_a, b], a @ b),
+        ("b.T", lambda a, b: a @ b.T, [a, flipped_b], a @ b),
+        ("backwards", lambda a, b: a[::-1, ::-1] @ b[::-1], [a, b], a[::-1] @ b),
+    ]
+    check(shaped, cases, 1e-4)
+    if Target.of(shaped).loops:
+        given = [lazy.asarray(each, device=shaped) for each in (a, b)]
+        both = lazy.compile(lambda a, b: (a @ b, a[2:] @ b))
+        assert both.lower(*given).source.count(f"void {NEVER_INLINED}matmul_tile") == 1
+
+
+@pytest.mark.slow
+def test_each_size_of_tile_and_operands_that_are_not_in_memory(shaped):
+    sizes = [(9, 20, 10), (33, 3, 31), (2, 2, 2), (70, 300, 64), (300, 40, 81)]
+    pairs = [(sample((m, k)), sample((k, n), seed=1)) for m, k, n in sizes]
+    cases = [((a.shape, b.shape), lazy.matmul, [a, b], a @ b) for a, b in pairs]
+    b, steps = pairs[0][1], np.arange(180).reshape(9, 20)
+    cases += [
+        (
+            "constant",
+            lambda b: lazy.full((9, 20), 2, dtype="f4") @ b,
+            [b],
+            2 * b.sum(0)[None][[0] * 9],
+        ),
+        ("arange", lambda b: lazy.arange(180).reshape(9, 20) @ b, [b], steps @ b),
+    ]
+    check(shaped, cases, 1e-4)
 
 
 def test_each_row_function_is_one_kernel_with_its_formula(shaped):

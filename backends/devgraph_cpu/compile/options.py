@@ -30,7 +30,7 @@ _GCC = (
 )
 # With AVX-512's short vectors, g++ 12 turns the masked load for `i < 0 ? 0 : x[i]` into a whole
 # one, which crashes at the edge of a page. Its long vectors are right, and make up the lost speed.
-_OLD_GCC_AVX512 = ("-mno-avx512vl", "-mprefer-vector-width=512")
+_OLD_GCC_AVX512 = "-mno-avx512vl"
 
 _FUSING = re.compile(
     r"-cl-(mad-enable|fast-relaxed-math|unsafe-math-optimizations)|--?(use_fast_math|fmad=true)"
@@ -46,8 +46,11 @@ def kernel_flags(compiler: Compiler, options: Sequence[str], may_fuse: bool) -> 
     flags = [*_COMMON, *(() if compiler.is_clang else _GCC)]
     if machine.features():
         flags.append("-march=native" if machine.ARCHITECTURE == "x86_64" else "-mcpu=native")
-    if "avx512vl" in machine.features() and not compiler.is_clang and compiler.major_version < 14:
-        flags += _OLD_GCC_AVX512
+    if "avx512vl" in machine.features():
+        # The device reports vectors of 64 bytes, and tiles of that size fit no shorter registers.
+        flags.append("-mprefer-vector-width=512")
+        if not compiler.is_clang and compiler.major_version < 14:
+            flags.append(_OLD_GCC_AVX512)
     for option in options:
         if _FUSING.fullmatch(option):
             flags += ["-ffp-contract=fast"] * may_fuse

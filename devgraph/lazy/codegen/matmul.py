@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 
 from devgraph.lazy.codegen import scalars
-from devgraph.lazy.codegen.kernel_writer import KernelWriter, ceil_div
+from devgraph.lazy.codegen.kernel_writer import APART, KernelWriter, ceil_div
 from devgraph.lazy.codegen.plan import KernelPlan
-from devgraph.lazy.codegen.recipe import Use
-from devgraph.lazy.trace.dtypes import is_narrow
+from devgraph.lazy.codegen.recipe import SOURCES, Input, Use
 
-# The rows of a tile and the bytes in each, by whether vectors have 64 bytes. Five rows leave enough
-# AVX2 registers for the operands; with six, g++ spills sums.
-_TILES = {False: (5, 64), True: (3, 256)}
+# The rows of a tile for the bytes in each. With AVX2, five rows leave enough registers for the
+# operands; with six, g++ spills sums. Vectors of 64 bytes come with twice as many registers.
+_NARROW_TILE = 5, 64
+_WIDE_TILES = {64: 8, 128: 4, 256: 4}
 _DEPTH = 256
 _PANEL_BYTES = 32 << 10
 """A panel stays in the first-level cache."""
 _HEIGHT = 260
+_LEAST_HEIGHT = 32
+"""With fewer rows for each work-item, packing its own panel takes too large a part of its time."""
+_ENOUGH_ITEMS = 8
+_ITEM_TERMS = 1 << 18
+_LEAST_CALL = 8
+"""A shorter sum takes less time than the call of a function."""
+_ALIGNED = "__attribute__((aligned(64)))"
 
 
 def matmul(plan: KernelPlan, inputs: Sequence[Use], out: int) -> None:
@@ -28,6 +34,31 @@ def matmul(plan: KernelPlan, inputs: Sequence[Use], out: int) -> None:
     else:
         writer.in_local_memory()
     writer.kernel.launch()
+
+
+def _tile_function(
+    plan: KernelPlan, ctype: str, space: str, rows: int, width: int, apart: bool
+) -> str:
+    """Defines the inner loop. It is slow to compile, so products share one that is kept `apart`."""
+    name = f"{APART * apart}matmul_tile_{ctype}_{rows}x{width}{space[1:]}"
+    # Compilers keep named sums in vector registers, but an array of sums in memory.
+    sums = [[f"sum{row}_{col}" for col in range(width)] for row in range(rows)]
+    before, inside, after = [], [], []
+    for row, names in enumerate(sums):
+        # A row past the `last` repeats that one.
+        before.append(f"const long row{row} = ({row} < last ? {row} : last) * down;")
+        before.append(f"{ctype} {', '.join(f'{each} = 0' for each in names)};")
+        inside.append(f"const {ctype} x{row} = a[row{row} + k * along];")
+        for col, each in enumerate(names):
+            inside.append(f"{each} = fma(x{row}, panel[k * {width} + {col}], {each});")
+            after.append(f"tile[{row * width + col}] = {each};")
+    body = "\n".join([*before, "for (long k = 0; k < depth; k++) {", *inside, "}", *after])
+    head = "__attribute__((noinline)) void" if apart else "void"
+    plan.helpers[name] = (
+        f"{head} {name}({ctype} *tile, {space} const {ctype} *a,"
+        f" long down, long along, long last, const {ctype} *panel, long depth)\n{{\n{body}\n}}\n"
+    )
+    return name
 
 
 class _Writer:
@@ -53,11 +84,22 @@ class _Writer:
         """Each work-item packs a panel of B, and sweeps a few rows of A at a time over it."""
         kernel = self.kernel
         plan, itemsize = kernel.plan, self.out.dtype.itemsize
-        # A wide tile takes longer to compile, and leaves a narrow product too few work-items.
-        wide = plan.target.vector_bytes >= 64 and plan.hot and self.cols * itemsize >= 768
-        rows, row_bytes = _TILES[wide]
+        rows, row_bytes = _NARROW_TILE
+        if plan.target.vector_bytes >= 64 and plan.hot:  # A wide tile takes longer to compile.
+            # Each narrower tile is somewhat slower, but may leave fewer columns unused.
+            row_bytes = min(
+                _WIDE_TILES, key=lambda size: ceil_div(self.cols * itemsize, size) * (size + 16)
+            )
+            rows = _WIDE_TILES[row_bytes]
+        rows = ceil_div(self.rows, ceil_div(self.rows, rows))
         width, deepest = row_bytes // itemsize, min(_DEPTH, _PANEL_BYTES // row_bytes)
-        down, across = ceil_div(self.rows, _HEIGHT), ceil_div(self.cols, width)
+        across = ceil_div(self.cols, width)
+        for_threads = min(
+            ceil_div(_ENOUGH_ITEMS, self.batches * across),
+            self.rows // _LEAST_HEIGHT,
+            self.rows * self.inner * width // _ITEM_TERMS,
+        )
+        down = max(ceil_div(self.rows, _HEIGHT), for_threads)
         height = rows * ceil_div(self.rows, rows * down)
         down, slabs = ceil_div(self.rows, height), ceil_div(self.inner, deepest)
         depth = min(self.inner, 32 * ceil_div(self.inner, 32 * slabs))
@@ -65,7 +107,9 @@ class _Writer:
         kernel.let("batch", f"item / {down * across}")
         top, count = kernel.piece("row", f"item / {across} % {down}", height, self.rows)
         left, cols = kernel.piece("col", f"item % {across}", width, self.cols)
-        kernel.line(f"{self.ctype} panel[{depth * width}];")
+        kernel.line(
+            f"{self.ctype} panel[{depth * width}] {_ALIGNED}, tile[{rows * width}] {_ALIGNED};"
+        )
         with kernel.loop("slab", 0, ceil_div(self.inner, depth)):
             front, length = kernel.piece("k", "slab", depth, self.inner)
             if self.b.layout.strides[-2] == 1 and min(self.cols, self.inner) >= 32:
@@ -73,7 +117,7 @@ class _Writer:
             else:
                 self._pack_rows(width, left, cols, front, length)
             with kernel.loop("i", top, f"{top} + {count}", rows):
-                self._tile(self._rows_of_a(rows, depth, front, length), width, length)
+                self._multiply(rows, width, depth, front, length)
                 self._store(rows, width, left, cols)
 
     def _pack_columns(self, width: int, left: str, front: str, length: str, depth: int) -> None:
@@ -103,36 +147,26 @@ class _Writer:
             with kernel.loop("j", cols, width):
                 kernel.line(f"panel[k * {width} + j] = 0;")
 
-    def _rows_of_a(self, rows: int, depth: int, front: str, length: str) -> list[str]:
-        """The expression for element `k` of each of a tile's rows."""
-        kernel, last, elements = self.kernel, self.rows - 1, []
-        for row in range(rows):
-            # A row past the end repeats the last one, and is not written.
-            kernel.let(f"i{row}", f"i + {row} < {last} ? i + {row} : {last}")
-            elements.append(self.read(self.a, f"i{row}", f"{front} + k"))
-        if not is_narrow(self.a.dtype):
-            return elements
-        # Widening is quick only in a loop of its own, which vectorises.
-        kernel.line(f"{self.ctype} widened[{rows}][{depth}];")
-        with kernel.loop("k", 0, length):
-            for row, element in enumerate(elements):
-                kernel.line(f"widened[{row}][k] = {element};")
-        return [f"widened[{row}][k]" for row in range(rows)]
-
-    def _tile(self, elements: Sequence[str], width: int, length: str) -> None:
-        kernel = self.kernel
-        # Compilers keep named sums in vector registers, but an array of sums in memory.
-        sums = [[f"sum{row}_{col}" for col in range(width)] for row in range(len(elements))]
-        for names in sums:
-            kernel.line(f"{self.ctype} {', '.join(f'{name} = 0' for name in names)};")
-        with kernel.loop("k", 0, length):
-            for row, names in enumerate(sums):
-                kernel.let(f"x{row}", elements[row], self.ctype)
-                for col, name in enumerate(names):
-                    kernel.line(f"{name} = fma(x{row}, panel[k * {width} + {col}], {name});")
-        kernel.line(f"{self.ctype} tile[{len(sums) * width}];")
-        for place, name in enumerate(itertools.chain(*sums)):
-            kernel.line(f"tile[{place}] = {name};")
+    def _multiply(self, rows: int, width: int, depth: int, front: str, length: str) -> None:
+        """Fills `tile` with the product of the panel and the rows of A from `i` on."""
+        kernel, last = self.kernel, self.rows - 1
+        source = kernel.plan.primitive(self.a.value)
+        in_memory = isinstance(source, Input) or not isinstance(source, SOURCES)
+        if in_memory and self.a.dtype == self.out.dtype:
+            space, start = "__global", "&" + self.read(self.a, "i", front)
+            down, along = self.a.layout.strides[-2:]
+        else:
+            # Widening is quick only in a loop of its own, which vectorises.
+            space, start, down, along = "__private", "widened", depth, 1
+            kernel.line(f"{self.ctype} widened[{rows * depth}];")
+            with (
+                kernel.loop("row", 0, f"min({rows}L, {self.rows} - i)"),
+                kernel.loop("k", 0, length),
+            ):
+                element = self.read(self.a, "i + row", f"{front} + k")
+                kernel.line(f"widened[row * {depth} + k] = {element};")
+        name = _tile_function(kernel.plan, self.ctype, space, rows, width, depth >= _LEAST_CALL)
+        kernel.line(f"{name}(tile, {start}, {down}, {along}, {last} - i, panel, {length});")
 
     def _store(self, rows: int, width: int, left: str, cols: str) -> None:
         kernel = self.kernel
