@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from devgraph.lazy import ops
 from devgraph.lazy.codegen import scalars
 from devgraph.lazy.codegen.kernel_writer import Index, KernelWriter
+from devgraph.lazy.codegen.plan import KernelPlan
 from devgraph.lazy.codegen.recipe import Use
 from devgraph.lazy.ops.fused import Fused, FusedRef
 from devgraph.lazy.trace.dtypes import DType
@@ -90,8 +91,14 @@ class Formula:
             cost += each
         return [*stages, range(start, len(self._costs))]
 
-    def emit_stages(self, kernel: KernelWriter, at: Callable[[str], Index], count: int) -> None:
-        """Compute `count` elements, with one loop for each stage.
+    def overwrites(self, plan: KernelPlan) -> bool:
+        """Whether a result lies in the memory of an input."""
+        return any(plan.owner(value) != value for value in self.stored.values())
+
+    def emit_stages(
+        self, kernel: KernelWriter, at: Callable[[str], Index], count: int | str, most: int
+    ) -> None:
+        """Compute `count` elements, which are at `most` that many, with one loop for each stage.
 
         One loop over a long formula mostly waits for its own results. What a later stage needs
         passes through small private arrays, which stay in the first-level cache.
@@ -102,6 +109,10 @@ class Formula:
             for ref in refs
             if ref.kind == "step"
         }
+        # A later stage may read an input, so results that replace inputs are stored last of all.
+        late = self.stored if self.overwrites(kernel.plan) else {}
+        end = len(self.fused.steps)
+        last_use |= dict.fromkeys(late, end - 1)
         held: dict[int, str] = {}
         arrays: dict[str, str] = {}
         for stage in self.stages():
@@ -112,10 +123,13 @@ class Formula:
                 free = (a for a in arrays if arrays[a] == ctype and a not in kept.values())
                 kept[number] = next(free, f"held{len(arrays)}[j]")
                 if kept[number] not in arrays:
-                    kernel.line(f"{ctype} held{len(arrays)}[{count}];")
+                    kernel.line(f"{ctype} held{len(arrays)}[{most}];")
                     arrays[kept[number]] = ctype
             with kernel.loop("j", 0, count):
-                self.emit_steps(kernel, at("j"), stage, held)
+                self.emit_steps(kernel, at("j"), stage, held, store=not late)
                 for number in passed:
                     kernel.line(f"{kept[number]} = t{number};")
+                for number in late if stage.stop == end else ():
+                    out = kernel.writes(kernel.plan.dense(late[number]))
+                    kernel.line(out.store(at("j"), held.get(number, f"t{number}")))
             held = kept

@@ -79,9 +79,14 @@ def elementwise(plan: KernelPlan, formula: Formula) -> None:
     with _each_run(kernel, formula.layouts, formula.cost) as (at, total):
         width = min(_TILE, int(total)) if total.isdigit() else _TILE
         with kernel.loop("next", 0, total, width):
-            # The last tile overlaps the one before: loops of a fixed length compile much faster.
-            kernel.let("first", f"next + {width} <= {total} ? next : {total} - {width}")
-            formula.emit_stages(kernel, lambda place: at(f"first + {place}"), width)
+            count: int | str = width
+            if formula.overwrites(plan) and (not total.isdigit() or int(total) % width):
+                kernel.let("first", "next")
+                count = kernel.let("rest", f"{total} - next < {width} ? {total} - next : {width}")
+            else:
+                # The last tile overlaps the one before: loops of one length compile much faster.
+                kernel.let("first", f"next + {width} <= {total} ? next : {total} - {width}")
+            formula.emit_stages(kernel, lambda place: at(f"first + {place}"), count, width)
     kernel.launch()
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from devgraph.lazy import ops
-from devgraph.lazy.codegen.formula import Formula
 from devgraph.lazy.codegen.fusion import Fusion
 from devgraph.lazy.codegen.recipe import SOURCES, UPDATES, Input, InputBits, Nested, Recipe, Use
 
@@ -103,16 +102,26 @@ class _Placer:
         if not self.lent or not (group.root is None or reduces):
             return
         uses = [use for use in self.reads[group] if self.owner(use.value) in self.writable]
-        # A formula in stages loads after it stores, and computes some elements twice.
-        if not uses or (not reduces and len(Formula(*group.formula(self.recipe)).stages()) > 1):
-            return
         moved = {u.value for u in uses if u.shape != group.shape or not self.may_take(u)}
-        for value in self.outputs.intersection(group.stored):
-            for use in uses:
+        for value in sorted(self.outputs.intersection(group.stored)) if uses else ():
+            # The nearest input is most likely the one that this output replaces in the next call.
+            # If each keeps its memory, a loop of calls binds nothing anew.
+            distances = self.distances(value, set(group.members))
+            for use in sorted(uses, key=lambda use: distances.get(use.value, len(self.steps))):
                 home = self.lent[self.owner(use.value)]
                 wanted = home is None or self.recipe.outputs[home] == value
                 if wanted and use.value not in moved and use.type == self.steps[value].type:
                     yield value, use
+
+    def distances(self, value: int, members: set[int]) -> dict[int, int]:
+        """How many steps back each value lies that `value` comes from through `members`."""
+        found, queue = {value: 0}, [value]
+        for each in queue:
+            for use in self.steps[each].inputs if each in members else ():
+                if use.value not in found:
+                    found[use.value] = found[each] + 1
+                    queue.append(use.value)
+        return found
 
     def postpone(self, group: Fusion, readers: set[Fusion]) -> None:
         """Moves `group` behind the other `readers` of what it updates, unless they depend on it."""
