@@ -354,3 +354,25 @@ def test_the_transformer_example_matches_numpy(dev, monkeypatch, capsys):
     monkeypatch.setenv("DEVGRAPH_DEVICE", dev.name)
     runpy.run_path(str(Path(__file__).parents[2] / "docs/examples/transformer.py"))["main"]()
     assert f"on {dev.name}; the results match NumPy" in capsys.readouterr().out
+
+
+def test_a_call_that_differs_from_the_repeated_one_is_told_apart(dev):
+    pair = collections.namedtuple("pair", "a b")
+    same = lazy.compile(lambda tree: tree)
+    x, y = (lazy.asarray(np.arange(size, dtype="f4"), device=dev) for size in (2, 3))
+    usual = {"a": [x, 1], 2: pair(x, ())}
+    others = [
+        {"b": [x, 1], 2: pair(x, ())},
+        {"a": [x, 1], 2.0: pair(x, ())},
+        {"a": [x, True], 2: pair(x, ())},
+        {"a": [x, [1]], 2: pair(x, ())},
+        {"a": [x, x], 2: pair(x, ())},
+        {"a": [x, 1, 1], 2: pair(x, ())},
+        {"a": [x, 1], 2: (x, ())},
+        {"a": [x, 1], 2: pair(y, ())},
+        {"a": [x, 1], 2: pair(1.5, ())},
+        {"a": [x, 1], 2: pair(x, {})},
+    ]
+    for other in others:
+        for tree in (usual, usual, usual, other):
+            assert repr(same(tree)) == repr(tree)

@@ -8,7 +8,8 @@ import pytest
 
 import devgraph as dg
 from devgraph import lazy
-from tests.lazy.checks import assert_same
+from devgraph.runtime import trees
+from tests.lazy.checks import assert_same, sample
 
 HOST = np.arange(8, dtype=np.float32)
 MARKED = np.where(HOST == 2, -1, HOST)
@@ -82,7 +83,9 @@ def in_a_cycle(array):
         lambda x: in_a_cycle(evaluated(x[:])),
     ],
 )
-def test_memory_that_is_shared_is_copied(x, share):
+def test_memory_that_is_shared_is_copied(x, dev, share):
+    for _ in range(2):  # So that the call below is offered to a shortcut first.
+        mark(lazy.asarray(HOST, device=dev), np.int32(2))
     other = share(x)
     result = mark(x, np.int32(2))
     assert_same(result, MARKED)
@@ -139,6 +142,8 @@ def test_host_data_and_buffers_are_never_written(dev):
 
 
 def test_an_array_that_is_also_another_argument_or_captured(x, dev):
+    for _ in range(2):
+        mark_beside(*(lazy.asarray(HOST, device=dev) for _ in range(2)))
     for actual, expected in zip(mark_beside(x, x), (MARKED, HOST), strict=True):
         assert_same(actual, expected)
     both = lazy.compile(lambda a, b: (lazy.slice_update(a, -1, 2), b + 1), donate=("a", "b"))
@@ -178,10 +183,50 @@ def test_trees_keywords_and_element_wise_work_in_place(x, dev):
         state["unused"].numpy()
 
 
+def adam(state, grad):
+    count, mean, square = state["count"] + 1, state["moments"][0], state["moments"][1]
+    mean, square = 0.9 * mean + 0.1 * grad, 0.99 * square + 0.01 * grad * grad
+    param = state["param"] - 0.5 * (mean / count) / (square / (count + 1) + 1) + state["moments"][0]
+    return {"param": param, "count": count, "moments": [mean, square]}
+
+
+@pytest.mark.parametrize("size", [300, pytest.param(70_001, marks=pytest.mark.slow)])
+def test_a_long_formula_leaves_each_array_of_a_state_in_its_own_memory(shaped, size):
+    step, grad = lazy.compile(adam, donate="state"), sample(size)
+    host = {"param": grad * 3, "count": np.zeros((), "f4"), "moments": [grad * 2, grad * grad]}
+    leaves, structure = trees.flatten(host)
+    state = trees.unflatten(structure, (lazy.asarray(each, device=shaped) for each in leaves))
+    before = [*map(address, trees.flatten(state)[0])]
+    for _ in range(4):
+        old, state, host = state, step(state, lazy.asarray(grad, device=shaped)), adam(host, grad)
+        assert [*map(address, trees.flatten(state)[0])] == before
+        with pytest.raises(dg.StateError, match="donated to adam"):
+            old["moments"][1].numpy()
+    for actual, expected in zip(trees.flatten(state)[0], trees.flatten(host)[0], strict=True):
+        assert_same(actual, expected, tolerance=1e-5)
+
+
+def test_repeated_calls_give_each_kind_of_result(dev):
+    @lazy.compile(donate=("x", "read"))
+    def step(x, read, rate):
+        x = x * (rate + 1)
+        return x, x.reshape(2, 4), lazy.sum(read), rate * 2, "text"
+
+    for rate in (1.0, 2.0, 3.0):
+        x, read = (lazy.asarray(HOST, device=dev) for _ in range(2))
+        flat, folded, total, *others = step(x, read, rate)
+        assert others == [rate * 2, "text"] and total.item() == 28
+        assert_same(mark(flat, np.int32(2)), np.where(HOST == 2, -1, HOST * (rate + 1)))
+        assert_same(folded, HOST.reshape(2, 4) * (rate + 1))
+        with pytest.raises(dg.StateError, match="donated to step"):
+            read.numpy()
+
+
 def test_a_call_that_is_refused_or_only_lowered_takes_nothing(x, dev):
     closed = dev.asarray(HOST)
     wrapped = lazy.asarray(closed)
-    mark_beside(lazy.asarray(HOST, device=dev), wrapped)
+    for _ in range(2):
+        mark_beside(lazy.asarray(HOST, device=dev), wrapped)
     closed.close()
     with pytest.raises(dg.StateError, match="closed"):
         mark_beside(x, wrapped)

@@ -12,7 +12,6 @@ import numpy as np
 from devgraph.backend import ArgumentError
 from devgraph.backend.locks import ReentrantLock
 from devgraph.builder import Graph, GraphBuilder
-from devgraph.builder.expressions import BufferExpr, Expr
 from devgraph.builder.recorder import Node
 from devgraph.lazy import graph
 from devgraph.lazy.trace.array import (
@@ -25,15 +24,16 @@ from devgraph.lazy.trace.array import (
 from devgraph.lazy.trace.foreign import is_tensor
 from devgraph.lazy.trace.layout import as_int
 from devgraph.lazy.trace.tracing import Number, clock, running
-from devgraph.lazy.transforms import donation, evaluation, recording
+from devgraph.lazy.transforms import donation, evaluation, recording, shortcut
 from devgraph.lazy.transforms.recipe_graph import Feed, RecipeGraph
-from devgraph.lazy.transforms.traced import Traced, varies
+from devgraph.lazy.transforms.shortcut import MISS, Function
+from devgraph.lazy.transforms.traced import Traced, kind_of, varies
 from devgraph.runtime import Device, trees
 from devgraph.runtime import device as default_device
-from devgraph.runtime.keys import by_name, key_of
+from devgraph.runtime.keys import by_name
 from devgraph.runtime.layout import as_flag, describe
 
-_MAX_SHORTCUTS = 1024
+_MAX_QUICK_KEYS = 1024
 
 
 class Lowered(NamedTuple):
@@ -86,6 +86,8 @@ class _Variant:
         self.specs = [spec(array._core.spec.type, device, placed) for array in traced.arrays]
         self.single = traced.structure is None and bool(traced.arrays) and not donated
         self.only_arrays = len(traced.arrays) == len(traced.results)
+        self.shortcut: tuple[Function, Function] | None = None
+        """What flattens the arguments of a call, and what runs it. See `shortcut`."""
 
     def run(self, feeds: list[Feed], leaves: Sequence[Any]) -> Any:
         self.used = next(clock)
@@ -109,18 +111,17 @@ class _Variant:
         return trees.unflatten(traced.structure, results)
 
 
-def _kind(leaf: object) -> tuple[object, ...]:
-    """What a trace depends on in one argument."""
-    if isinstance(leaf, Array):
-        return leaf._core.spec.type
-    if type(leaf) is Expr or type(leaf) is BufferExpr:
-        raise ArgumentError(f"lazy.compile: {leaf!r} has no value here; use the function's record")
-    if varies(leaf):
-        return (type(leaf),)
-    if type(leaf) is Number:
-        raise leaf.trace.no_value()
-    # The constant itself is here so that it must be hashable, and equal by its own rules too.
-    return key_of(leaf), leaf
+class _Recent(NamedTuple):
+    """The last call that could take a shortcut. `kinds` are those of its leaves."""
+
+    variant: _Variant
+    flatten: Function
+    run: Function
+    kinds: list[object]
+
+
+def _kinds(leaves: Sequence[object]) -> list[object]:
+    return [a._core.spec if type(a) is Array else kind_of(a) for a in leaves]
 
 
 def _feed(leaf: Any, device: Device) -> Feed:
@@ -149,8 +150,9 @@ class Compiled:
         self._donate = donation.checked_names(function, donate)
         self._max_traces = max_traces
         self._variants: dict[_Key, _Variant] = {}
-        self._shortcuts: dict[tuple[object, ...], _Variant] = {}
+        self._by_quick_key: dict[tuple[object, ...], _Variant] = {}
         """The same variants, under keys that are quick to make."""
+        self._recent: _Recent | None = None
         self._lock = ReentrantLock()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -180,7 +182,7 @@ class Compiled:
                 return self._call(args, kwargs)
         if kwargs:
             return self._call(args, kwargs)
-        variant = self._shortcuts.get(tuple(key))
+        variant = self._by_quick_key.get(tuple(key))
         return variant.run(feeds, args) if variant else self._call(args, kwargs, tuple(key))
 
     def lower(self, /, *args: object, **kwargs: object) -> Lowered:
@@ -208,25 +210,42 @@ class Compiled:
         plain: tuple[object, ...] | None = None,
     ) -> Any:
         """A call of any kind. `plain` is the key under which `__call__` would find it."""
+        variant: _Variant | None
+        if (recent := self._recent) and not running.trace:
+            variant, flatten, run, kinds = recent
+            if (leaves := flatten((args, kwargs))) and (result := run(leaves, kinds)) is not MISS:
+                variant.used = next(clock)
+                return result
         leaves, structure = trees.flatten((args, kwargs))
         leaves = self._converted(leaves)
         pending = [leaf for leaf in leaves if type(leaf) is Array and leaf._core.storage is None]
         if running.trace or any(map(graph.is_tracer, pending)):
             args, kwargs = trees.unflatten(structure, iter(leaves))
             return self._function(*args, **kwargs)
-        key = (structure, *[a._core.spec if type(a) is Array else _kind(a) for a in leaves])
+        key = (structure, *_kinds(leaves))
         try:
-            variant = self._shortcuts.get(key)
+            variant = self._by_quick_key.get(key)
         except TypeError:
             variant = None  # `_variant` says which argument is not hashable.
+        repeated = variant is not None
         if variant is None:
             variant = self._variant(leaves, structure)
-            self._add_shortcut(key, variant)
+            self._add_quick_key(key, variant)
         device = variant.recipe_graph.device
         if plain is not None and all(a.device is device for a in leaves if type(a) is Array):
-            self._add_shortcut(plain, variant)
+            self._add_quick_key(plain, variant)
         if pending:
             evaluation.evaluate(pending, device)
+        # Writing a shortcut takes a while, so a call that is made only once gets none.
+        if repeated and all(a._core.spec.device is device for a in leaves if type(a) is Array):
+            if variant.shortcut is None:
+                parts = variant.traced, variant.recipe_graph, variant.specs, leaves, variant.donated
+                variant.shortcut = shortcut.flattener(structure), shortcut.runner(*parts)
+            flatten, run = variant.shortcut
+            kinds, variant.used = _kinds(leaves), next(clock)
+            self._recent = _Recent(variant, flatten, run, kinds)
+            if (result := run(leaves, kinds)) is not MISS:
+                return result
         # A model has hundreds of arrays, so the usual case calls no function.
         feeds = [
             a._core.storage.buffer  # type: ignore[union-attr]
@@ -236,12 +255,12 @@ class Compiled:
         ]
         return variant.run(feeds, leaves)
 
-    def _add_shortcut(self, key: tuple[object, ...], variant: _Variant) -> None:
+    def _add_quick_key(self, key: tuple[object, ...], variant: _Variant) -> None:
         with self._lock:
-            if len(self._shortcuts) >= _MAX_SHORTCUTS:
-                self._shortcuts.clear()
+            if len(self._by_quick_key) >= _MAX_QUICK_KEYS:
+                self._by_quick_key.clear()
             if variant in self._variants.values():
-                self._shortcuts[key] = variant
+                self._by_quick_key[key] = variant
 
     def _converted(self, leaves: Sequence[object]) -> list[object]:
         """Makes arrays of NumPy arrays, buffers and other libraries' tensors."""
@@ -253,7 +272,7 @@ class Compiled:
     def _variant(self, leaves: Sequence[object], structure: trees.Structure) -> _Variant:
         arrays = [leaf for leaf in leaves if isinstance(leaf, Array)]
         placed = common_device(self._name, arrays)
-        kind = (structure, placed, *map(_kind, leaves))
+        kind = (structure, placed, *map(kind_of, leaves))
         try:
             hash(kind)
         except TypeError as error:
@@ -283,7 +302,8 @@ class Compiled:
             variant = _Variant(traced, device, leaves, named, self._fuse, self._merge)
             if len(self._variants) >= self._max_traces:
                 del self._variants[min(self._variants, key=lambda old: self._variants[old].used)]
-                self._shortcuts.clear()
+                self._by_quick_key.clear()
+                self._recent = None
             self._variants[key] = variant
             return variant
 

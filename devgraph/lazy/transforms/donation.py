@@ -64,7 +64,7 @@ def run(
         taken = {feed: _watch(donated[feed], uses[id(feeds[feed])] > 1) for feed in graph.taken}
         # One at a time, so that two donated views of the same memory see each other.
         for feed, (_, watch) in taken.items():
-            _empty(donated[feed], to)
+            donated[feed]._core = used_up(donated[feed], to)
             if whole := watch():
                 shared[feed] = whole
     try:
@@ -74,16 +74,20 @@ def run(
             graph.device.copy(copy, original)
         results = graph.run(feeds)
     except Error as error:
-        # Any other error comes before anything runs, so the call can be taken back.
-        if not (graph.has_custom_call or isinstance(error, DeviceError | KernelError)):
+        if is_refusal(error, graph):
             for feed, (buffer, _) in taken.items():
                 storage = Storage(buffer, shared.get(feed))
                 donated[feed]._core = new(donated[feed]._core.spec, storage)._core
         raise
     with evaluation.lock:
         for feed in donated.keys() - taken.keys():
-            _empty(donated[feed], to)
+            donated[feed]._core = used_up(donated[feed], to)
     return results
+
+
+def is_refusal(error: Error, graph: RecipeGraph) -> bool:
+    """Whether `error` came before anything ran, so that the call can be taken back."""
+    return not (graph.has_custom_call or isinstance(error, DeviceError | KernelError))
 
 
 def _watch(array: Array, repeated: bool) -> tuple[Buffer, Callable[[], Storage | None]]:
@@ -101,7 +105,8 @@ def _watch(array: Array, repeated: bool) -> tuple[Buffer, Callable[[], Storage |
     return storage.buffer, (lambda: whole) if repeated or whole.exposed else weakref.ref(whole)
 
 
-def _empty(array: Array, to: str) -> None:
+def used_up(array: Array, to: str) -> ArrayCore:
+    """The core that `array` is left with, which has no value."""
     core = ArrayCore()
     core.spec, core.donated_to = array._core.spec, to
-    array._core = core
+    return core

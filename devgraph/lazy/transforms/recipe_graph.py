@@ -42,7 +42,8 @@ class RecipeGraph:
 
     The first `variable` feeds become the graph's parameters, and the others stay as they are.
     `hot` says that many runs will follow. The feeds that are `donated` may be overwritten, and
-    `taken` lists those that are, or that become a result.
+    `taken` lists those that are, or that become a result. `kept` lists the latter.
+    `places` says where each output lies: in what `launch` gives, or if negative in `kept[~place]`.
     `kept_bytes` is the most memory that it keeps alive after `let_go`.
     """
 
@@ -69,7 +70,7 @@ class RecipeGraph:
         in_feeds = {v: source.feed for v, source in owners.items() if isinstance(source, Input)}
         self.taken = set(in_feeds.values())
         kept = {value: in_feeds[value] for value in recipe.outputs if value in in_feeds}
-        self._kept = list(kept.values())
+        self.kept = list(kept.values())
         for value in dict.fromkeys(each for each in recipe.outputs if each not in kept):
             size, dtype = plan.types[value].size, plan.types[value].dtype
             first = device.empty(size, dtype)
@@ -81,9 +82,10 @@ class RecipeGraph:
         # Each run unpacks these, which is quicker for plain tuples.
         self._outputs = [(o.spares, o.size, o.dtype) for o in outputs.values()]
         self._output_names = [(o.name, place) for place, o in enumerate(outputs.values())]
-        places = {value: place for place, value in enumerate([*outputs, *kept])}
-        reordered = kept or len(places) < len(recipe.outputs)
-        self._places = [places[value] for value in recipe.outputs] if reordered else None
+        places = {value: place for place, value in enumerate(outputs)}
+        places |= {value: ~place for place, value in enumerate(kept)}
+        self.places = [places[value] for value in recipe.outputs]
+        self._in_order = len(outputs) == len(recipe.outputs)
         used: dict[int, str] = {}
 
         def build() -> Graph:
@@ -118,6 +120,14 @@ class RecipeGraph:
 
     def run(self, feeds: Sequence[Feed]) -> list[Storage]:
         """Replay without waiting. Returns the storage of each of the recipe's outputs."""
+        results = self.launch(feeds)
+        if self._in_order:
+            return results
+        results += [Storage(cast(Buffer, feeds[feed])) for feed in reversed(self.kept)]
+        return [results[place] for place in self.places]
+
+    def launch(self, feeds: Sequence[Feed]) -> list[Storage]:
+        """The same, but it returns only the storage that is new, and each just once."""
         queue = self._queue
         if queue.borrowers:
             check_not_captured(self.device)
@@ -147,10 +157,7 @@ class RecipeGraph:
             graph.replay(**changed)
         if queue.pending:
             queue.reap()
-        if not self._places:
-            return results
-        results += [Storage(cast(Buffer, feeds[feed])) for feed in self._kept]
-        return [results[place] for place in self._places]
+        return results
 
     def let_go(self) -> None:
         """Lets go of the last run's buffers. A small view may hold a large allocation."""

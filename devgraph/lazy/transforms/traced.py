@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from devgraph.backend import ArgumentError
-from devgraph.builder.expressions import Expr
+from devgraph.builder.expressions import BufferExpr, Expr
 from devgraph.lazy.codegen.lowering import RecipeWriter
 from devgraph.lazy.codegen.recipe import Recipe, Use
 from devgraph.lazy.trace.array import (
@@ -24,6 +24,7 @@ from devgraph.lazy.trace.storage import Storage
 from devgraph.lazy.trace.tracing import Number, Trace
 from devgraph.lazy.transforms import evaluation
 from devgraph.runtime import Device, trees
+from devgraph.runtime.keys import key_of
 
 _VARYING = (Array, float, np.generic, Expr)
 
@@ -31,6 +32,20 @@ _VARYING = (Array, float, np.generic, Expr)
 def varies(leaf: object) -> bool:
     """Whether an argument may have another value when the trace is replayed."""
     return isinstance(leaf, _VARYING) and not isinstance(leaf, np.flexible | np.datetime64)
+
+
+def kind_of(leaf: object) -> tuple[object, ...]:
+    """What a trace depends on in one argument."""
+    if isinstance(leaf, Array):
+        return leaf._core.spec.type
+    if type(leaf) is Expr or type(leaf) is BufferExpr:
+        raise ArgumentError(f"lazy.compile: {leaf!r} has no value here; use the function's record")
+    if varies(leaf):
+        return (type(leaf),)
+    if type(leaf) is Number:
+        raise leaf.trace.no_value()
+    # The constant itself is here so that it must be hashable, and equal by its own rules too.
+    return key_of(leaf), leaf
 
 
 class Traced:
