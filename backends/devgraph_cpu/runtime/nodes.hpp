@@ -75,7 +75,7 @@ static inline void note_cost(Launch &node, double item_ns) {
 __attribute__((noinline)) static void run_timed(Thread &thread, Launch &node, Size size) {
     if (size.groups == 1 && node.flags & LOOPS) {
         node.entry(&node, 0, 1, &thread);
-        thread.proceed(now_ns());
+        thread.proceed(now_ns(ROUGH_CLOCK));
         return;
     }
     const float group_ns = node.item_ns * size.items / size.groups;
