@@ -22,6 +22,7 @@ _LEAST_HEIGHT = 32
 """With fewer rows for each work-item, packing its own panel takes too large a part of its time."""
 _ENOUGH_ITEMS = 8
 _ITEM_TERMS = 1 << 18
+"""Enough multiplications for one work-item to hide the cost of sharing out."""
 _LEAST_CALL = 8
 """A shorter sum takes less time than the call of a function."""
 _ALIGNED = "__attribute__((aligned(64)))"
@@ -86,10 +87,7 @@ class _Writer:
         plan, itemsize = kernel.plan, self.out.dtype.itemsize
         rows, row_bytes = _NARROW_TILE
         if plan.target.vector_bytes >= 64 and plan.hot:  # A wide tile takes longer to compile.
-            # Each narrower tile is somewhat slower, but may leave fewer columns unused.
-            row_bytes = min(
-                _WIDE_TILES, key=lambda size: ceil_div(self.cols * itemsize, size) * (size + 16)
-            )
+            row_bytes = min(_WIDE_TILES, key=self._time_with)
             rows = _WIDE_TILES[row_bytes]
         rows = ceil_div(self.rows, ceil_div(self.rows, rows))
         width, deepest = row_bytes // itemsize, min(_DEPTH, _PANEL_BYTES // row_bytes)
@@ -119,6 +117,13 @@ class _Writer:
             with kernel.loop("i", top, f"{top} + {count}", rows):
                 self._multiply(rows, width, depth, front, length)
                 self._store(rows, width, left, cols)
+
+    def _time_with(self, row_bytes: int) -> float:
+        """A narrower tile is a little slower, but may waste less and give more threads work."""
+        across = ceil_div(self.cols * self.out.dtype.itemsize, row_bytes)
+        items = self.batches * across * max(1, self.rows // _LEAST_HEIGHT)
+        threads = min(items, 4, ceil_div(self.rows * self.inner * self.cols, 4 * _ITEM_TERMS))
+        return across * (row_bytes + 16) / threads
 
     def _pack_columns(self, width: int, left: str, front: str, length: str, depth: int) -> None:
         """For a transposed B. Compilers use shuffles for a loop that fills a strip with no gaps."""
