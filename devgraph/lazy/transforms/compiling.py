@@ -115,6 +115,7 @@ class _Recent(NamedTuple):
     """The last call that could take a shortcut. `kinds` are those of its leaves."""
 
     variant: _Variant
+    structure: trees.Structure
     flatten: Function
     run: Function
     kinds: list[object]
@@ -211,12 +212,14 @@ class Compiled:
     ) -> Any:
         """A call of any kind. `plain` is the key under which `__call__` would find it."""
         variant: _Variant | None
+        leaves = None
         if (recent := self._recent) and not running.trace:
-            variant, flatten, run, kinds = recent
+            variant, structure, flatten, run, kinds = recent
             if (leaves := flatten((args, kwargs))) and (result := run(leaves, kinds)) is not MISS:
                 variant.used = next(clock)
                 return result
-        leaves, structure = trees.flatten((args, kwargs))
+        if not leaves or any(isinstance(leaf, (tuple, list, dict)) for leaf in leaves):
+            leaves, structure = trees.flatten((args, kwargs))
         leaves = self._converted(leaves)
         pending = [leaf for leaf in leaves if type(leaf) is Array and leaf._core.storage is None]
         if running.trace or any(map(graph.is_tracer, pending)):
@@ -243,7 +246,7 @@ class Compiled:
                 variant.shortcut = shortcut.flattener(structure), shortcut.runner(*parts)
             flatten, run = variant.shortcut
             kinds, variant.used = _kinds(leaves), next(clock)
-            self._recent = _Recent(variant, flatten, run, kinds)
+            self._recent = _Recent(variant, structure, flatten, run, kinds)
             if (result := run(leaves, kinds)) is not MISS:
                 return result
         # A model has hundreds of arrays, so the usual case calls no function.
