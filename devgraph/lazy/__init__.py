@@ -8,8 +8,9 @@ import numpy as _np
 
 from devgraph.lazy import graph, random
 from devgraph.lazy import pickles as _pickles
-from devgraph.lazy.ops import indexing as _indexing
+from devgraph.lazy.ops import subscripts as _subscripts
 from devgraph.lazy.ops.attention import attention
+from devgraph.lazy.ops.contraction import tensordot
 from devgraph.lazy.ops.control import cond, while_loop
 from devgraph.lazy.ops.creation import (
     arange,
@@ -31,6 +32,7 @@ from devgraph.lazy.ops.creation import (
     zeros_like,
 )
 from devgraph.lazy.ops.custom_calls import custom
+from devgraph.lazy.ops.differences import diff
 from devgraph.lazy.ops.elementwise import (
     abs,
     acos,
@@ -50,6 +52,7 @@ from devgraph.lazy.ops.elementwise import (
     bitwise_xor,
     ceil,
     clip,
+    conj,
     copysign,
     cos,
     cosh,
@@ -63,6 +66,7 @@ from devgraph.lazy.ops.elementwise import (
     greater,
     greater_equal,
     hypot,
+    imag,
     isfinite,
     isinf,
     isnan,
@@ -85,6 +89,7 @@ from devgraph.lazy.ops.elementwise import (
     not_equal,
     positive,
     pow,
+    real,
     reciprocal,
     remainder,
     round,
@@ -102,9 +107,11 @@ from devgraph.lazy.ops.elementwise import (
     where,
 )
 from devgraph.lazy.ops.indexing import scatter, take, take_along_axis
+from devgraph.lazy.ops.inspection import __array_namespace_info__, can_cast, finfo, iinfo, isdtype
 from devgraph.lazy.ops.linalg import layer_norm, logsumexp, matmul, rms_norm, softmax, vecdot
 from devgraph.lazy.ops.manipulation import (
     broadcast_arrays,
+    broadcast_shapes,
     broadcast_to,
     concat,
     expand_dims,
@@ -135,9 +142,13 @@ from devgraph.lazy.ops.reductions import (
     sum,
     var,
 )
+from devgraph.lazy.ops.repetition import repeat, roll, tile
+from devgraph.lazy.ops.searching import count_nonzero, nonzero, searchsorted
+from devgraph.lazy.ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
 from devgraph.lazy.ops.slices import dynamic_slice, slice_update
-from devgraph.lazy.ops.sorting import top_k
+from devgraph.lazy.ops.sorting import argsort, sort, top_k
 from devgraph.lazy.trace import dtypes as _dtypes
+from devgraph.lazy.trace.array import API_VERSIONS as _API_VERSIONS
 from devgraph.lazy.trace.array import Array
 from devgraph.lazy.trace.array import above as _above
 from devgraph.lazy.transforms import evaluation as _evaluation
@@ -147,10 +158,12 @@ from devgraph.lazy.transforms.differentiation import grad, jvp, stop_gradient, v
 from devgraph.lazy.transforms.evaluation import eval
 
 _above.lazy = _sys.modules[__name__]
-_above.getitem = _indexing.getitem
+_above.getitem = _subscripts.getitem
 _above.download = _evaluation.download
 _above.storage_of = _evaluation.storage_of
 _pickles.register_old_names()
+
+__array_api_version__ = _API_VERSIONS[-1]
 
 bool = _np.dtype("bool")
 int8 = _np.dtype("int8")
@@ -181,6 +194,8 @@ else:
 
 __all__ = [
     "Array",
+    "__array_api_version__",
+    "__array_namespace_info__",
     "abs",
     "acos",
     "acosh",
@@ -190,6 +205,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "asarray",
     "asin",
     "asinh",
@@ -207,20 +223,25 @@ __all__ = [
     "bitwise_xor",
     "bool",
     "broadcast_arrays",
+    "broadcast_shapes",
     "broadcast_to",
+    "can_cast",
     "ceil",
     "clip",
     "compile",
     "concat",
     "cond",
+    "conj",
     "copysign",
     "cos",
     "cosh",
+    "count_nonzero",
     "cumulative_max",
     "cumulative_min",
     "cumulative_prod",
     "cumulative_sum",
     "custom",
+    "diff",
     "divide",
     "dynamic_slice",
     "e",
@@ -233,6 +254,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "finfo",
     "flip",
     "float16",
     "float32",
@@ -247,12 +269,16 @@ __all__ = [
     "greater",
     "greater_equal",
     "hypot",
+    "iinfo",
+    "imag",
     "inf",
     "int8",
     "int16",
     "int32",
     "int64",
+    "isdtype",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "jvp",
@@ -284,6 +310,7 @@ __all__ = [
     "negative",
     "newaxis",
     "nextafter",
+    "nonzero",
     "not_equal",
     "ones",
     "ones_like",
@@ -294,13 +321,17 @@ __all__ = [
     "pow",
     "prod",
     "random",
+    "real",
     "reciprocal",
     "remainder",
+    "repeat",
     "reshape",
     "result_type",
     "rms_norm",
+    "roll",
     "round",
     "scatter",
+    "searchsorted",
     "sigmoid",
     "sign",
     "signbit",
@@ -308,6 +339,7 @@ __all__ = [
     "sinh",
     "slice_update",
     "softmax",
+    "sort",
     "sqrt",
     "square",
     "squeeze",
@@ -320,6 +352,8 @@ __all__ = [
     "take_along_axis",
     "tan",
     "tanh",
+    "tensordot",
+    "tile",
     "top_k",
     "tril",
     "triu",
@@ -328,6 +362,10 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "unstack",
     "value_and_grad",
     "var",

@@ -69,7 +69,7 @@ def good_values(name):
     x, index = lazy.asarray(HOST), lazy.asarray([[0, 1, 0]] * 2)
     if "bitwise" in name or "shift" in name or name.strip("_r") in ("and", "o", "xo", "invert"):
         x = index
-    if name in ("item", "__bool__", "__int__", "__float__", "__index__"):
+    if name in ("item", "__bool__", "__int__", "__float__", "__complex__", "__index__"):
         x = lazy.asarray(1)
     square = "matmul" in name
     x = lazy.asarray(HOST[:, :2]) if square else x
@@ -83,11 +83,16 @@ def good_values(name):
     values |= {"kind": "input", "reduce": "sum", "arrays_and_dtypes": x}
     values |= dict.fromkeys(["contiguous", "row_contiguous", "col_contiguous"], True)
     values |= {"k": 1, "pad_width": 1, "seed": 0, "logits": x}
+    values |= {"repeats": 2, "repetitions": 2, "shift": 1, "shapes": (2, 3), "from_": x, "to": "f8"}
     if name.startswith("random."):
         values["key"] = lazy.random.key(0)
     values["op"] = {"Unary": "exp", "Binary": "add", "ArgReduce": "argmax"}.get(name, "sum")
     return values | {
         "Fast": {"op": "softmax"},
+        "finfo": {"type": x},
+        "iinfo": {"type": index},
+        "isdtype": {"kind": "integral"},
+        "searchsorted": {"x1": HOST[0]},
         "squeeze": {"axis": None},
         "custom": {"outputs": len},
         "decorate": {"record": len},
@@ -119,6 +124,8 @@ def public_callables():
     found |= {name: getattr(Primitive, name) for name in variants.split()}
     found |= {"Input": FusedRef.Input, "Step": FusedRef.Step, "copied": copied.__call__}
     found["decorate"] = lazy.custom(outputs=len)
+    info = lazy.__array_namespace_info__()
+    found |= {f"info.{name}": getattr(info, name) for name in ("default_dtypes", "dtypes")}
     methods = vars(lazy.Array).items()
     found |= {f"Array.{n}": f for n, f in methods if n.endswith("__") or not n.startswith("_")}
     # These take no argument of the user's, never succeed, or are tested with `lazy.compile`.
@@ -137,8 +144,6 @@ def calls(name, function):
     good = good_values(name.removeprefix("Array."))
     parameters = inspect.signature(function).parameters
     names = [n for n in parameters if n != "self"]
-    if name == "Array.__dlpack__":
-        names = ["stream", "max_version", "dl_device", "copy"]
 
     def call(**given):
         args = []

@@ -25,8 +25,8 @@ FUNCTIONS = [
     name
     for name in lazy.__all__
     if inspect.isfunction(getattr(lazy, name))
-    and name not in ("custom", "result_type")
-    and ".transforms." not in getattr(lazy, name).__module__
+    and name not in ("broadcast_shapes", "custom", "result_type")
+    and not re.search("transforms|inspection", getattr(lazy, name).__module__)
 ]
 
 
@@ -65,6 +65,8 @@ def every_call():
     index, real = arrays[5], arrays[-1]
     special = {
         "attention": lambda a: (a[None],) * 3,
+        "searchsorted": lambda a: (a[0], real),
+        "isin": lambda a: (a, lazy.tile(index, 4)),
         "dynamic_slice": lambda a: (a, index[0, :2], (2, 2)),
         "slice_update": lambda a: (a, a[:2], index[0, :2]),
         "while_loop": lambda a: (lambda x: lazy.any(x > 0.5), lazy.zeros_like, a),
@@ -80,6 +82,8 @@ def every_call():
         given += [(real, index, 1), (3, 0.5), (arrays[0], 0.5), (arrays[1], np.float64(2))]
         if name in special:
             given = [special[name](a) for a in arrays]
+        elif name == "nonzero" or name.startswith("unique"):
+            given = [(lazy.asarray(np.ones(2, "f4")),)]  # These compute as they are called.
         parameters = inspect.signature(function).parameters
         options = [{"axis": 1} if name.startswith("cumulative") else {}]
         if "dtype" in parameters:

@@ -326,6 +326,22 @@ def astype(
     return record(AsType(wanted), array)
 
 
+def real(x: Operand, /) -> Array:
+    """`x` itself, since no dtype is complex."""
+    return operand(x, "real")
+
+
+def imag(x: Operand, /) -> Array:
+    """Zeros like `x`, since no dtype is complex."""
+    array = operand(x, "imag")
+    return where(False, array, scalar(0, array.dtype))
+
+
+def conj(x: Operand, /) -> Array:
+    """`x` itself, since no dtype is complex."""
+    return operand(x, "conj")
+
+
 def widened(array: Array) -> Array:
     """A narrow float as float32, for a function of several steps that must round only once."""
     return record(AsType(dtypes.FLOAT32), array) if dtypes.is_narrow(array.dtype) else array

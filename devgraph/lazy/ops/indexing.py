@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,12 +11,12 @@ from devgraph.lazy.ops import rules
 from devgraph.lazy.ops.creation import arange, full
 from devgraph.lazy.ops.elementwise import clip, where
 from devgraph.lazy.ops.kinds import ScatterReduce
-from devgraph.lazy.ops.manipulation import Slice, permute_dims, reshape
+from devgraph.lazy.ops.manipulation import permute_dims, reshape
 from devgraph.lazy.trace.array import Array, Operand, operand, record
 from devgraph.lazy.trace.dtypes import computed
-from devgraph.lazy.trace.layout import Shape, SliceArg, as_axis, broadcast, replaced
+from devgraph.lazy.trace.layout import Shape, as_axis, broadcast, replaced
 from devgraph.lazy.trace.primitive import AlongAxis, Arrays, Derivatives, Marks, Type
-from devgraph.runtime.layout import IndexingError, describe
+from devgraph.runtime.layout import IndexingError
 
 
 class _Indexed(rules.Linear, AlongAxis, variant=False):
@@ -120,52 +118,6 @@ class Scatter(_Indexed):
         indices = rules.with_batch(inputs[1], batched[1], 1)
         updates = rules.aligned(inputs[2], batched[2], array.ndim - 1)
         return [record(self.behind_batch(), array, indices, updates)]
-
-
-def getitem(array: Array, key: object) -> Array:
-    """`array[key]` for ints, slices, None and `...`, or for one array of ints among slices."""
-    items: list[Any] = list(key) if isinstance(key, tuple) else [key]
-    ellipses = [place for place, item in enumerate(items) if item is ...]
-    spare = array.ndim - sum(item is not None and item is not ... for item in items)
-    if spare < 0 or len(ellipses) > 1:
-        raise IndexingError(f"index: {describe(key)} has too many entries for shape {array.shape}")
-    place = ellipses[0] if ellipses else len(items)
-    items[place : place + 1] = [slice(None)] * spare
-
-    others = [at for at, item in enumerate(items) if not isinstance(item, slice | None)]
-    if len(others) == 1 and isinstance(picks := items[others[0]], Array | np.ndarray | list):
-        items[others[0]] = slice(None)
-        empty = isinstance(picks, list) and not picks  # NumPy would make floats of it.
-        indices = operand(np.empty(0, int) if empty else picks, "index")
-        return take(getitem(array, tuple(items)), indices, axis=others[0])
-
-    args: list[SliceArg] = []
-    shape = []
-    for item in items:
-        if item is None:
-            shape.append(1)
-            continue
-        size = array.shape[len(args)]
-        if isinstance(item, slice):
-            args.append(SliceArg(item.start, item.stop, item.step))
-            shape.append(len(args[-1].positions(size)))
-            continue
-        if isinstance(item, bool | Array | np.ndarray | list):
-            raise IndexingError(
-                f"index: expected ints, slices, None or ..., got {type(item).__name__}; an array "
-                "cannot stand beside an int or another array, so use lazy.take_along_axis"
-            )
-        try:
-            index = operator.index(item)
-        except TypeError:
-            raise IndexingError(f"index: expected an int, got {describe(item)}") from None
-        if not -size <= index < size:
-            raise IndexingError(
-                f"index: {describe(index)} is out of range for axis {len(args)} of size {size}"
-            )
-        args.append(SliceArg(index % size, index % size + 1))
-    result = record(Slice(tuple(args)), array)
-    return result if result.shape == tuple(shape) else reshape(result, shape)
 
 
 def take_along_axis(x: Operand, indices: Operand, /, *, axis: int = -1) -> Array:

@@ -257,6 +257,11 @@ def broadcast_to(x: Operand, /, shape: Ints) -> Array:
     return record(Broadcast(shape), operand(x, "broadcast_to"))  # type: ignore[arg-type]
 
 
+def broadcast_shapes(*shapes: Ints) -> Shape:
+    name = "broadcast_shapes"
+    return broadcast(name, *(as_shape(shape, name) for shape in shapes))
+
+
 def broadcast_arrays(*arrays: Operand) -> list[Array]:
     given = [operand(array, "broadcast_arrays") for array in arrays]
     shape = broadcast("broadcast_arrays", *(array.shape for array in given))

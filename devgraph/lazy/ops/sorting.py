@@ -13,7 +13,7 @@ from devgraph.lazy.trace.array import Array, Operand, operand, record
 from devgraph.lazy.trace.dtypes import INT64, DType
 from devgraph.lazy.trace.layout import as_axis, as_int
 from devgraph.lazy.trace.primitive import Arrays, Marks, Primitive, Type
-from devgraph.runtime.layout import describe
+from devgraph.runtime.layout import as_flag, describe
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,11 @@ class TopK(Primitive):
         return [record(self, *inputs)]
 
 
+def _keys(array: Array) -> Array:
+    """Integers or bools that are in the same order as the elements of `array`."""
+    return record(Ordinal(), array) if dtypes.kind_of(array.dtype) == "f" else array
+
+
 def top_k(x: Operand, k: int, /, *, axis: int = -1) -> tuple[Array, Array]:
     """The `k` largest values along `axis`, largest first, and their int64 indices.
 
@@ -59,7 +64,28 @@ def top_k(x: Operand, k: int, /, *, axis: int = -1) -> tuple[Array, Array]:
     """
     array = operand(x, "top_k")
     axis = as_axis(axis, array.ndim, "top_k")
-    rows = moveaxis(array, axis, -1)
-    keys = record(Ordinal(), rows) if dtypes.kind_of(array.dtype) == "f" else rows
+    keys = _keys(moveaxis(array, axis, -1))
     indices = moveaxis(record(TopK(k), keys), -1, axis)
     return take_along_axis(array, indices, axis=axis), indices
+
+
+def _order(name: str, array: Array, axis: int, descending: bool, stable: bool) -> Array:
+    axis = as_axis(axis, array.ndim, name)
+    as_flag(stable, f"{name}: stable")
+    keys = _keys(moveaxis(array, axis, -1))
+    # Inverting the bits reverses the order of the keys, and leaves that of ties as it is.
+    keys = keys if as_flag(descending, f"{name}: descending") else ~keys
+    return moveaxis(record(TopK(array.shape[axis]), keys), -1, axis)
+
+
+def argsort(
+    x: Operand, /, *, axis: int = -1, descending: bool = False, stable: bool = True
+) -> Array:
+    """The int64 indices that sort `x`. NaN is the largest, and ties always keep their order."""
+    return _order("argsort", operand(x, "argsort"), axis, descending, stable)
+
+
+def sort(x: Operand, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
+    """`x` in the order of `argsort`."""
+    array = operand(x, "sort")
+    return take_along_axis(array, _order("sort", array, axis, descending, stable), axis=axis)

@@ -26,9 +26,11 @@ from devgraph.lazy.trace.storage import Storage
 from devgraph.lazy.trace.tracing import Number, Trace, clock, innermost, python_kind
 from devgraph.runtime import Buffer, Device, dlpack
 from devgraph.runtime import device as default_device
+from devgraph.runtime.layout import describe
 from devgraph.runtime.messages import refusal
 
 Operand: TypeAlias = Union["Array", Number, float, np.generic, NDArray[Any], Buffer]
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _T = TypeVar("_T")
 _core_of = operator.attrgetter("_core")
 
@@ -246,10 +248,15 @@ class Array:
     def reshape(self, *shape: Ints) -> Array:
         return _call("reshape", self, shape[0] if len(shape) == 1 else shape)
 
-    def to_device(self, device: Device, /) -> Array:
+    def to_device(self, device: Device, /, *, stream: None = None) -> Array:
+        if stream is not None:
+            raise ArgumentError(f"to_device: expected None as stream, got {describe(stream)}")
         return _call("asarray", self, device=device)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if not isinstance(api_version, str | None) or api_version not in (None, *API_VERSIONS):
+            known = f"versions {API_VERSIONS[0]} to {API_VERSIONS[-1]} of the array API standard"
+            raise ArgumentError(f"lazy: follows {known}, got api_version {describe(api_version)}")
         return above.lazy
 
     def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> NDArray[Any]:
@@ -257,8 +264,18 @@ class Array:
             raise ArgumentError("lazy: an array reaches NumPy only as a copy")
         return np.asarray(self.numpy(), dtype)
 
-    def __dlpack__(self, **options: Any) -> Any:
-        return dlpack.flag_read_only(self.buffer.__dlpack__(**options))
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        capsule = self.buffer.__dlpack__(
+            stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
+        )
+        return dlpack.flag_read_only(capsule)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.buffer.__dlpack_device__()
@@ -300,6 +317,10 @@ class Array:
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __complex__(self) -> complex:
+        value = float(self)
+        return complex(value, value if math.isnan(value) else 0.0)  # As the standard has it.
 
     def __index__(self) -> int:
         return self._read(operator.index)
