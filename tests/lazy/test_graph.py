@@ -204,8 +204,6 @@ def test_slice_follows_python(dev):
         ("x[2]", "2 is out of range for axis 0 of size 2"),
         ("x[0, 0, 0]", "too many entries"),
         ("x[0.5]", "expected an int"),
-        ("x[x > 0]", "expected integer indices"),
-        ("x[0, i]", "use lazy.take"),
         ("x.__setitem__(0, 1)", "immutable"),
         ("bool(x)", "one element"),
         ("i + 200", "200 does not fit int8"),

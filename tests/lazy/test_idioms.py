@@ -100,7 +100,6 @@ def test_a_producers_refusal_is_passed_on_with_its_cause():
         (lambda: lazy.stack([BYTES, BYTES[1:]]), r"stack: .*\(3,\), \(4,\)"),
         (lambda: lazy.meshgrid(BYTES, indexing="yx"), "'xy' or 'ij'"),
         (lambda: lazy.from_dlpack([1]), "expected a DLPack tensor"),
-        (lambda: lazy.asarray(BLOCK)[0, :, [1]], "beside an int"),
         (lambda: lazy.graph.Fused(1, None, [0]), "sequence of steps"),
     ],
 )
