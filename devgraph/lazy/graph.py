@@ -150,12 +150,14 @@ class Trace:
     """One run of a function on tracers, which are placeholders for its arguments.
 
     `name` is what errors call the function. If the function asks for the value of a tracer `a`,
-    it gets that of `read(a)`. Without `read`, that is an error.
+    it gets that of `read(a)`. Without `read`, that is an error. The `id` of each tracer and
+    of each operation that it gives holds for as long as the trace lives.
     """
 
     def __init__(self, name: str, read: Callable[[Array], Array] | None = None) -> None:
         self._core = tracing.Trace(name, 0, arrays.operand)
-        self._core.read = read
+        self._core.read, self._core.is_transform = read, True
+        self._tracers: list[Array] = []
         self._seen: set[arrays.Application] = set()
 
     def tracer(self, like: Array, shape: Ints | None = None) -> Array:
@@ -165,6 +167,7 @@ class Trace:
         type = Type(like.shape if shape is None else as_shape(shape, "tracer"), like.dtype)
         array = arrays.placeholder(arrays.spec(type, device(like)), self._core)
         array._core.for_number = like._core.scalar is not None or like._core.for_number
+        self._tracers.append(array)
         return array
 
     def run(self, function: Callable[[], object]) -> Any:

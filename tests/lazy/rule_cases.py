@@ -24,12 +24,16 @@ class Ints(Reals):
 
 
 class Case:
-    """`function` takes an array for each of `inputs`. A plain tuple is the shape of some reals."""
+    """`function` takes an array for each of `inputs`. A plain tuple is the shape of some reals.
 
-    def __init__(self, function, *inputs, reverse=True):
+    `alone` is an input for which `vmap` takes another path if no other input is mapped.
+    """
+
+    def __init__(self, function, *inputs, reverse=True, alone=None):
         self.function = function
         self.inputs = [each if isinstance(each, Reals) else Reals(each) for each in inputs]
         self.reverse = reverse
+        self.alone = alone
 
 
 _POSITIVE = "log log1p log2 log10 sqrt reciprocal pow remainder floor_divide divide"
@@ -121,15 +125,15 @@ FAMILIES = {
         "replace": Case(lazy.scatter, (2, 4), _INDEX, (2, 6)),
         "add": Case(lambda *a: lazy.scatter(*a, reduce="sum"), (2, 4), Ints((1, 6), -6, 5), (6,)),
         "dynamic_slice": Case(
-            lambda x, i: lazy.dynamic_slice(x, i, (2, 3)), (4, 3), Ints((2,), -1, 4)
+            lambda x, i: lazy.dynamic_slice(x, i, (2, 3)), (4, 3), Ints((2,), -1, 4), alone=0
         ),
-        "slice_update": Case(lazy.slice_update, (4, 5), (2, 3), Ints((2,), -1, 4)),
+        "slice_update": Case(lazy.slice_update, (4, 5), (2, 3), Ints((2,), -1, 4), alone=1),
     },
     "products": {
         "matrices": Case(lazy.matmul, (2, 3), (3, 4)),
         "a batch and a matrix": Case(lazy.matmul, (2, 2, 3), (3, 4)),
         "broadcast batches": Case(lazy.matmul, (2, 1, 2, 3), (3, 3, 2)),
-        "a matrix and a vector": Case(lazy.matmul, (2, 3), (3,)),
+        "a matrix and a vector": Case(lazy.matmul, (2, 3), (3,), alone=1),
         "a vector and a batch": Case(lazy.matmul, (3,), (2, 3, 4)),
         "a batch and a vector": Case(lazy.matmul, (2, 4, 3), (3,)),
         "vectors": Case(lazy.matmul, (3,), (3,)),
@@ -148,8 +152,8 @@ FAMILIES = {
         ),
     },
     "control": {
-        "cond": Case(_branch, Ints((), 0, 1), (3,), ()),
-        "while_loop": Case(_loop, Ints((), 0, 5), (3,), (), reverse=False),
+        "cond": Case(_branch, Ints((), 0, 1), (3,), (), alone=1),
+        "while_loop": Case(_loop, Ints((), 0, 5), (3,), (), reverse=False, alone=2),
         "a branch in a loop": Case(_nested, Ints((), 0, 3), (), reverse=False),
     },
 }

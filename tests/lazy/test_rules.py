@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from devgraph import lazy
+from devgraph.lazy import graph
 from devgraph.runtime import trees
 from tests.lazy.checks import assert_same
 from tests.lazy.rule_cases import FAMILIES, is_real
@@ -34,7 +35,8 @@ def of_reals(case, inputs):
 def masks_of(case, every):
     """Which inputs have a batch axis: all of them, and with `every` also each one alone."""
     count = len(case.inputs)
-    alone = [tuple(at == place for at in range(count)) for place in range(count * every)]
+    places = [place for place in range(count) if every or place == case.alone]
+    alone = [tuple(at == place for at in range(count)) for place in places]
     return sorted({(True,) * count, *alone})
 
 
@@ -128,3 +130,23 @@ def test_derivatives_match_finite_differences_and_batches_match_a_loop(dev, fami
         given = tried.draw()
         tried.check_derivatives(*given)
     tried.check_batches(*given)
+
+
+def test_the_rules_need_no_double_for_float32():
+    def found_in(case, inputs):
+        trace = graph.Trace("dtypes")
+        given = [trace.tracer(lazy.asarray(each)) for each in inputs]
+        function, reals = of_reals(case, given)
+
+        def derivatives():
+            values, tangents = lazy.jvp(function, reals, reals)
+            cotangents = lazy.vjp(function, *reals)[1](values) if case.reverse else ()
+            return [*tangents, *cotangents, *leaves(lazy.vmap(function)(*(a[None] for a in reals)))]
+
+        return {array.dtype for array in trace.operations(trace.run(derivatives))}
+
+    rng = np.random.default_rng(0)
+    for name, case in itertools.chain(*(cases.items() for cases in FAMILIES.values())):
+        drawn = [np.asarray(each.draw(rng)) for each in case.inputs]
+        inputs = [each.astype("f4" if is_real(each) else "i1") for each in drawn]
+        assert (np.dtype("f8") in found_in(case, inputs)) == (name == "astype"), name

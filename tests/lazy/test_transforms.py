@@ -149,6 +149,55 @@ def test_a_branch_that_a_member_does_not_take_adds_no_nan(dev):
     check(dev, [("", gradient, [np.array(1, "f4"), np.array([4, -1], "f4")], np.float32(2))])
 
 
+def test_a_mapped_branch_makes_no_batch_of_an_array_that_has_no_derivative(cpu):
+    seen = []
+
+    def rule(inputs, batched):
+        seen.append(batched)
+        return lazy.multiply(*inputs)
+
+    op = scaled(vmap=rule)
+    f = lazy.vmap(lambda w, x: lazy.cond(x[0] > 0, op, lazy.add, x, w), (None, 0))
+    lazy.compile(lambda w, x: f(w, x).ndim)(lazy.asarray(X[0, 0, ...], device=cpu), X)
+    assert seen == [(True, False)]
+
+
+def test_what_no_mapped_argument_reaches_stays_unmapped_through_loops_and_branches():
+    def inner(state):
+        return lazy.cond(state[0] > 0, lambda: (state[0] + 1, -state[1]), lambda: state)
+
+    def outer(state):
+        return lazy.while_loop(lambda each: each[0] < state[0] + 2, inner, state)
+
+    def f(x):
+        return lazy.while_loop(lambda state: state[0] < 5, outer, (1, x))
+
+    count, result = lazy.vmap(f, out_axes=(None, 0))(X)
+    assert (count.shape, result.shape) == ((), X.shape)
+
+
+def test_a_tracer_that_the_function_drops_does_not_pass_its_id_to_another_array():
+    trace, x = graph.Trace("drops"), lazy.asarray(X)
+    assert len({graph.id(trace.tracer(x)) for _ in range(20)}) == 20
+
+
+@pytest.mark.slow
+def test_attention_has_no_derivative_by_what_it_does_not_see(dev):
+    """The first query sees no key, and NaN lies beyond the length."""
+    q, k = sample((2, 3, 2)), sample((1, 4, 2), seed=1)
+    k[:, 2:] = np.nan
+
+    def loss(q, k, length=None):
+        return lazy.sum(lazy.attention(q, k, k, causal=True, length=length) ** 2)
+
+    def both(q, k, length):
+        return lazy.grad(loss, (0, 1))(q, k, length), lazy.grad(loss, (0, 1))(q[:, 1:], k[:, :2])
+
+    found, (by_q, by_k) = lazy.compile(both)(lazy.asarray(q, device=dev), k, np.uint8(2))
+    assert_same(found[0], np.pad(by_q, ((0, 0), (1, 0), (0, 0))), tolerance=1e-5)
+    assert_same(found[1], np.pad(by_k, ((0, 0), (0, 2), (0, 0))), tolerance=1e-5)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -160,6 +209,7 @@ def test_a_branch_that_a_member_does_not_take_adds_no_nan(dev):
         ("lazy.grad(lambda x: (x[0, 0], x))(x)", "has_aux=True"),
         ("lazy.grad(lazy.sum, has_aux=True)(x)", "needs a pair"),
         ("lazy.grad(max, 1)(x, {'n': 3})", r"args\[1\]\['n'\] is int64"),
+        ("lazy.grad(max)([x, 'a'])", r"args\[0\]\[1\]: expected an array"),
         ("lazy.grad(lazy.sum, 1)(x)", "argnums 1 .* there are 1"),
         ("lazy.grad(lazy.sum, (0, -1))(x)", "distinct"),
         ("lazy.jvp(lazy.sin, [x], [x[0]])", r"args\[0\], which is float32 of shape \(2, 3\)"),

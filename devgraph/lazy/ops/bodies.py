@@ -45,9 +45,9 @@ class Body(NamedTuple):
         """As `Primitive.carries`."""
         return self.follow(inputs, lambda each, marks: each.primitive.carries(marks, each.types))
 
-    def depends(self, inputs: Marks) -> Marks:
-        """Which outputs depend on a marked input."""
-        return self.follow(inputs, lambda each, marks: [any(marks)] * len(each.types))
+    def batches(self, inputs: Marks) -> Marks:
+        """As `Primitive.batches`."""
+        return self.follow(inputs, lambda each, marks: each.primitive.batches(marks, each.types))
 
 
 class Extractor:

@@ -85,23 +85,26 @@ class While(Control):
             "of its passes. Use a Python loop with a fixed count, jvp, or stop_gradient"
         )
 
+    def batches(self, inputs: Marks, outputs: Sequence[Type]) -> Marks:
+        marks = self._settled(inputs, self.bodies[0].batches)
+        return [marks[0] or mark for mark in marks[: len(outputs)]]
+
     def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
         body, size = self.bodies[0], rules.batch_size(inputs, batched)
-        count, marks = len(body.outputs), self._settled(batched, body.depends)
-        if marks[0]:  # Each member stops in its own time, and then keeps its state.
-            marks[:count] = [True] * count
+        count, marks = len(body.outputs), self.batches(batched, body.types)
+        given_marks = [*marks, *batched[count:]]
 
         def one_pass(*given: Array) -> Arrays:
             new = body.apply(*given)
+            # With a flag of its own, each member stops in its own time and then keeps its state.
             return [*map(partial(where, given[0]), new, given)] if marks[0] else new
 
         first = [
             rules.with_batch(inputs[at], batched[at] or not marks[at], size) for at in range(count)
         ]
-        axes = [0 if mark else None for mark in marks[:count]]
         last: Arrays = while_loop(
             lambda state: any_of(state[0]) if marks[0] else state[0],
-            lambda state: rules.vmap_of(one_pass, [*state, *inputs[count:]], marks, axes),
+            lambda state: rules.vmap_of(one_pass, [*state, *inputs[count:]], given_marks, marks),
             first,
         )
         return last
@@ -127,9 +130,14 @@ class Cond(Control):
     ) -> Derivatives:
         return self._either(primals[0], lambda f: rules.vjp_of(f, primals, cotangents, wanted))
 
+    def batches(self, inputs: Marks, outputs: Sequence[Type]) -> Marks:
+        pairs = zip(*(body.batches(inputs) for body in self.bodies), strict=True)
+        return [inputs[0] or any(pair) for pair in pairs]
+
     def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
         if not batched[0]:
-            return self._either(inputs[0], lambda f: rules.vmap_of(f, inputs, batched))
+            marks = self.batches(batched, self.bodies[0].types)
+            return self._either(inputs[0], lambda f: rules.vmap_of(f, inputs, batched, marks))
 
         def both(flag: Array, *given: Array) -> Arrays:
             then, otherwise = (
@@ -142,8 +150,12 @@ class Cond(Control):
 
 
 def _guarded(array: Array, taken: Array) -> Array:
-    """`array`, with a derivative only if `taken`. A branch that is not taken may give NaN."""
-    if array._core.trace is None or array._core.scalar is not None or kind_of(array.dtype) != "f":
+    """`array`, with a derivative only if `taken`. A branch that is not taken may give NaN.
+
+    This gives the array a batch axis, so what can have no derivative is left as it is.
+    """
+    trace = array._core.trace
+    if trace is None or not trace.in_transform or kind_of(array.dtype) != "f":
         return array
     return where(taken, array, record(StopGradient(), array))
 

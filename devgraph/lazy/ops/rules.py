@@ -76,8 +76,10 @@ def vjp_of(function: Function, primals: Arrays, cotangents: Derivatives, wanted:
     return merged(pull(list(cotangents)), wanted, [None] * len(primals))
 
 
-def vmap_of(function: Function, inputs: Arrays, batched: Marks, out_axes: object = 0) -> Arrays:
+def vmap_of(function: Function, inputs: Arrays, batched: Marks, results: Marks = ()) -> Arrays:
+    """`results` marks the outputs that get a batch axis, which by default all do."""
     axes = [0 if flag else None for flag in batched]
+    out_axes = [0 if flag else None for flag in results] or 0
     outputs: Arrays = above.lazy.vmap(lambda *one: list(function(*one)), axes, out_axes)(*inputs)
     return outputs
 

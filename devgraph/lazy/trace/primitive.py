@@ -91,6 +91,10 @@ class Primitive(metaclass=_Variants):
         """
         raise self.missing("vjp")
 
+    def batches(self, inputs: Marks, outputs: Sequence[Type]) -> Marks:
+        """Which outputs `vmap` may give a batch axis, if the marked inputs have one."""
+        return [any(inputs)] * len(outputs)
+
     def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
         """The outputs for a whole batch. The `batched` inputs have one more axis, at the front.
 

@@ -42,6 +42,8 @@ class Trace:
         """The trace that goes on around this one, as around the body of a loop."""
         self.read: Callable[[Any], Any] | None = None
         """If its arrays may be read while it runs, this gives the array that one stands for."""
+        self.is_transform = False
+        """Whether a transform such as `grad` will rewrite what it records."""
         self.derived: list[tuple[Callable[..., float], tuple[Number | float, ...]]] = []
         self._feeds: dict[tuple[object, ...], int] = {}
 
@@ -63,6 +65,10 @@ class Trace:
         while trace is not None and trace is not self:
             trace = trace.outer
         return trace is self
+
+    @property
+    def in_transform(self) -> bool:
+        return self.is_transform or (self.outer is not None and self.outer.in_transform)
 
     def derive(self, function: Callable[..., float], *args: Number | float) -> Number:
         for arg in args:

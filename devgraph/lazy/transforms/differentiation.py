@@ -151,13 +151,12 @@ class _Tape:
         recorder = _Recorder(name)
         leaves, structure = trees.flatten(primals)
         tracers: list[Array | None] = []
-        for at, leaf in enumerate(leaves):
-            array = None if leaf is None else operand(leaf, name)
+        for leaf, path in zip(leaves, trees.paths(structure, "args"), strict=True):
+            array = None if leaf is None else operand(leaf, f"{name}: {path}")
             if array is not None and kind_of(array.dtype) != "f":
                 raise ArgumentError(
-                    f"{name}: only floats have a derivative, and "
-                    f"{trees.paths(structure, 'args')[at]} is {array.dtype}. Convert it with "
-                    "astype, or leave it out of the arguments to differentiate by"
+                    f"{name}: only floats have a derivative, and {path} is {array.dtype}. "
+                    "Convert it with astype, or leave it out of the arguments to differentiate by"
                 )
             tracers.append(None if array is None else recorder.tracer(array))
         args = trees.unflatten(structure, iter(tracers)).values()
@@ -252,8 +251,11 @@ def vjp(
     """
     name = named("vjp", function)
     tape = _Tape(name, function, dict(enumerate(primals)), as_flag(has_aux, f"{name}: has_aux"))
-    pull = functools.partial(tape.backward, f"{name}: the cotangent")
-    return tape.results.tree(), pull, *tape.aux
+
+    def pullback(cotangent: object) -> tuple[Any, ...]:
+        return tape.backward(f"{name}: the cotangent", cotangent)
+
+    return tape.results.tree(), pullback, *tape.aux
 
 
 def _gradient(
