@@ -86,6 +86,7 @@ def test_matmul_with_edges_batches_and_transposes(shaped, request):
     check(shaped, [("matmul", lambda a, b: a @ b.mT, [a, b], a @ b.swapaxes(1, 2))], 1e-4)
 
 
+@pytest.mark.slow
 def test_products_in_every_layout_share_their_inner_loop(shaped):
     a, b = sample((66, 130)), sample((130, 123), seed=1)
     flipped_a, flipped_b = a.T.copy(), b.T.copy()
