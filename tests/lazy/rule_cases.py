@@ -125,9 +125,9 @@ FAMILIES = {
         "replace": Case(lazy.scatter, (2, 4), _INDEX, (2, 6)),
         "add": Case(lambda *a: lazy.scatter(*a, reduce="sum"), (2, 4), Ints((1, 6), -6, 5), (6,)),
         "dynamic_slice": Case(
-            lambda x, i: lazy.dynamic_slice(x, i, (2, 3)), (4, 3), Ints((2,), -1, 4), alone=0
+            lambda x, i: lazy.dynamic_slice(x, i, (2, 3)), (7, 3), Ints((2,), -1, 7), alone=0
         ),
-        "slice_update": Case(lazy.slice_update, (4, 5), (2, 3), Ints((2,), -1, 4), alone=1),
+        "slice_update": Case(lazy.slice_update, (6, 8), (2, 3), Ints((2,), -1, 6), alone=1),
     },
     "products": {
         "matrices": Case(lazy.matmul, (2, 3), (3, 4)),
