@@ -232,3 +232,8 @@ buffer = device("cpu").zeros(2, "bfloat16")
 assert buffer.dtype == lazy.bfloat16 == sys.modules["ml_dtypes"].bfloat16
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_scatter_that_adds_in_float32_does_not_take_narrow_memory(cpu):
+    add = lazy.compile(lambda x: lazy.scatter(x + x, np.array([0, 0]), x, reduce="sum"))
+    assert add(lazy.asarray(np.ones(2, "f2"), device=cpu)).numpy().tolist() == [4, 2]

@@ -343,3 +343,10 @@ def test_a_missing_or_wrong_rule_names_the_operation():
 def test_a_custom_operation_pickles_with_its_rules():
     op = pickle.loads(pickle.dumps(lazy.custom(outputs=len, vjp=max)(min)))
     assert op.rules == {"vjp": max}
+
+
+def test_the_gradient_of_a_shared_matrix_is_not_stored_for_each_member():
+    trace = graph.Trace("sizes")
+    w, x = (trace.tracer(lazy.zeros(shape)) for shape in [(2, 1, 8, 8), (5, 8, 1)])
+    gradient = trace.run(lambda: lazy.grad(total(lazy.matmul))(w, x))
+    assert max(each.size for each in trace.operations([gradient])) == w.size

@@ -90,7 +90,10 @@ class _Placer:
         # An update that is read from the same memory is put aside by its kernel's writer.
         values = [use.value for at, use in enumerate(inputs) if not (at and at == group.operand)]
         for value, at in enumerate((0,) if isinstance(primitive, UPDATES) else carried, group.root):
-            if at is not None and self.may_take(inputs[at]) and values.count(inputs[at].value) == 1:
+            # A scatter adds up narrow floats in float32, for which their memory is too small.
+            if at is None or inputs[at].dtype != self.steps[value].type.dtype:
+                continue
+            if self.may_take(inputs[at]) and values.count(inputs[at].value) == 1:
                 yield value, inputs[at]
 
     def overwrites(self, group: Fusion) -> Iterator[tuple[int, Use]]:

@@ -44,10 +44,8 @@ class Matmul(Primitive):
             b, g = b[:, None], g[..., None]
         if a.ndim == 1:
             a, g = a[None], g[..., None, :]
-        da = g @ b.mT if wanted[0] else None
-        if b.ndim == 2 < a.ndim:  # One product over all rows also sums over the batch.
-            a, g = (reshape(each, (-1, each.shape[-1])) for each in (a, g))
-        db = a.mT @ g if wanted[1] else None
+        da = _summed_product(g, b.mT, a) if wanted[0] else None
+        db = _summed_product(a.mT, g, b) if wanted[1] else None
         return [da, db[..., 0] if db is not None and primals[1].ndim == 1 else db]
 
     def vmap(self, inputs: Arrays, batched: Marks) -> Arrays:
@@ -58,6 +56,26 @@ class Matmul(Primitive):
         pair = [a[..., None, :] if row else a, b[..., None] if column else b]
         result = record(self, *rules.all_aligned(pair, batched))
         return [squeeze(result, rules.picked((-2, -1), (row, column)))]
+
+
+def _summed_product(left: Array, right: Array, like: Array) -> Array:
+    """`left @ right`, summed over the batch axes that `like` is broadcast along.
+
+    Those axes join the inner one, so that no product is stored for each of their members.
+    """
+    batch = broadcast("matmul", left.shape[:-2], right.shape[:-2])
+    own = (1,) * (len(batch) + 2 - like.ndim) + like.shape[:-2]
+    shared = [axis for axis, size in enumerate(batch) if size != own[axis]]
+    if not shared:
+        return left @ right
+
+    def joined(each: Array) -> Array:
+        each = reshape(each, (1,) * (len(batch) + 2 - each.ndim) + each.shape)
+        sizes = [1 if axis in shared else size for axis, size in enumerate(each.shape[:-2])]
+        each = moveaxis(each, shared, [*range(len(batch) - len(shared), len(batch))])
+        return reshape(each, (*sizes, -1, each.shape[-1]))
+
+    return joined(left.mT).mT @ joined(right)
 
 
 @dataclass(frozen=True)
