@@ -118,5 +118,16 @@ def check(dev, cases, tolerance=None):
         assert_same(actual, expected, name, tolerance)
 
 
+def as_numpy(text, **inputs):
+    """A case for `check`: the expression `text`, in which `xp` is either library."""
+
+    def run(xp, *arrays):
+        named = dict(zip(inputs, arrays, strict=True))
+        return eval(text, {"xp": xp, "np": np, **named})
+
+    hosts = list(inputs.values())
+    return text, lambda *arrays: run(lazy, *arrays), hosts, run(np, *hosts)
+
+
 def kernel_count(compiled, *args):
     return sum(type(node).__name__ == "Kernel" for node in compiled.lower(*args).graph.nodes)

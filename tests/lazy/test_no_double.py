@@ -17,7 +17,16 @@ from devgraph.lazy import codegen, graph
 from devgraph.lazy.codegen.lowering import RecipeWriter
 from devgraph.lazy.transforms import evaluation
 from devgraph.lazy.transforms.cache import Cache
-from tests.lazy.checks import DTYPES, NARROW, assert_same, check, corners, near_ties, sample
+from tests.lazy.checks import (
+    DTYPES,
+    NARROW,
+    as_numpy,
+    assert_same,
+    check,
+    corners,
+    near_ties,
+    sample,
+)
 
 DOUBLE = re.compile(r"double|fp64|(?<![\w.])(\d+\.\d*(e[-+]?\d+)?|\d+e[-+]?\d+)(?![\w.])")
 """The type, its extension, or a floating literal with no suffix."""
@@ -270,3 +279,17 @@ def test_int32_starts_and_indices(dev):
 
     picked = lazy.compile(picks)(np.arange(4, dtype=np.int32), np.array([-9, -1, 1, 9], np.int32))
     assert picked.numpy().tolist() == [1, 2, 0, 3, 1, 3, 0, -1, 2, -1]
+
+
+def test_choices_between_widened_values_and_constants(dev):
+    """Mesa's rusticl crashes on the plainest forms of some, and gets the others wrong."""
+    texts = """
+        xp.maximum(x, -3); xp.clip(x, 2, 5); xp.where(x > 0, 3, x); 3 // x; 99 >> x
+        xp.minimum(x.astype("i2"), 3); xp.maximum(short.astype("f4"), 3)
+        xp.where(x > 0, flags.astype("f4"), 0.5); xp.maximum(half.astype("i4"), 3)
+        whole.astype("i8") < 3; xp.sign(whole.astype("i8")); whole.reshape(2, 3)[x % 2, x % 3 - 3]
+    """
+    x = np.array([-128, -4, -1, 1, 3, 127], np.int8)
+    others = {"short": "i2", "whole": "i4", "half": "f2"}
+    hosts = {"x": x, "flags": x % 2 > 0} | {name: x.astype(to) for name, to in others.items()}
+    check(dev, [as_numpy(text, **hosts) for text in re.split(r"[;\n]\s*", texts.strip())])

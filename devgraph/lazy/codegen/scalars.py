@@ -77,7 +77,7 @@ _UNSIGNED = _ANY_TYPE | {
 }
 _SIGNED = _UNSIGNED | {
     "abs": "abs({a})",
-    "sign": "({a} > 0) - ({a} < 0)",
+    "sign": "({T})({a} > 0) - ({T})({a} < 0)",
     "bitwise_right_shift": "{a} >> (({U}){b} < {bits} ? (int){b} : {bits} - 1)",
 }
 _BOOL = _UNSIGNED | {
@@ -160,17 +160,37 @@ def literal(value: np.generic) -> str:
     return f"({number!r}{'f' if name == 'float' else ''})"
 
 
+def _widened(text: str, wide: str = "int") -> str:
+    """A value in a wider integer type. Compilers drop the `* 2 / 2`, but for Mesa's rusticl 22.3.
+
+    If that one sees that a value was just widened, it crashes or goes wrong where `?:` chooses
+    between the value and a constant, and where a `long` is compared with a constant.
+    """
+    return f"(({wide}){text} * 2 / 2)"
+
+
+def _arms(args: Sequence[str], dtype: DType) -> Sequence[str]:
+    """Operands that `?:` may choose between. C would widen an int8 there by itself."""
+    return [_widened(arg) for arg in args] if dtype == np.int8 else args
+
+
 def cast(text: str, source: DType, dtype: DType) -> str:
     if source == dtype:
         return text
     if is_narrow(dtype):
         return f"round_to_{dtype}({_before_rounding(text, source, dtype)})"
+    if source == np.float16 and dtype == np.int32:
+        return f"max((int){text}, -65536)"  # As `_widened`, which an infinity would overflow.
     if (source := computed(source)) == dtype:
         return text
     if dtype.kind == "b":
         return f"((uchar)({text} != 0))"
     if source.kind == "f" and dtype.kind != "f" and ctype(dtype) not in ("int", "long", "ulong"):
         text = f"(long){text}"  # So that -1.0 wraps, as it does in NumPy.
+    elif source.kind == "i" and dtype.kind != "f" and source.itemsize < dtype.itemsize == 8:
+        text = _widened(text, "long")
+    elif source.itemsize < 4 and (dtype.kind == "f" or source == np.int8):
+        text = _widened(text)
     return f"(({ctype(dtype)}){text})"
 
 
@@ -196,8 +216,11 @@ def function(name: str, dtype: DType, args: Sequence[str], helpers: dict[str, st
     size, own = dtype.itemsize, ctype(dtype)
     types = {"T": own, "U": "ulong" if size == 8 else "uint", "S": _INTEGERS[size]}
     if form := _FORMS[dtype.kind].get(name):
+        args = _arms(args, dtype) if "?" in form else args
         return form.format(a=args[0], b=args[-1], bits=8 * size, **types)
     if body := _HELPERS.get((dtype.kind, name)):
+        if dtype == np.int8:
+            return function(name, np.dtype(np.int32), _arms(args, dtype), helpers)
         name = _helper(f"{name}_{own}", own, body.format(**types), helpers)
     return f"{name}({', '.join(args)})"
 
@@ -217,7 +240,7 @@ def expression(
     if isinstance(primitive, ops.Threefry | ops.Ordinal):
         return bit_functions.call(primitive, args, signature[-1], plan.helpers)
     if isinstance(primitive, ops.Where):
-        return "{} ? {} : {}".format(*args)
+        return "{} ? {} : {}".format(args[0], *_arms(args[1:], signature[-1]))
     name, dtype, helpers = primitive.name, signature[0], plan.helpers
     if is_narrow(signature[-1]):
         if name == "nextafter":

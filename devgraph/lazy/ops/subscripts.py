@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from devgraph.backend import ArgumentError
-from devgraph.lazy.ops.creation import arange, asarray
+from devgraph.lazy.ops.creation import asarray
 from devgraph.lazy.ops.elementwise import astype, clip
 from devgraph.lazy.ops.indexing import take
 from devgraph.lazy.ops.manipulation import Slice, moveaxis, reshape
@@ -117,6 +117,4 @@ def _picked(view: Array, picks: dict[int, Array], together: bool) -> Array:
 
 def _in_range(indices: Array, size: int) -> Array:
     """As in `take`, a negative index counts from the end, and one out of range is clamped."""
-    if indices.dtype.itemsize < 4:  # Mesa's rusticl crashes as it compiles a clip of these.
-        return take(arange(size), indices)
     return astype(clip(indices, -size, size - 1), INT64, copy=False) % size
