@@ -63,6 +63,18 @@ def test_rows_in_any_order_with_ties_and_nan(shaped):
     compare(shaped, [(np.stack(rows), 100, -1, whole)])
 
 
+def test_most_of_a_long_row(cpu):
+    """A CPU sorts such rows by radix, and passes over a byte that all their keys share."""
+    rows = np.stack([awkward(300, np.int32), sample(300, np.int32) % 7, np.full(300, -5, np.int32)])
+    compare(cpu, [(rows, 290, -1, whole)])
+
+
+@pytest.mark.slow
+def test_radix_sorts_of_each_width_and_many_rows(cpu):
+    cases = [(awkward((2, 200), dtype), 200, -1, whole) for dtype in (lazy.uint64, lazy.float64)]
+    compare(cpu, [*cases, (sample((30, 5001), np.int8), 25, 0, lambda x: x[::-1])])
+
+
 @pytest.mark.slow
 @usual_shape
 def test_every_kind_of_dtype(shaped):

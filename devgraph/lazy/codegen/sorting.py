@@ -1,7 +1,8 @@
 """Sorting rows of integer keys, largest first, as far as the first `k` places.
 
 A row is cut into spans. The best `k` of a span, in order, are its run. The first kernel makes the
-runs, and each later one merges neighbouring runs, until a row has only one.
+runs, and each later one merges neighbouring runs, until a row has only one. On a CPU, a long
+row of which much is wanted is sorted whole instead.
 """
 
 from __future__ import annotations
@@ -14,12 +15,14 @@ from devgraph.lazy.codegen.kernel_writer import KernelWriter, ceil_div
 from devgraph.lazy.codegen.maps import ITEM_WORK
 from devgraph.lazy.codegen.plan import KernelPlan
 from devgraph.lazy.codegen.recipe import Use
-from devgraph.lazy.trace.dtypes import INT64
+from devgraph.lazy.trace.dtypes import INT64, as_dtype
 from devgraph.lazy.trace.primitive import Type
 
 _HEAP_SPAN = 1 << 16
 _BLOCK = 32
 """A CPU passes over this many keys at once if none of them is good enough."""
+_RADIX_FROM = 24
+"""A radix sort beats the heap from about this many wanted places for each byte of a key."""
 _WAYS = 10
 """How many runs are merged into one."""
 
@@ -40,6 +43,9 @@ def top_k(plan: KernelPlan, primitive: ops.TopK, source: Use, out: int) -> None:
         indices = plan.dense(out) if span >= size else plan.temporary(Type(shape, INT64))
         return _Runs(plan.temporary(Type(shape, source.dtype)), indices, span)
 
+    if plan.target.loops and k >= max(size // 4, _RADIX_FROM * source.dtype.itemsize):
+        _by_radix(KernelWriter(plan, "sort"), source, plan.dense(out))
+        return
     if plan.target.loops:
         runs = runs_of(min(size, max(_HEAP_SPAN, 16 * k)))
         _by_heap(KernelWriter(plan, "top_k"), source, runs)
@@ -112,6 +118,44 @@ def _by_heap(kernel: KernelWriter, source: Use, runs: _Runs) -> None:
             kernel.let("last_index", slot("0")[1], "long")
             sink("0", "end", *slot("end"))
             kernel.line(put("end", "last_key", "last_index"))
+    kernel.launch()
+
+
+def _by_radix(kernel: KernelWriter, source: Use, out: Use) -> None:
+    """For a CPU: a stable counting sort by each byte of the keys in turn, the lowest first."""
+    size, k, width = source.shape[-1], out.shape[-1], source.dtype.itemsize
+    rows, height = source.layout.size // size, max(1, ITEM_WORK // (4 * size))
+    # Each work-item has room for two rows, and each pass moves the elements from one to the other.
+    shape, unsigned = (ceil_div(rows, height), 2, size), as_dtype(f"u{width}")
+    keys, indices = (
+        kernel.writes(kernel.plan.temporary(Type(shape, dtype)))
+        for dtype in (unsigned, as_dtype("i4" if size < 2**31 else "i8"))
+    )
+    kernel.items(shape[0])
+    top, count = kernel.piece("row", "item", height, rows)
+    with kernel.loop("row", top, f"{top} + {count}"):
+        kernel.line(f"long from = item * {2 * size}, to = from + {size};")
+        key, index = keys.at({}, "from + j"), indices.at({}, "from + j")
+        with kernel.loop("j", 0, size):
+            # An exclusive or with the dtype's largest value makes the largest key the least.
+            flipped = f"{_key(kernel, source, 'j')} ^ {scalars.identity('min', source.dtype)}"
+            kernel.line(f"{key} = {flipped}; {index} = j;")
+        with kernel.loop("shift", 0, 8 * width, 8):
+            kernel.line("long starts[256], total = 0;")
+            start = f"starts[({key} >> shift) & 255]"
+            kernel.line("for (int j = 0; j < 256; j++) starts[j] = 0;")
+            with kernel.loop("j", 0, size):
+                kernel.line(f"{start}++;")
+            first = keys.at({}, "from")
+            kernel.line(f"if (starts[({first} >> shift) & 255] == {size}) continue;")
+            with kernel.loop("j", 0, 256):
+                kernel.line("const long own = starts[j]; starts[j] = total; total += own;")
+            with kernel.loop("j", 0, size):
+                kernel.let("place", f"to + {start}++")
+                kernel.line(keys.store({}, key, "place") + indices.store({}, index, "place"))
+            kernel.line("const long filled = to; to = from; from = filled;")
+        with kernel.loop("j", 0, k):
+            kernel.line(kernel.writes(out).store({}, index, f"row * {k} + j"))
     kernel.launch()
 
 
