@@ -148,7 +148,6 @@ from devgraph.lazy.ops.sets import isin, unique_all, unique_counts, unique_inver
 from devgraph.lazy.ops.slices import dynamic_slice, slice_update
 from devgraph.lazy.ops.sorting import argsort, sort, top_k
 from devgraph.lazy.trace import dtypes as _dtypes
-from devgraph.lazy.trace.array import API_VERSIONS as _API_VERSIONS
 from devgraph.lazy.trace.array import Array
 from devgraph.lazy.trace.array import above as _above
 from devgraph.lazy.transforms import evaluation as _evaluation
@@ -163,7 +162,8 @@ _above.download = _evaluation.download
 _above.storage_of = _evaluation.storage_of
 _pickles.register_old_names()
 
-__array_api_version__ = _API_VERSIONS[-1]
+# Version 2025.12 would have `meshgrid` and `broadcast_arrays` give tuples in place of lists.
+__array_api_version__ = "2024.12"
 
 bool = _np.dtype("bool")
 int8 = _np.dtype("int8")

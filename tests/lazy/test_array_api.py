@@ -14,6 +14,7 @@ from tests.lazy.checks import (
     BFLOAT16,
     DTYPES,
     NARROW,
+    as_numpy,
     assert_same,
     assert_same_bits,
     check,
@@ -33,17 +34,6 @@ def awkward(shape, dtype, seed=0):
 def wide(x):
     """NumPy does not put a NaN of bfloat16 last."""
     return x.astype(np.float32) if x.dtype == BFLOAT16 else x
-
-
-def as_numpy(text, **inputs):
-    """A case for `check`: the expression `text`, in which `xp` is either library."""
-
-    def run(xp, *arrays):
-        named = dict(zip(inputs, arrays, strict=True))
-        return eval(text, {"xp": xp, "np": np, "MASK": MASK, **named})
-
-    hosts = list(inputs.values())
-    return text, lambda *arrays: run(lazy, *arrays), hosts, run(np, *hosts)
 
 
 def cases_on_x(texts):
@@ -117,10 +107,20 @@ def test_empty_arrays(cpu):
     assert [each.shape for each in lazy.unique_all(nothing)] == [(0,), (0,), (0, 3, 4), (0,)]
 
 
+def test_a_result_is_never_the_argument_itself(cpu):
+    """Or else donating the argument later would use the result up too."""
+    x = lazy.asarray(X, device=cpu)
+    results = [lazy.pad(x, 0), lazy.clip(x), lazy.real(x), lazy.conj(x), lazy.diff(x, n=0)]
+    for result in [*results, lazy.roll(x, 0, axis=0), lazy.tile(x, ())]:
+        assert result is not x
+        assert_same(result, X)
+
+
 def test_index_arrays_beside_each_other_and_beside_ints(dev):
     i, j = np.array([[1], [-2]], np.int32), np.array([2, 0, -1], np.int8)
-    texts = ["x[i, j]", "x[i, :, j]", "x[1, :, j]", "x[:, j, 1]", "x[MASK[..., 0], 1:]", "x[True]"]
+    texts = ["x[i, j]", "x[i, :, j]", "x[1, :, j]", "x[:, j, 1]", "x[True]"]
     cases = [as_numpy(text, x=X, i=i, j=j) for text in texts]
+    cases.append(("mask", lambda x: x[MASK[..., 0], 1:], [X], X[MASK[..., 0], 1:]))
     far, huge = np.array([-9, 9, -1], np.int32), np.array([0, 2**64 - 1, 1], np.uint64)
     check(
         dev, [*cases, ("clamped", lambda x, i, j: x[i, j], [X, far, huge], X[[0, 1, 1], [0, 2, 1]])]
@@ -252,6 +252,7 @@ def test_gradients_and_vmap_pass_through(cpu):
         ("lazy.tile(x, (1, -1))", "tile: expected a count of zero or more"),
         ("lazy.roll(x, (1, 2, 3), axis=(0, 1))", "3 shifts for 2 axes"),
         ("lazy.diff(x, n=-1)", "an n of zero or more"),
+        ("lazy.diff(x, prepend=x[0])", r"diff: cannot join shape \(3, 4\)"),
         ("lazy.tensordot(x, x)", r"sizes \(3, 4\) and \(2, 3\)"),
         ("lazy.tensordot(x, x, axes=4)", "cannot sum over 4 axes"),
         ("lazy.broadcast_shapes((2,), (3,))", "do not broadcast"),
@@ -291,8 +292,13 @@ def test_questions_about_dtypes():
 
 def test_the_namespace_describes_itself(dev):
     x, info = lazy.asarray(2.5), lazy.__array_namespace_info__()
-    assert x.__array_namespace__(api_version=lazy.__array_api_version__) is lazy
+    for version in (None, lazy.__array_api_version__, "2025.12"):
+        assert x.__array_namespace__(api_version=version) is lazy
+    assert lazy.__array_api_version__ == "2024.12"
+    lists = [lazy.meshgrid(x[None]), lazy.broadcast_arrays(x), info.devices()]
+    assert {*map(type, lists)} == {list}
     assert complex(x) == 2.5 + 0j and np.isnan(complex(lazy.asarray(np.nan)).imag)
+    assert lazy.searchsorted([], x.to_device(dev)).device is dev
     assert dev in info.devices() and info.default_device() is x.device
     assert info.default_dtypes(device=dev)["real floating"] == x.dtype
     floats = ["float32", "float64"] if dev._core.info.float64 else ["float32"]

@@ -14,7 +14,11 @@ def _end(value: Operand | None, array: Array, axis: int) -> list[Array]:
     if value is None:
         return []
     end = operand(value, "diff", array.dtype)
-    return [end if end.ndim else broadcast_to(end, replaced(array.shape, axis, 1))]
+    if not end.ndim:
+        return [broadcast_to(end, replaced(array.shape, axis, 1))]
+    if end.ndim != array.ndim or replaced(end.shape, axis, array.shape[axis]) != array.shape:
+        raise ArgumentError(f"diff: cannot join shape {end.shape} to {array.shape} on axis {axis}")
+    return [end]
 
 
 def diff(
@@ -42,4 +46,4 @@ def diff(
     for _ in range(order):
         later, earlier = array[(*before, slice(1, None))], array[(*before, slice(-1))]
         array = later != earlier if array.dtype == BOOL else later - earlier
-    return array
+    return array[...] if array is x else array

@@ -327,8 +327,8 @@ def astype(
 
 
 def real(x: Operand, /) -> Array:
-    """`x` itself, since no dtype is complex."""
-    return operand(x, "real")
+    """A view of `x`, since no dtype is complex."""
+    return operand(x, "real")[...]
 
 
 def imag(x: Operand, /) -> Array:
@@ -338,8 +338,8 @@ def imag(x: Operand, /) -> Array:
 
 
 def conj(x: Operand, /) -> Array:
-    """`x` itself, since no dtype is complex."""
-    return operand(x, "conj")
+    """A view of `x`, since no dtype is complex."""
+    return operand(x, "conj")[...]
 
 
 def widened(array: Array) -> Array:
@@ -369,7 +369,7 @@ def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) 
         result = minimum(result, _saturated(max, array.dtype))
     if kind_of(result.dtype) == "f" and kind_of(array.dtype) != "f":
         raise ArgumentError(f"clip: expected integer bounds for an array of {array.dtype}")
-    return astype(result, array.dtype, copy=False)
+    return array[...] if result is array else astype(result, array.dtype, copy=False)
 
 
 def _if_larger(t: Array, a: Array, b: Array) -> Array:

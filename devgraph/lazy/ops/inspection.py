@@ -112,8 +112,8 @@ class Info:
     def default_device(self) -> Device:
         return runtime.device()
 
-    def devices(self) -> tuple[Device, ...]:
-        return tuple(runtime.devices())
+    def devices(self) -> list[Device]:
+        return list(runtime.devices())
 
     def default_dtypes(self, *, device: Device | str | None = None) -> dict[str, DType]:
         """These are the same on every device, even on one that cannot compute in float64."""

@@ -90,4 +90,4 @@ def pad(x: Operand, pad_width: Any, mode: str = "constant", *, constant_values: 
             array = take(array, _sources(mode, size, before, after), axis=axis)
         else:
             raise ArgumentError(f"pad: mode {mode!r} cannot extend axis {axis}, which is empty")
-    return array
+    return array[...] if array is x else array

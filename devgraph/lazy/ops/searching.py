@@ -90,7 +90,7 @@ def searchsorted(
     if order is not None and (order.shape != line.shape or order.dtype.kind not in "iu"):
         raise ArgumentError(f"{name}: expected {line.size} integers as sorter, got {order!r}")
     if not line.size:
-        return broadcast_to(sum(line, dtype=INT64), values.shape)
+        return zeros_like(values, dtype=INT64) + sum(line, dtype=INT64)  # On the device of either.
 
     # A binary search. Each round looks at the last element of the lower half of what is left.
     halves, left = [], line.size

@@ -30,7 +30,7 @@ from devgraph.runtime.layout import describe
 from devgraph.runtime.messages import refusal
 
 Operand: TypeAlias = Union["Array", Number, float, np.generic, NDArray[Any], Buffer]
-API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _T = TypeVar("_T")
 _core_of = operator.attrgetter("_core")
 
@@ -254,8 +254,8 @@ class Array:
         return _call("asarray", self, device=device)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
-        if not isinstance(api_version, str | None) or api_version not in (None, *API_VERSIONS):
-            known = f"versions {API_VERSIONS[0]} to {API_VERSIONS[-1]} of the array API standard"
+        if not isinstance(api_version, str | None) or api_version not in (None, *_API_VERSIONS):
+            known = f"versions {_API_VERSIONS[0]} to {_API_VERSIONS[-1]} of the array API standard"
             raise ArgumentError(f"lazy: follows {known}, got api_version {describe(api_version)}")
         return above.lazy
 
