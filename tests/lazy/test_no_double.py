@@ -283,6 +283,8 @@ def test_int32_starts_and_indices(dev):
 
 def test_choices_between_widened_values_and_constants(dev):
     """Mesa's rusticl crashes on the plainest forms of some, and gets the others wrong."""
+    if "rusticl" not in dev.description:
+        pytest.skip("the tests of element-wise functions cover other devices")
     texts = """
         xp.maximum(x, -3); xp.clip(x, 2, 5); xp.where(x > 0, 3, x); 3 // x; 99 >> x
         xp.minimum(x.astype("i2"), 3); xp.maximum(short.astype("f4"), 3)
@@ -292,4 +294,6 @@ def test_choices_between_widened_values_and_constants(dev):
     x = np.array([-128, -4, -1, 1, 3, 127], np.int8)
     others = {"short": "i2", "whole": "i4", "half": "f2"}
     hosts = {"x": x, "flags": x % 2 > 0} | {name: x.astype(to) for name, to in others.items()}
-    check(dev, [as_numpy(text, **hosts) for text in re.split(r"[;\n]\s*", texts.strip())])
+    cases = [as_numpy(text, **hosts) for text in re.split(r"[;\n]\s*", texts.strip())]
+    slope = lazy.grad(lambda y, x: lazy.sum(lazy.scatter(y, x, y[x], reduce="sum")))
+    check(dev, [*cases, ("grad", slope, [x.astype("f4"), x], np.float32([1, 2, 2, 2, 1, 2]))])
