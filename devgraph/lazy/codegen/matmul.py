@@ -12,8 +12,9 @@ from devgraph.lazy.codegen.recipe import SOURCES, Input, Use
 
 # The rows of a tile for the bytes in each. With AVX2, five rows leave enough registers for the
 # operands; with six, g++ spills sums. Vectors of 64 bytes come with twice as many registers.
+# clang++ keeps each sum twice, so it spills if a tile has more than 12 vectors.
 _NARROW_TILE = 5, 64
-_WIDE_TILES = {64: 8, 128: 4, 256: 4}
+_WIDE_TILES = {64: 8, 128: 4, 192: 4, 256: 3}
 _DEPTH = 256
 _PANEL_BYTES = 32 << 10
 """A panel stays in the first-level cache."""
@@ -25,6 +26,7 @@ _ITEM_TERMS = 1 << 18
 """Enough multiplications for one work-item to hide the cost of sharing out."""
 _LEAST_CALL = 8
 """A shorter sum takes less time than the call of a function."""
+_ROWS_AHEAD = 8
 _ALIGNED = "__attribute__((aligned(64)))"
 
 
@@ -46,10 +48,11 @@ def _tile_function(
     sums = [[f"sum{row}_{col}" for col in range(width)] for row in range(rows)]
     before, inside, after = [], [], []
     for row, names in enumerate(sums):
-        # A row past the `last` repeats that one.
-        before.append(f"const long row{row} = ({row} < last ? {row} : last) * down;")
+        # A row past the `last` repeats that one. Given offsets, clang would add them as a vector.
+        start = f"{row} <= last ? row{row - 1} + down : row{row - 1}" if row else "a"
+        before.append(f"{space} const {ctype} *row{row} = {start};")
         before.append(f"{ctype} {', '.join(f'{each} = 0' for each in names)};")
-        inside.append(f"const {ctype} x{row} = a[row{row} + k * along];")
+        inside.append(f"const {ctype} x{row} = row{row}[k * along];")
         for col, each in enumerate(names):
             inside.append(f"{each} = fma(x{row}, panel[k * {width} + {col}], {each});")
             after.append(f"tile[{row * width + col}] = {each};")
@@ -146,6 +149,9 @@ class _Writer:
     def _pack_rows(self, width: int, left: str, cols: str, front: str, length: str) -> None:
         kernel = self.kernel
         with kernel.loop("k", 0, length):
+            if self.inner > _ROWS_AHEAD:
+                # This also stops clang from vectorising across rows, with slow gathers.
+                kernel.prefetch(self.b, self.index(f"{front} + k + {_ROWS_AHEAD}", left), 1)
             with kernel.loop("j", 0, cols):
                 element = self.read(self.b, f"{front} + k", f"{left} + j")
                 kernel.line(f"panel[k * {width} + j] = {element};")
@@ -170,8 +176,11 @@ class _Writer:
             ):
                 element = self.read(self.a, "i + row", f"{front} + k")
                 kernel.line(f"widened[row * {depth} + k] = {element};")
-        name = _tile_function(kernel.plan, self.ctype, space, rows, width, depth >= _LEAST_CALL)
-        kernel.line(f"{name}(tile, {start}, {down}, {along}, {last} - i, panel, {length});")
+        apart = depth >= _LEAST_CALL
+        name = _tile_function(kernel.plan, self.ctype, space, rows, width, apart)
+        # If g++ 14 knows how far apart the rows are, it may leave the whole tile scalar.
+        step = kernel.constant(down) if apart else down
+        kernel.line(f"{name}(tile, {start}, {step}, {along}, {last} - i, panel, {length});")
 
     def _store(self, rows: int, width: int, left: str, cols: str) -> None:
         kernel = self.kernel
