@@ -4,7 +4,7 @@ Usage: python -m tests.benchmarks.training [MODEL...]
 
 Each contender has a process of its own, and they take turns. The time of a step includes the
 Python call, and each round ends with a wait. All train from the same start, and must reach JAX's
-losses and moments.
+losses and moments. A model whose name ends in "-numpy" is given its batch as NumPy arrays.
 """
 
 import multiprocessing
@@ -79,6 +79,7 @@ def transformer(ops, params, x, target):
 
 MODELS = {
     "perceptron": (perceptron, perceptron_data),
+    "perceptron-numpy": (perceptron, perceptron_data),
     "transformer": (transformer, transformer_data),
 }
 
@@ -124,6 +125,9 @@ class Functional:
         zeros = mapped(np.zeros_like, params)
         state = {"count": np.zeros((), np.float32), "means": zeros, "squares": zeros}
         self.params, self.state, self.batch = mapped(put, [params, state, batch])
+
+    def take_from_host(self, batch):
+        self.batch = list(batch)
 
     def run(self, steps):
         step, params, state, batch = self.step, self.params, self.state, self.batch
@@ -208,14 +212,18 @@ class Eager:
             mean=torch.mean,
         )
         self.model = model
+        self.tensor = torch.as_tensor
         self.batch = [torch.tensor(a.astype(np.int64) if a.dtype.kind == "i" else a) for a in batch]
         self.params = mapped(partial(torch.tensor, requires_grad=True), params)
         self.adam = torch.optim.Adam(leaves(self.params), RATE, BETAS, EPSILON, fused=True)
 
+    def take_from_host(self, _):
+        self.batch = [tensor.numpy() for tensor in self.batch]
+
     def run(self, steps):
         for _ in range(steps):
             self.adam.zero_grad()
-            loss = self.model(self.ops, self.params, *self.batch)
+            loss = self.model(self.ops, self.params, *map(self.tensor, self.batch))
             loss.backward()
             self.adam.step()
         return loss.detach()
@@ -234,7 +242,11 @@ CONTENDERS = {
 
 def trainer(contender, name):
     model, data = MODELS[name]
-    return CONTENDERS[contender](model, *data(np.random.default_rng(0)))
+    params, batch = data(np.random.default_rng(0))
+    made = CONTENDERS[contender](model, params, batch)
+    if name.endswith("-numpy"):
+        made.take_from_host(batch)
+    return made
 
 
 def status_bytes(field):
@@ -270,7 +282,7 @@ def timed(steps):
 
 
 def nodes_in_one_replay():
-    """Checks that a step is one replay of a native graph, with no copy and no allocation."""
+    """Checks that a step is one replay of a native graph, with no allocation or device copy."""
     import devgraph as dg
 
     own.run(3)

@@ -14,6 +14,7 @@ import pytest
 import devgraph as dg
 from devgraph import lazy
 from devgraph.lazy import graph
+from devgraph.lazy.transforms import donation
 from tests.lazy.checks import assert_same, kernel_count, sample
 
 X = np.arange(4, dtype=np.float32)
@@ -354,6 +355,39 @@ def test_the_transformer_example_matches_numpy(dev, monkeypatch, capsys):
     monkeypatch.setenv("DEVGRAPH_DEVICE", dev.name)
     runpy.run_path(str(Path(__file__).parents[2] / "docs/examples/transformer.py"))["main"]()
     assert f"on {dev.name}; the results match NumPy" in capsys.readouterr().out
+
+
+def test_repeated_calls_copy_numpy_arrays_into_memory_that_is_free(dev, monkeypatch):
+    f = lazy.compile(plus_one, donate="x")
+    kept = [f(X * k) for k in range(5)]  # Each result lies where its argument was copied.
+    host = np.repeat(X, 2)
+    for given in (host[::2], X[::-1], X.astype(">f4"), X, X.reshape(2, 2), X):
+        assert_same(f(given), given + 1)
+    for k, result in enumerate(kept):
+        assert_same(result, X * k + 1)
+    monkeypatch.setattr(dg.Device, "empty", None)
+    result = f(host[1::2])
+    host[:] = -1
+    monkeypatch.undo()
+    assert_same(result, X + 1)
+    assert_same(f(X.astype("i4")), X.astype("i4") + 1)
+
+
+def test_a_repeated_call_sees_whether_donated_memory_is_shared(dev, monkeypatch):
+    """It counts references, and each version of Python may count them differently."""
+    f, general, run = lazy.compile(plus_one, donate="x"), [], donation.run
+    x = f(f(lazy.asarray(X, device=dev)))
+    monkeypatch.setattr(donation, "run", lambda *args: general.append(1) or run(*args))
+    x = f(x)
+    assert not general
+    pending = x[:]  # One more reference to the core.
+    x = f(x)
+    view = x[:]
+    lazy.eval(view)  # One more to the storage.
+    x = f(x)
+    assert len(general) == 2
+    for array, added in ((pending, 3), (view, 4), (x, 5)):
+        assert_same(array, X + added)
 
 
 def test_a_call_that_differs_from_the_repeated_one_is_told_apart(dev):

@@ -88,6 +88,8 @@ class _Variant:
         self.only_arrays = len(traced.arrays) == len(traced.results)
         self.shortcut: tuple[Function, Function] | None = None
         """What flattens the arguments of a call, and what runs it. See `shortcut`."""
+        self.uploads: dict[int, Function] = {}
+        """For each leaf that was a NumPy array lately, what makes an array of the next one."""
 
     def run(self, feeds: list[Feed], leaves: Sequence[Any]) -> Any:
         self.used = next(clock)
@@ -215,11 +217,18 @@ class Compiled:
         leaves = None
         if (recent := self._recent) and not running.trace:
             variant, structure, flatten, run, kinds = recent
-            if (leaves := flatten((args, kwargs))) and (result := run(leaves, kinds)) is not MISS:
-                variant.used = next(clock)
-                return result
+            if leaves := flatten((args, kwargs)):
+                for at, upload in variant.uploads.items():
+                    if isinstance(leaves[at], np.ndarray):
+                        leaves[at] = upload(leaves[at])
+                    else:  # Parameters often start on the host, and do not come from there again.
+                        variant.uploads = {}
+                if (result := run(leaves, kinds)) is not MISS:
+                    variant.used = next(clock)
+                    return result
         if not leaves or any(isinstance(leaf, (tuple, list, dict)) for leaf in leaves):
             leaves, structure = trees.flatten((args, kwargs))
+        on_host = [at for at, leaf in enumerate(leaves) if isinstance(leaf, np.ndarray)]
         leaves = self._converted(leaves)
         pending = [leaf for leaf in leaves if type(leaf) is Array and leaf._core.storage is None]
         if running.trace or any(map(graph.is_tracer, pending)):
@@ -244,6 +253,11 @@ class Compiled:
             if variant.shortcut is None:
                 parts = variant.traced, variant.recipe_graph, variant.specs, leaves, variant.donated
                 variant.shortcut = shortcut.flattener(structure), shortcut.runner(*parts)
+            if added := [at for at in on_host if at not in variant.uploads]:
+                # Another thread may be reading the old dict.
+                variant.uploads = variant.uploads | {
+                    at: shortcut.uploader(leaves[at]._core.spec, device) for at in added
+                }
             flatten, run = variant.shortcut
             kinds, variant.used = _kinds(leaves), next(clock)
             self._recent = _Recent(variant, structure, flatten, run, kinds)
@@ -265,7 +279,7 @@ class Compiled:
             if variant in self._variants.values():
                 self._by_quick_key[key] = variant
 
-    def _converted(self, leaves: Sequence[object]) -> list[object]:
+    def _converted(self, leaves: Sequence[object]) -> list[Any]:
         """Makes arrays of NumPy arrays, buffers and other libraries' tensors."""
         return [
             leaf if type(leaf) is Array or not is_tensor(leaf) else operand(leaf, self._name)

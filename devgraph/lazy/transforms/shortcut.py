@@ -9,17 +9,21 @@ from __future__ import annotations
 
 import itertools
 import sys
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from devgraph.backend import Error
-from devgraph.lazy.trace.array import Array, Spec, new
+from devgraph.lazy.trace.array import Array, ArrayCore, Spec, new
+from devgraph.lazy.trace.storage import Loan, lend
 from devgraph.lazy.trace.tracing import Number
 from devgraph.lazy.transforms import donation, evaluation
 from devgraph.lazy.transforms.recipe_graph import RecipeGraph
 from devgraph.lazy.transforms.traced import Traced, kind_of, varies
+from devgraph.runtime import Device
 from devgraph.runtime.keys import key_of
 from devgraph.runtime.trees import Structure
 
@@ -31,11 +35,24 @@ _NAMES = {"MISS": MISS, "blank": object.__new__, "lock": evaluation.lock} | {
     for each in (Array, Error, donation.is_refusal, key_of, kind_of, new, sys.getrefcount)
 }
 _FORMS: dict[type, str] = {dict: "{{{}}}", list: "[{}]", tuple: "({})"}
-# Three references come from the owner, from a variable, and from the call that counts them. A view,
-# a pending result or another argument would add one.
+
+
+def _references_when_alone() -> int:
+    """What `getrefcount` gives for a core that only its array and a variable refer to.
+
+    That is three with the call's own reference, unless Python can do without one. A debugger that
+    watches this function may add more, which must not count.
+    """
+    array = object.__new__(Array)
+    array._core = _variable = ArrayCore()
+    return min(3, sys.getrefcount(array._core))
+
+
+# A view, a pending result or another argument would add a reference to the core or to the storage.
 _SHARED = (
-    "getrefcount(a{0}._core) > 3 or getrefcount(c{0}.storage) > 3 or s{0}.exposed or s{0}.base"
+    "getrefcount(a{0}._core) > {1} or getrefcount(c{0}.storage) > {1} or s{0}.exposed or s{0}.base"
 )
+_ALONE = _references_when_alone()
 
 
 class _Code:
@@ -126,7 +143,7 @@ def runner(
         *(f"if (s{at} := (c{at} := a{at}._core).storage) is None: return MISS" for at in arrays),
         f"if kinds != {_listed('{}', kinds)}: return MISS",
         f"feeds = {fill}({_listed('{}', feeds)})",
-        *(f"if {_SHARED.format(at)}: return MISS" for at in taken),
+        *(f"if {_SHARED.format(at, _ALONE)}: return MISS" for at in taken),
         *(f"a{at}._core = {emptied.pop(at)}" for at in taken),
     ]
     code.lines += [
@@ -142,6 +159,7 @@ def runner(
         *(f"    a{at}._core = {core}" for at, core in emptied.items()),
     ]
     outputs = zip(map(code.constant, specs), graph.places, strict=True)
+    uses = Counter(graph.places)
 
     def result(traced_result: object) -> str:
         if isinstance(traced_result, Number):
@@ -152,7 +170,7 @@ def runner(
         if place >= 0:
             return f"new({spec}, fresh[{place}])"
         at, array = donated[graph.kept[~place]], code.variable()
-        if graph.places.count(place) > 1:
+        if uses[place] > 1:
             return f"new({spec}, s{at})"
         # Passing a core on is quicker than making one.
         code.lines.append(f"c{at}.spec = {spec}; c{at}.scalar = c{at}.application = None")
@@ -160,6 +178,28 @@ def runner(
         return array
 
     return code.function("leaves, kinds", code.pack(traced.structure, map(result, traced.results)))
+
+
+def uploader(spec: Spec, device: Device) -> Function:
+    """A function that copies a NumPy array of `spec`'s type to `device`. It returns any other.
+
+    It fills the same buffer again once that is free, so that a call allocates and rebinds nothing.
+    """
+    (shape, dtype), queue = spec.type, device._core.queue
+    spares: deque[Loan] = deque(maxlen=1)
+
+    def upload(host: NDArray[Any]) -> object:
+        # On a borrowed stream, the general code first checks that nothing is being captured.
+        if host.shape != shape or host.dtype != dtype or queue.borrowers:
+            return host
+        try:
+            buffer = spares.pop().buffer
+        except (IndexError, AttributeError):  # No spare is left, or this one has no buffer.
+            buffer = device.empty(spec.type.size, dtype)
+        buffer._core.transfer(np.ascontiguousarray(host), True)
+        return new(spec, lend(buffer, spares))
+
+    return upload
 
 
 def _listed(form: str, items: Iterable[object]) -> str:
