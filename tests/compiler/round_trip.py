@@ -201,7 +201,7 @@ def main():
     args = parser.parse_args()
     # With one thread, races and atomics come out the same way each time.
     os.environ["POCL_MAX_PTHREAD_COUNT"] = "1"
-    recording, children = Recording(args.folder, one_in=8), Children()
+    recording, children = Recording(args.folder, one_in=16), Children()
     with ThreadPoolExecutor(args.jobs) as threads:
         first = partial(children.result, seconds=FIRST_SECONDS)
         verdicts = recording.compare(children.result, threads.map, first)

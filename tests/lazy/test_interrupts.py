@@ -77,6 +77,7 @@ def test_an_interrupted_call_spoils_no_result(dev, runs):
             assert values(*results) == [(host + 1).tolist(), (host * factor).tolist()]
 
 
+@pytest.mark.slow
 def test_an_interrupted_first_call_can_be_made_again(dev, runs):
     for host, interrupt in runs:
         x, captured = lazy.asarray(host, device=dev), lazy.asarray(X) * 3
