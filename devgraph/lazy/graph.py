@@ -104,8 +104,7 @@ def siblings(a: Array) -> list[Array]:
 
 def output_index(a: Array) -> int:
     """The place of `a` among its siblings."""
-    core = _array(a, "output_index")._core
-    return 0 if core.application is None else core.index
+    return _array(a, "output_index")._core.index
 
 
 def id(a: Array) -> int:

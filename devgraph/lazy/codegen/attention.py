@@ -14,9 +14,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from devgraph.compiler.ir.builtins import NEVER_INLINED
 from devgraph.lazy import ops
 from devgraph.lazy.codegen import scalars
-from devgraph.lazy.codegen.kernel_writer import APART, Index, KernelWriter, ceil_div
+from devgraph.lazy.codegen.kernel_writer import Index, KernelWriter, ceil_div
 from devgraph.lazy.codegen.plan import KernelPlan
 from devgraph.lazy.codegen.recipe import Use
 from devgraph.lazy.trace.dtypes import is_bfloat16
@@ -235,7 +236,7 @@ def _along_features(w: _Writer) -> None:
 
 def _tile_function(w: _Writer, height: int) -> str:
     """Defines the function that both products call, which is most of what there is to compile."""
-    name, ctype = f"{APART}attention_tile_{w.ctype}", w.ctype
+    name, ctype = f"{NEVER_INLINED}attention_tile_{w.ctype}", w.ctype
     left = [f"a[{y} * down + i * along]" for y in range(height)]
     right = [f"b[i * {_LANES} + {x}]" for x in range(_LANES)]
     before, inside, after = _outer_products(ctype, left, right)

@@ -20,8 +20,6 @@ from devgraph.lazy.trace.layout import Layout, Shape
 Index: TypeAlias = Mapping[str, Shape]
 """A place in an array: C expressions, each counting through some axes in C order."""
 
-APART = "dg_apart_"
-"""The start of a helper's name that keeps it from being inlined by devgraph's own compiler."""
 
 _CACHE_LINE = 64
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from devgraph.compiler.ir.builtins import NEVER_INLINED
 from devgraph.lazy.codegen import scalars
-from devgraph.lazy.codegen.kernel_writer import APART, KernelWriter, ceil_div
+from devgraph.lazy.codegen.kernel_writer import KernelWriter, ceil_div
 from devgraph.lazy.codegen.plan import KernelPlan
 from devgraph.lazy.codegen.recipe import SOURCES, Input, Use
 
@@ -43,7 +44,7 @@ def _tile_function(
     plan: KernelPlan, ctype: str, space: str, rows: int, width: int, apart: bool
 ) -> str:
     """Defines the inner loop. It is slow to compile, so products share one that is kept `apart`."""
-    name = f"{APART * apart}matmul_tile_{ctype}_{rows}x{width}{space[1:]}"
+    name = f"{NEVER_INLINED * apart}matmul_tile_{ctype}_{rows}x{width}{space[1:]}"
     # Compilers keep named sums in vector registers, but an array of sums in memory.
     sums = [[f"sum{row}_{col}" for col in range(width)] for row in range(rows)]
     before, inside, after = [], [], []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from devgraph.backend import ArgumentError
-from devgraph.lazy.ops.manipulation import broadcast_to, concat
+from devgraph.lazy.ops.manipulation import along, broadcast_to, concat
 from devgraph.lazy.trace.array import Array, Operand, operand
 from devgraph.lazy.trace.dtypes import BOOL
 from devgraph.lazy.trace.layout import as_axis, as_int, replaced
@@ -40,10 +40,9 @@ def diff(
         raise ArgumentError(f"diff: expected an n of zero or more, got {describe(order)}")
     if prepend is not None or append is not None:
         array = concat([*_end(prepend, array, axis), array, *_end(append, array, axis)], axis=axis)
-    before = (slice(None),) * axis
     if order >= array.shape[axis]:
-        return array[(*before, slice(0))]
+        return along(array, axis, 0, 0)
     for _ in range(order):
-        later, earlier = array[(*before, slice(1, None))], array[(*before, slice(-1))]
+        later, earlier = along(array, axis, 1, None), along(array, axis, 0, -1)
         array = later != earlier if array.dtype == BOOL else later - earlier
     return array[...] if array is x else array

@@ -160,7 +160,7 @@ class Slice(rules.Linear, ViewPrimitive):
         return [record(Slice((SliceArg(), *self.args)), *inputs)]
 
 
-def along(array: Array, axis: int, start: int, stop: int) -> Array:
+def along(array: Array, axis: int, start: int, stop: int | None) -> Array:
     """The view from `start` up to `stop` along one axis."""
     args = [SliceArg(start, stop) if at == axis else SliceArg() for at in range(array.ndim)]
     return record(Slice(tuple(args)), array)

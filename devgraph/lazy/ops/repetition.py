@@ -6,7 +6,7 @@ from devgraph.backend import ArgumentError
 from devgraph.lazy.ops.creation import zeros
 from devgraph.lazy.ops.elementwise import astype, where
 from devgraph.lazy.ops.indexing import scatter, take
-from devgraph.lazy.ops.manipulation import broadcast_to, concat, reshape
+from devgraph.lazy.ops.manipulation import along, broadcast_to, concat, expand_dims, reshape
 from devgraph.lazy.ops.reductions import any, cumulative_sum, sum
 from devgraph.lazy.ops.searching import read_count
 from devgraph.lazy.trace.array import Array, Operand, operand
@@ -21,7 +21,7 @@ def _copies(name: str, array: Array, axis: int, count: int, whole: bool) -> Arra
         raise ArgumentError(f"{name}: expected a count of zero or more, got {describe(count)}")
     shape = as_shape(replaced(array.shape, axis, array.shape[axis] * count), name)
     at = axis if whole else axis + 1
-    spread = array[(slice(None),) * at + (None,)]
+    spread = expand_dims(array, at)
     return reshape(broadcast_to(spread, replaced(spread.shape, at, count)), shape)
 
 
@@ -73,6 +73,5 @@ def roll(x: Operand, /, shift: Ints, *, axis: Ints | None = None) -> Array:
     for places, each in zip(shifts, axes, strict=True):
         each = as_axis(each, array.ndim, "roll")
         if cut := -places % max(array.shape[each], 1):
-            parts = [slice(cut, None), slice(cut)]
-            array = concat([array[(slice(None),) * each + (part,)] for part in parts], axis=each)
+            array = concat([along(array, each, cut, None), along(array, each, 0, cut)], axis=each)
     return array

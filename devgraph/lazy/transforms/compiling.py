@@ -27,7 +27,7 @@ from devgraph.lazy.trace.tracing import Number, clock, running
 from devgraph.lazy.transforms import donation, evaluation, recording, shortcut
 from devgraph.lazy.transforms.recipe_graph import Feed, RecipeGraph
 from devgraph.lazy.transforms.shortcut import MISS, Function
-from devgraph.lazy.transforms.traced import Traced, kind_of, varies
+from devgraph.lazy.transforms.traced import Traced, argument_kind, varies
 from devgraph.runtime import Device, trees
 from devgraph.runtime import device as default_device
 from devgraph.runtime.keys import by_name
@@ -124,7 +124,7 @@ class _Recent(NamedTuple):
 
 
 def _kinds(leaves: Sequence[object]) -> list[object]:
-    return [a._core.spec if type(a) is Array else kind_of(a) for a in leaves]
+    return [a._core.spec if type(a) is Array else argument_kind(a) for a in leaves]
 
 
 def _feed(leaf: Any, device: Device) -> Feed:
@@ -289,7 +289,7 @@ class Compiled:
     def _variant(self, leaves: Sequence[object], structure: trees.Structure) -> _Variant:
         arrays = [leaf for leaf in leaves if isinstance(leaf, Array)]
         placed = common_device(self._name, arrays)
-        kind = (structure, placed, *map(kind_of, leaves))
+        kind = (structure, placed, *map(argument_kind, leaves))
         try:
             hash(kind)
         except TypeError as error:

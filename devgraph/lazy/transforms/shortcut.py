@@ -22,7 +22,7 @@ from devgraph.lazy.trace.storage import Loan, lend
 from devgraph.lazy.trace.tracing import Number
 from devgraph.lazy.transforms import donation, evaluation
 from devgraph.lazy.transforms.recipe_graph import RecipeGraph
-from devgraph.lazy.transforms.traced import Traced, kind_of, varies
+from devgraph.lazy.transforms.traced import Traced, argument_kind, varies
 from devgraph.runtime import Device
 from devgraph.runtime.keys import key_of
 from devgraph.runtime.trees import Structure
@@ -32,7 +32,7 @@ Function: TypeAlias = Callable[..., Any]
 MISS = object()
 _NAMES = {"MISS": MISS, "blank": object.__new__, "lock": evaluation.lock} | {
     each.__name__: each
-    for each in (Array, Error, donation.is_refusal, key_of, kind_of, new, sys.getrefcount)
+    for each in (Array, Error, donation.is_refusal, key_of, argument_kind, new, sys.getrefcount)
 }
 _FORMS: dict[type, str] = {dict: "{{{}}}", list: "[{}]", tuple: "({})"}
 
@@ -134,7 +134,7 @@ def runner(
             kinds.append(f"c{at}.spec")
             feeds.append(f"s{at}.buffer")
         else:
-            kinds.append(f"kind_of(a{at})")
+            kinds.append(f"argument_kind(a{at})")
             feeds += [f"a{at}" + ".item()" * isinstance(leaf, np.generic)] * varies(leaf)
     fill = code.constant(traced.trace.fill) if traced.trace.derived else ""
     taken = [donated[feed] for feed in graph.taken]
@@ -173,7 +173,8 @@ def runner(
         if uses[place] > 1:
             return f"new({spec}, s{at})"
         # Passing a core on is quicker than making one.
-        code.lines.append(f"c{at}.spec = {spec}; c{at}.scalar = c{at}.application = None")
+        code.lines.append(f"c{at}.spec = {spec}; c{at}.index = 0")
+        code.lines.append(f"c{at}.scalar = c{at}.application = None")
         code.lines.append(f"{array} = blank(Array); {array}._core = c{at}")
         return array
 

@@ -34,7 +34,7 @@ def varies(leaf: object) -> bool:
     return isinstance(leaf, _VARYING) and not isinstance(leaf, np.flexible | np.datetime64)
 
 
-def kind_of(leaf: object) -> tuple[object, ...]:
+def argument_kind(leaf: object) -> tuple[object, ...]:
     """What a trace depends on in one argument."""
     if isinstance(leaf, Array):
         return leaf._core.spec.type
