@@ -1,5 +1,6 @@
 """Donation never changes an array that can still be read."""
 
+import copy
 import gc
 import pickle
 
@@ -81,6 +82,8 @@ def in_a_cycle(array):
         lambda x: lazy.while_loop(lambda state: False, lambda state: state, x),
         lambda x: lazy.asarray(x, copy=True),
         lambda x: in_a_cycle(evaluated(x[:])),
+        copy.copy,
+        lambda x: copy.deepcopy([x]),
     ],
 )
 def test_memory_that_is_shared_is_copied(x, dev, share):
@@ -93,6 +96,27 @@ def test_memory_that_is_shared_is_copied(x, dev, share):
     assert 2 in seen and -1 not in seen
     with pytest.raises(dg.StateError, match="donated"):
         x.numpy()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: lazy.asarray(HOST),
+        lambda: lazy.asarray(HOST) * 1,
+        lambda: lazy.asarray(HOST[::-1])[::-1],
+        lambda: lazy.cond(True, lambda x: (-x, x * 1), lambda x: (x, x), lazy.asarray(HOST))[1],
+    ],
+)
+def test_copies_of_a_pending_array_are_donated_one_by_one(make):
+    first = make()
+    second, third = copy.deepcopy(first), copy.deepcopy(first)
+    assert_same(mark(second, np.int32(2)), MARKED)
+    assert_same(first + third, 2 * HOST)
+    assert_same(mark(first, np.int32(2)), MARKED)
+    assert_same(third, HOST)
+    assert_same(copy.deepcopy(make()), HOST)
+    with pytest.raises(dg.StateError, match="donated to mark"):
+        copy.deepcopy(first)
 
 
 def test_a_view_in_a_dead_cycle_keeps_its_values_for_a_finaliser(x):

@@ -90,8 +90,7 @@ class Application:
         arrays = self._inputs
         for at, core in enumerate(self._cores):
             if arrays[at]._core is not core:
-                arrays[at] = twin = _blank(Array)
-                twin._core = core
+                arrays[at] = _with_core(core)
         return arrays
 
     @inputs.setter
@@ -281,13 +280,17 @@ class Array:
         return self.buffer.__dlpack_device__()
 
     def __deepcopy__(self, memo: object = None) -> Array:
-        """The array itself, unless someone could change its bytes through a `Buffer`."""
-        if self._core.trace is not None or (
-            self._core.storage is None and not self._core.spec.placed
-        ):
+        """Another array with these values, which keeps them when this one is donated.
+
+        The two share their memory, unless someone could change its bytes through a `Buffer`.
+        """
+        core = self._core
+        if core.trace is not None:
             return self
-        may_change = above.storage_of(self).may_change
-        return _call("asarray", self, copy=True) if may_change else self
+        core.raise_if_failed()
+        if (core.storage or core.spec.placed) and above.storage_of(self).may_change:
+            return _call("asarray", self, copy=True)
+        return _with_core(core)
 
     __copy__ = __deepcopy__
 
@@ -398,6 +401,12 @@ def new(spec: Spec, storage: Storage | None = None) -> Array:
     array._core = core = ArrayCore()
     core.spec = spec
     core.storage = storage
+    return array
+
+
+def _with_core(core: ArrayCore) -> Array:
+    array = _blank(Array)
+    array._core = core
     return array
 
 
