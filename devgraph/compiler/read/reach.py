@@ -89,7 +89,7 @@ class Reach:
     def __init__(
         self, scanner: Scanner, outermost: list[Entity], excluded: Collection[Entity] = ()
     ) -> None:
-        self._scanner, self._outermost, self._excluded = scanner, outermost, excluded
+        self._scanner, self._outermost = scanner, outermost
         self._mentions: dict[Entity, set[str]] = {}
         # An entity is needed once each of its conditions has something that is mentioned or kept.
         self._conditions: dict[Entity, list[Reached]] = {}

@@ -24,7 +24,7 @@ INSIDE = ir.Variable("inside", number("bool"))
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
-_FALSE, _TRUE = ir.Constant(INT, (0,)), ir.Constant(INT, (1,))
+_TRUE = ir.Constant(INT, (1,))
 
 
 class Cut(NamedTuple):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import weakref
 from collections import deque
 
-from devgraph.runtime import Buffer
+from devgraph.lazy.trace.dtypes import DType
+from devgraph.runtime import Buffer, Device
 
 _blank = object.__new__
 
@@ -53,8 +54,12 @@ class Storage:
         return self.buffer
 
 
-def lend(buffer: Buffer, pool: deque[Loan]) -> Storage:
-    """Storage whose buffer goes back to `pool` when no array uses it any more."""
+def lend(pool: deque[Loan], device: Device, size: int, dtype: DType) -> Storage:
+    """Storage with a buffer from `pool` or a new one, which goes there once no array uses it."""
+    try:
+        buffer = pool.pop().buffer
+    except (IndexError, AttributeError):  # No spare is left, or this one has no buffer.
+        buffer = device.empty(size, dtype)
     storage = _blank(Storage)
     # Work in flight may still read the buffer then. Its next writer queues behind that work.
     storage.loan = loan = Loan(storage, pool.append)

@@ -73,11 +73,10 @@ class RecipeGraph:
         self.kept = list(kept.values())
         for value in dict.fromkeys(each for each in recipe.outputs if each not in kept):
             size, dtype = plan.types[value].size, plan.types[value].dtype
-            first = device.empty(size, dtype)
-            most = 4 if first.nbytes <= _SMALL_BYTES else 1
+            most = 4 if size * dtype.itemsize <= _SMALL_BYTES else 1
             spares: deque[Loan] = deque(maxlen=most)
-            lend(first, spares)  # Dropped at once, which makes its buffer the first spare.
-            self.kept_bytes += most * first.nbytes
+            lend(spares, device, size, dtype)  # Dropped at once, so its buffer is the first spare.
+            self.kept_bytes += most * size * dtype.itemsize
             outputs[value] = Output(f"out{len(outputs)}", spares, size, dtype)
         # Each run unpacks these, which is quicker for plain tuples.
         self._outputs = [(o.spares, o.size, o.dtype) for o in outputs.values()]
@@ -136,11 +135,8 @@ class RecipeGraph:
         results = []
         buffer = None
         for spares, size, dtype in self._outputs:
-            try:
-                buffer = spares.pop().buffer
-            except (IndexError, AttributeError):  # No spare is left, or this one has no buffer.
-                buffer = self.device.empty(size, dtype)
-            results.append(lend(buffer, spares))
+            results.append(storage := lend(spares, self.device, size, dtype))
+            buffer = storage.buffer
         with queue.lock:
             if buffer is not self._last:
                 self._last, self.graph, self._twin = buffer, self._twin, self.graph

@@ -186,19 +186,16 @@ def uploader(spec: Spec, device: Device) -> Function:
 
     It fills the same buffer again once that is free, so that a call allocates and rebinds nothing.
     """
-    (shape, dtype), queue = spec.type, device._core.queue
+    (shape, dtype), size, queue = spec.type, spec.type.size, device._core.queue
     spares: deque[Loan] = deque(maxlen=1)
 
     def upload(host: NDArray[Any]) -> object:
         # On a borrowed stream, the general code first checks that nothing is being captured.
         if host.shape != shape or host.dtype != dtype or queue.borrowers:
             return host
-        try:
-            buffer = spares.pop().buffer
-        except (IndexError, AttributeError):  # No spare is left, or this one has no buffer.
-            buffer = device.empty(spec.type.size, dtype)
-        buffer._core.transfer(np.ascontiguousarray(host), True)
-        return new(spec, lend(buffer, spares))
+        storage = lend(spares, device, size, dtype)
+        storage.buffer._core.transfer(np.ascontiguousarray(host), True)
+        return new(spec, storage)
 
     return upload
 
