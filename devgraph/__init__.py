@@ -58,7 +58,7 @@ if TYPE_CHECKING:
         register,
     )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ArgumentError",
