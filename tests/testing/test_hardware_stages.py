@@ -10,7 +10,7 @@ from tests.hardware.stages import Stage, run
 
 ROOT = Path(__file__).resolve().parents[2]
 
-# It stands for devgraph in the stages, with a device that a test can spoil as a kernel's fault does.
+# This stands for devgraph, with a device that a test can spoil as a kernel's fault does.
 DEVGRAPH = """
 from types import SimpleNamespace
 spoiled = False
