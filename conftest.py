@@ -55,6 +55,7 @@ def pytest_configure(config):
 
 
 BUILT_IN = {"cpu", "cuda", "hip", "opencl"}
+ON_EVERY_DEVICE = {"conformance", "cli", "gpu", "opencl"}
 
 # The conformance suite tells a plugin's author what a backend lacks, by skipping. These cases can
 # never apply to these backends of ours, so here they are left out.
@@ -94,6 +95,20 @@ def pytest_itemcollected(item):
         applies = backend not in NEVER_APPLIES.get(subject, ())
         item.add_marker(pytest.mark.devgraph_only(where=lambda: applies))
         if is_costly_merge(item, backend):
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A quick run takes one device of each backend, but for the tests of what drivers differ in."""
+    cases = {
+        item: str(item.callspec.params["devgraph_device"])
+        for item in items
+        if "devgraph_device" in item.fixturenames
+    }
+    first = {name.partition(":")[0]: name for name in sorted(set(cases.values()), reverse=True)}
+    for item, name in cases.items():
+        if name not in first.values() and item.path.parent.name not in ON_EVERY_DEVICE:
             item.add_marker(pytest.mark.slow)
 
 

@@ -263,12 +263,13 @@ def _program(tmp_path, monkeypatch):
         scene.program = dg.device("cpu").compile(SOURCE)
 
 
+@pytest.mark.parametrize("part", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
 @pytest.mark.parametrize("name", CALLS)
-def test_a_bad_value_in_any_argument_raises_only_our_errors(name):
+def test_a_bad_value_in_any_argument_raises_only_our_errors(name, part):
     _, args, keywords = CALLS[name](scene())
     escaped = collections.defaultdict(list)
     for place in (*range(len(args)), *keywords):
-        for label, bad in BAD.items():
+        for label, bad in list(BAD.items())[part::4]:
             function, args, keywords = CALLS[name](scene())
             given = dict(enumerate(args)) | keywords | {place: bad}
             try:

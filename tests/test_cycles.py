@@ -128,7 +128,7 @@ class World:
             np.testing.assert_array_equal(read(thing), model)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in (1, 2))])
 def test_every_live_value_is_right_whenever_cycles_are_collected(devgraph_device, seed):
     World(devgraph_device, seed).run(600)
 

@@ -19,7 +19,7 @@ from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -37,8 +37,9 @@ SAME_MADE_UP = "give the same bytes with made-up arguments"
 VARIES = "give different bytes each time, even from their source"
 FAILS = "do not compile or launch, crash or do not end on PoCL, even from their source"
 VERDICTS = (WRONG, SAME, SAME_MADE_UP, VARIES, FAILS)
-# Many kernels for `cpu` never end on PoCL. One that did end gets far longer once written back.
-FIRST_SECONDS, LATER_SECONDS = 15, 120
+# Many kernels for `cpu` never end on PoCL, so a first run gets little more than its compile needs.
+# One that did end gets far longer once written back.
+FIRST_SECONDS, CHARACTERS_A_SECOND, LATER_SECONDS = 3, 1000, 120
 # The reader has the portable macros and types, so sources that ask for PoCL's own are left out.
 # So are merged kernels, which need a real table, and which their own tests compare with launches.
 # So are the long kernels that tests/lang generates, which the same writer has written.
@@ -141,6 +142,12 @@ class Children(threading.local):
             # PoCL can refuse a launch that was recorded on another device or in a test of errors.
             return None
 
+    def first_result(self, sources, run):
+        size = sum(len(source.text) for source in sources.values())
+        return self.result(
+            sources, run, seconds=min(15, FIRST_SECONDS + size / CHARACTERS_A_SECOND)
+        )
+
 
 class Recording:
     """A recording, with its sources written back.
@@ -203,8 +210,7 @@ def main():
     os.environ["POCL_MAX_PTHREAD_COUNT"] = "1"
     recording, children = Recording(args.folder, one_in=16), Children()
     with ThreadPoolExecutor(args.jobs) as threads:
-        first = partial(children.result, seconds=FIRST_SECONDS)
-        verdicts = recording.compare(children.result, threads.map, first)
+        verdicts = recording.compare(children.result, threads.map, children.first_result)
         refused = ({key: recording.sources[key]} for key in recording.refused)
         compiles = list(threads.map(lambda each: children.result(each, Run([], {})), refused))
 

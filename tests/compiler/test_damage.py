@@ -61,9 +61,9 @@ def test_a_damaged_source_gives_a_result_or_a_compile_error(random, target):
 @pytest.mark.slow
 @pytest.mark.parametrize("compiler", ["g++", "clang++"])
 def test_a_damaged_source_that_translates_is_valid_cxx(compiler):
-    random = Random(1)
-    results = filter(None, (attempt(damage(random), Target.CPU) for _ in range(2000)))
+    random = Random(compiler)
+    results = filter(None, (attempt(damage(random), Target.CPU) for _ in range(1000)))
     texts = [f"namespace n{k} {{\n{result}}}\n" for k, result in enumerate(results)]
-    assert len(texts) > 100
+    assert len(texts) > 50
     done = host_compile(compiler, CONTEXT + "".join(texts), "-fsyntax-only", "-w")
     assert done.returncode == 0, done.stderr

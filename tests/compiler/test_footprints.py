@@ -91,7 +91,8 @@ def compared(driver, bodies, arguments):
                     )
 
 
-@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1])
 def test_footprints_hold_every_address_that_random_kernels_touch(wrapping, seed):
     random, understood = Random(seed), Counter()
     bodies = indexing.random_bodies(random, 8 if seed else 4)

@@ -44,6 +44,7 @@ def counts(recording):
     return {verdict: len(names) for verdict, names in recording.compare().items() if names}
 
 
+@pytest.mark.slow
 def test_traps_and_random_expressions_give_the_same_bytes(pocl, recorded):
     def work():
         kernel = pocl.compile(traps.source(), options=["-w"])["traps"]

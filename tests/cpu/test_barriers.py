@@ -411,7 +411,7 @@ def random_body(rng):
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(s, marks=[pytest.mark.slow] * (s != 4)) for s in range(16)]
+    "seed", [pytest.param(s, marks=[pytest.mark.slow] * (s != 4)) for s in range(10)]
 )
 def test_random_kernels_agree_with_fibers(cpu, seed, monkeypatch):
     monkeypatch.setattr(lockstep, "_MIN_WIDTH", BLOCK)

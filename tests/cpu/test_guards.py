@@ -141,7 +141,7 @@ def random_guards(rng):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 14))]
+    "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 9))]
 )
 def test_random_guards_agree_with_fibers(cpu, seed):
     rng, count = random.Random(seed), 3

@@ -138,6 +138,7 @@ for nodes in (
     assert output.split() == ["native"] * 4 + ["batched"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiler", ["g++", "clang++"])
 def test_either_compiler_builds_the_runtime_and_kernels(python, compiler):
     if not shutil.which(compiler) or os.environ.get("CXXFLAGS"):

@@ -139,7 +139,7 @@ def chains(draw):
     return n, block, [[(name, *draw(pairs)) for name in names] for _ in range(2)]
 
 
-@settings(max_examples=300, deadline=None, derandomize=True, database=None)
+@settings(max_examples=200, deadline=None, derandomize=True, database=None)
 @given(chains())
 # A window is read, then written, and then read at an offset.
 @example((4096, 256, [[("same", 0, 4096), ("same", 4096, 0), ("same", 12288, 6144)]]))

@@ -37,6 +37,7 @@ def test_an_example_keeps_to_its_kernels_limits(name, monkeypatch, capsys):
     assert VERDICT in run(name, monkeypatch, capsys, "cpu")
 
 
+@pytest.mark.slow
 def test_the_classifier_learns_its_spirals(capsys, monkeypatch):
     first, *_, last = run("train", monkeypatch, capsys).splitlines()
     assert float(first.split("accuracy ")[1].split(",")[0]) < 0.6

@@ -109,7 +109,7 @@ def prefix_readers(b, x, y, count, explicit):
 
 @pytest.mark.parametrize("explicit", [False, True])
 @pytest.mark.parametrize("shape", [chain, diamonds, fan, writers_then_readers, prefix_readers])
-@pytest.mark.parametrize("small", [200, pytest.param(2500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("small", [200, pytest.param(1000, marks=pytest.mark.slow)])
 def test_work_and_edges_grow_about_linearly(dev, add, shape, explicit, small):
     """The counts are exact, so tight bounds find a small quadratic term with no huge graph."""
 

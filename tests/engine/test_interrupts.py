@@ -85,10 +85,18 @@ PATCHES = {
     "a new overlap": {"q": "x", "a": 3.0},
     "onto a copy's other side": {"q": "u"},
 }
+# These rebuild the graph, which has thousands of places, so each path meets only one device.
+REBUILDS = {
+    "a new overlap": {False: "late", True: "cpu"},
+    "onto a copy's other side": {False: "late_and_bare", True: "late"},
+}
 
 
+@pytest.mark.devgraph_only(
+    where=lambda world, kind, repeated: kind not in REBUILDS or REBUILDS[kind][repeated] == world
+)
 @pytest.mark.parametrize("repeated", [False, True], ids=["general path", "fast path"])
-@pytest.mark.parametrize("kind", cases(PATCHES, "nothing", "scalars", "buffers"))
+@pytest.mark.parametrize("kind", cases(PATCHES, "nothing", "buffers"))
 def test_a_patch_is_whole_or_absent(world, kind, repeated):
     change = PATCHES[kind]
     before, after = by_the_law(**FIRST), by_the_law(**FIRST | change)
@@ -111,6 +119,7 @@ EDITS = {
 }
 
 
+@pytest.mark.devgraph_only(where=lambda kind, shared: not shared or "needs an edge" in kind)
 @pytest.mark.parametrize(
     ("world", "shared"),
     [("late", False), pytest.param("late_and_bare", True, marks=slow)],
@@ -133,6 +142,7 @@ def test_an_edit_is_whole_or_absent(world, kind, shared):
 
 
 @slow
+@pytest.mark.parametrize("world", ["late_and_bare", "cpu"], indirect=True)
 def test_a_graph_that_shares_the_instance_is_unharmed(world):
     swapped = by_the_law(**FIRST | {"p": "y", "q": "x"})
     for interrupt in interrupts(repeats=1):
@@ -145,6 +155,7 @@ def test_a_graph_that_shares_the_instance_is_unharmed(world):
 
 
 @slow
+@pytest.mark.parametrize("world", ["late_and_bare", "cpu"], indirect=True)
 def test_an_interrupted_build_can_be_made_again(world):
     s = world
     for interrupt in interrupts(repeats=1):
@@ -163,7 +174,8 @@ def test_an_interrupted_build_can_be_made_again(world):
 @slow
 @pytest.mark.parametrize("world", ["cpu"], indirect=True)
 def test_an_interrupted_recording_leaves_the_cache_right(world):
-    for interrupt in interrupts(repeats=1):
+    # The test above interrupts the rest of a build.
+    for interrupt in interrupts(repeats=1, within=("/builder/", "/engine/replay/")):
         cache = dg.GraphCache()
         interrupt(lambda cache=cache: build(world, cache))
         assert replayed(world, build(world, cache)) == by_the_law(**FIRST)

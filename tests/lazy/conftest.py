@@ -26,16 +26,15 @@ _ABOUT_THE_HOST = {
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A quick run takes one device of each backend, and only one of those for the host's logic."""
+    """A quick run takes only one device for the host's logic."""
     tests = [
         (item, str(item.callspec.params["devgraph_device"]))
         for item in items
         if item.path.parent == Path(__file__).parent and "devgraph_device" in item.fixturenames
     ]
-    names = sorted({name for _, name in tests})
-    quick = {name.partition(":")[0]: name for name in reversed(names)}.values()
+    first = min((name for _, name in tests), default=None)
     for item, name in tests:
-        if name not in (names[:1] if item.path.name in _ABOUT_THE_HOST else quick):
+        if name != first and item.path.name in _ABOUT_THE_HOST:
             item.add_marker(pytest.mark.slow)
 
 

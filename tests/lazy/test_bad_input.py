@@ -157,6 +157,7 @@ def calls(name, function):
     return call, names
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_every_callable_works_or_raises_a_devgraph_error(dev, monkeypatch):
     monkeypatch.setenv("DEVGRAPH_DEVICE", dev.name)

@@ -50,8 +50,8 @@ def test_a_chain_is_right_whichever_parts_are_asked_for_in_any_order(dev):
 
 
 @pytest.mark.slow
-def test_a_chain_of_50000_needs_no_recursion(dev):
-    x = lazy.asarray(np.zeros(2, np.int32), device=dev)
+def test_a_chain_of_50000_needs_no_recursion(cpu):
+    x = lazy.asarray(np.zeros(2, np.int32), device=cpu)
     for _ in range(50_000):
         x = x + 1
     assert x.numpy().tolist() == [50_000, 50_000]

@@ -20,6 +20,11 @@ SUM_AND_PRODUCT = Fused(2, [(BinaryOp.ADD, BOTH), (BinaryOp.MULTIPLY, BOTH)], [0
 # The other files of lazy write only to objects that an interrupted call throws away.
 WITH_STATE = ("/lazy/transforms/", "/lazy/trace/storage")
 
+# The rest of lazy does the same whatever the device.
+everywhere_on_cpu = pytest.mark.devgraph_only(
+    where=lambda device, runs: runs == "state" or device.name == "cpu:0"
+)
+
 
 @pytest.fixture(params=["state", pytest.param("everywhere", marks=pytest.mark.slow)])
 def runs(request):
@@ -41,6 +46,7 @@ def values(*arrays):
     return [array.numpy().tolist() for array in arrays]
 
 
+@everywhere_on_cpu
 def test_an_interrupted_evaluation_can_be_done_again(dev, runs):
     for host, interrupt in runs:
         x = lazy.asarray(host) + lazy.asarray(X, device=dev)
@@ -53,6 +59,7 @@ def test_an_interrupted_evaluation_can_be_done_again(dev, runs):
 
 
 @pytest.mark.parametrize("dropped", [0, 1])
+@everywhere_on_cpu
 def test_the_outputs_of_one_operation_keep_their_own_values(dev, runs, dropped):
     for host, interrupt in runs:
         x = lazy.asarray(host, device=dev)
@@ -64,6 +71,7 @@ def test_the_outputs_of_one_operation_keep_their_own_values(dev, runs, dropped):
         assert values(*graph.siblings(outputs[0])) == wanted
 
 
+@everywhere_on_cpu
 def test_an_interrupted_call_spoils_no_result(dev, runs):
     f = lazy.compile(lambda x, a: (x + 1, x.astype("f4") * (a + 1)))
     f(lazy.asarray(X, device=dev), 0.0)
@@ -78,6 +86,7 @@ def test_an_interrupted_call_spoils_no_result(dev, runs):
 
 
 @pytest.mark.slow
+@everywhere_on_cpu
 def test_an_interrupted_first_call_can_be_made_again(dev, runs):
     for host, interrupt in runs:
         x, captured = lazy.asarray(host, device=dev), lazy.asarray(X) * 3
@@ -89,6 +98,7 @@ def test_an_interrupted_first_call_can_be_made_again(dev, runs):
         ]
 
 
+@everywhere_on_cpu
 def test_an_interrupted_build_leaves_no_bad_graph_in_the_cache(dev, runs, monkeypatch):
     for host, interrupt in runs:
         monkeypatch.setattr(evaluation, "_graphs", Cache(max_entries=1, max_weight=1 << 20))

@@ -106,6 +106,7 @@ def every_call():
                 yield name, (args, keywords), array
 
 
+@pytest.mark.slow
 def test_no_function_generates_double_and_only_float64_work_is_refused():
     swept = set()
     for number, (name, call, array) in enumerate(every_call()):

@@ -12,6 +12,7 @@ from tests.lazy.checks import assert_same
 from tests.lazy.rule_cases import FAMILIES, is_real
 
 STEP, BATCH = 1e-6, 3
+QUICK = ("elementwise", "views", "control")
 
 
 def leaves(tree):
@@ -123,9 +124,13 @@ class Family:
                     assert_same(actual[member], expected, (name, mask), tolerance=1e-12)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_derivatives_match_finite_differences_and_batches_match_a_loop(dev, family, request):
-    tried = Family(dev, FAMILIES[family], every=bool(request.node.get_closest_marker("slow")))
+@pytest.mark.parametrize(
+    "family",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in FAMILIES],
+)
+def test_derivatives_match_finite_differences_and_batches_match_a_loop(dev, family):
+    # Which inputs have a batch axis matters only to the host, so one backend tries every choice.
+    tried = Family(dev, FAMILIES[family], every=dev.name.startswith("opencl"))
     for _ in range(4):
         given = tried.draw()
         tried.check_derivatives(*given)

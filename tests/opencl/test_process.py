@@ -58,6 +58,7 @@ def test_without_a_device_the_cure_is_named(tmp_path):
     assert "pocl-opencl-icd" in output
 
 
+@pytest.mark.slow
 def test_the_wheels_driver_without_a_linker_is_reported_and_kills_nothing(tmp_path):
     pytest.importorskip("pocl_binary_distribution")
     output = run(REASON, OCL_ICD_VENDORS=str(tmp_path), PATH=str(tmp_path))

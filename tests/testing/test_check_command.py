@@ -69,6 +69,10 @@ def test_the_example_passes_the_whole_suite(run_check):
     assert "0 failed, 44 skipped" in output
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 LOADS = "test_programs.py::test_a_binary_loads_with_its_signatures[numpy:0]"
 
 
@@ -76,9 +80,11 @@ LOADS = "test_programs.py::test_a_binary_loads_with_its_signatures[numpy:0]"
     ("sabotage", "tally", "ending"),
     [
         ("NumpyDevice.load = die", "1 passed, 1 failed", f"was killed by SIGSEGV in {LOADS}"),
-        ("NumpyDevice.load = lambda *_: os._exit(0)", "1 failed", f"with status 0 in {LOADS}"),
-        ("NumpyBackend.devices = die", "", "was killed by SIGSEGV before the first test"),
-        ("if 'runner' in sys.argv[0]: atexit.register(die)", "2 passed", f"SIGSEGV after {LOADS}"),
+        slow("NumpyDevice.load = lambda *_: os._exit(0)", "1 failed", f"with status 0 in {LOADS}"),
+        slow("NumpyBackend.devices = die", "", "was killed by SIGSEGV before the first test"),
+        slow(
+            "if 'runner' in sys.argv[0]: atexit.register(die)", "2 passed", f"SIGSEGV after {LOADS}"
+        ),
     ],
     ids=["in a test", "quiet exit", "while opening", "at exit"],
 )
@@ -89,6 +95,7 @@ def test_a_crash_is_summed_up_with_its_test_and_its_signal(run_check, sabotage, 
     assert ending in output.splitlines()[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sabotage", "words"),
     [
@@ -110,6 +117,7 @@ def test_an_unknown_backend_is_refused_in_one_line(run_check):
     assert "did you mean 'numpy'" in line
 
 
+@pytest.mark.slow
 def test_words_that_match_no_test_are_an_error(run_check):
     status, output = run_check("numpy:0", "-k", "no_such_words")
     assert status == pytest.ExitCode.NO_TESTS_COLLECTED

@@ -150,6 +150,7 @@ def test_an_unrelated_run_loads_the_plugin_and_no_numpy(pytester):
     pytester.runpytest_subprocess(*others).assert_outcomes(passed=1)
 
 
+@pytest.mark.slow
 def test_the_checkout_is_tested_with_nothing_installed_and_in_parallel(tmp_path):
     pytest.importorskip("xdist")
     packages, checkout = tmp_path / "packages", tmp_path / "checkout"

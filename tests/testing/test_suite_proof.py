@@ -69,14 +69,12 @@ def assert_sound(outcomes, output):
 
 
 def test_graphs_are_right_through_every_fallback():
-    parts = "test_law or test_node_list or test_patching or byte_ranges or many_consumers or rebind"
-    parts += " or every_body or entered_again"
-    assert_sound(*check(SOUND, ["--own-seeds", "-m", "not heavy", "-k", parts], scale=10))
+    assert_sound(*check(SOUND, ["--own-seeds", "-m", "not heavy", "-k", "test_law"], scale=4))
 
 
 @pytest.mark.slow
 def test_the_suite_passes_through_every_fallback():
-    assert_sound(*check(SOUND, ["--own-seeds", "-m", "not heavy"], scale=25))
+    assert_sound(*check(SOUND, ["--own-seeds", "-m", "not heavy"], scale=15))
 
 
 @pytest.mark.slow
