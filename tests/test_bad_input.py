@@ -112,6 +112,12 @@ def built(kind):
     return lambda *args, **keywords: dg.build(dg.device("cpu"), [kind(*args, **keywords)])
 
 
+def saved(graph, path=Path("saved.dgraph")):
+    if not path.exists():
+        graph.save(path)
+    return path
+
+
 def entered(manager):
     def enter(*args):
         with manager(*args):
@@ -132,6 +138,9 @@ CALLS = {
     "Buffer.view": lambda s: call(s.x.view, "i4"),
     "Buffer.write": lambda s: call(s.x.write, [1, 2, 3, 4]),
     "Copy": lambda s: call(built(dg.Copy), s.y, s.x, 4, **NODE),
+    "load": lambda s: call(dg.load, saved(s.graph), s.dev),
+    "Graph.save": lambda s: call(s.graph.save, "graph.dgraph"),
+    "Graph.params": lambda s: call(s.graph.params.__getitem__, "a"),
     "Device.asarray": lambda s: call(s.dev.asarray, [1], "f4"),
     "Device.asarray of a buffer": lambda s: call(s.dev.asarray, s.x, "f4"),
     "Device.compile": lambda s: call(
@@ -265,7 +274,8 @@ def _program(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("part", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
 @pytest.mark.parametrize("name", CALLS)
-def test_a_bad_value_in_any_argument_raises_only_our_errors(name, part):
+def test_a_bad_value_in_any_argument_raises_only_our_errors(name, part, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # Some of the values are good names for a file.
     _, args, keywords = CALLS[name](scene())
     escaped = collections.defaultdict(list)
     for place in (*range(len(args)), *keywords):

@@ -33,6 +33,10 @@ class LimitError(Error):
     """A graph or a source is past devgraph's own limits."""
 
 
+class FormatError(Error):
+    """A stored graph is damaged, or comes from a newer release."""
+
+
 class DeviceError(Error):
     """The driver failed. The message has the driver's own name for the error."""
 

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import copy
 import math
-import operator
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from devgraph.backend import ArgumentError, StateError
 from devgraph.builder import slicing
+from devgraph.builder.operators import OPERATORS
 from devgraph.engine.ir.cells import Cell, Table, gather
 from devgraph.engine.ir.views import Root, View, elements
 from devgraph.engine.replay.bindings import scalar
@@ -74,22 +73,9 @@ class Scope:
         return Expr(self, item) if type(item) is Cell else item
 
 
-def _arithmetic(symbol: str, function: Callable[..., object]) -> Callable[..., object]:
-    def evaluate(*operands: object) -> object:
-        try:
-            if type(operands[0]) is not tuple and type(operands[-1]) is not tuple:
-                return function(*operands)
-            raise TypeError("a vector has no arithmetic")
-        except (ArithmeticError, TypeError) as error:
-            formula = f" {symbol} ".join(map(describe, operands))
-            raise refusal(error, f"cannot compute {formula}: {error}") from None
-
-    return evaluate
-
-
-def _binary(symbol: str, function: Callable[[Any, Any], Any]) -> Callable[[object, object], Any]:
+def _binary(symbol: str) -> Callable[[object, object], Any]:
     """Returns an operator that gives an expression, or a number if both operands are numbers."""
-    evaluate = _arithmetic(symbol, function)
+    evaluate = OPERATORS[symbol].function
 
     def combine(left: object, right: object) -> Any:
         scope = next((each.scope for each in (left, right) if type(each) is Expr), None)
@@ -104,30 +90,17 @@ def _binary(symbol: str, function: Callable[[Any, Any], Any]) -> Callable[[objec
     return combine
 
 
-def _operators(symbol: str, function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+def _operators(symbol: str) -> tuple[Any, Any]:
     """Returns the method for a binary operator, and the reflected one."""
-    combine = _binary(symbol, function)
+    combine = _binary(symbol)
     return combine, lambda self, other: combine(other, self)
 
 
-def _power(base: Any, exponent: Any) -> Any:
-    # Python would go on computing a huge int for as long as there is memory.
-    exact = isinstance(base, int) and isinstance(exponent, int)
-    if exact and (base.bit_length() - 1) * exponent > _MAX_POWER_BITS and base:
-        raise OverflowError("the result is too large")
-    return base**exponent
-
-
-def _pick(prefer: Callable[[Any, Any], bool], left: Any, right: Any) -> Any:
-    return right if prefer(right, left) or right != right else left
-
-
-_MAX_POWER_BITS = 1 << 16
-_POWER = _binary("**", _power)
-_EQUAL = _binary("==", operator.eq)
-_MINIMUM = _binary("minimum", partial(_pick, operator.lt))
-_MAXIMUM = _binary("maximum", partial(_pick, operator.gt))
-_NEGATE = _arithmetic("-", operator.neg)
+_POWER = _binary("**")
+_EQUAL = _binary("==")
+_MINIMUM = _binary("minimum")
+_MAXIMUM = _binary("maximum")
+_NEGATE = OPERATORS["negate"].function
 
 
 class Expr(Symbolic):
@@ -142,14 +115,14 @@ class Expr(Symbolic):
         self._core = cell
         self._name = name
 
-    __add__, __radd__ = _operators("+", operator.add)
-    __sub__, __rsub__ = _operators("-", operator.sub)
-    __mul__, __rmul__ = _operators("*", operator.mul)
-    __truediv__, __rtruediv__ = _operators("/", operator.truediv)
-    __floordiv__, __rfloordiv__ = _operators("//", operator.floordiv)
-    __mod__, __rmod__ = _operators("%", operator.mod)
-    __lt__, __le__ = _binary("<", operator.lt), _binary("<=", operator.le)
-    __gt__, __ge__ = _binary(">", operator.gt), _binary(">=", operator.ge)
+    __add__, __radd__ = _operators("+")
+    __sub__, __rsub__ = _operators("-")
+    __mul__, __rmul__ = _operators("*")
+    __truediv__, __rtruediv__ = _operators("/")
+    __floordiv__, __rfloordiv__ = _operators("//")
+    __mod__, __rmod__ = _operators("%")
+    __lt__, __le__ = _binary("<"), _binary("<=")
+    __gt__, __ge__ = _binary(">"), _binary(">=")
 
     def __pow__(self, exponent: object, modulus: object = None) -> Any:
         return _POWER(self, exponent) if modulus is None else self._refuse()
@@ -307,7 +280,7 @@ def apply(function: Callable[..., Any], /, *params: object) -> Any:
 
 
 def derived(function: Callable[..., Any], /, *operands: object) -> Any:
-    """Like `apply`, for devgraph's own functions of numbers, which need no checks or snapshots."""
+    """Like `apply`, for a function of `OPERATORS`, which needs no checks and can be stored."""
     scope = next((each.scope for each in operands if type(each) is Expr), None)
     if scope is None:
         return function(*operands)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol, Self, TypeVar
 
 from devgraph.backend import ArgumentError, Error, RaceError, StateError
@@ -22,9 +23,11 @@ from devgraph.engine.replay.pausing import reentry_error, replay_in_steps
 from devgraph.engine.replay.sharing import homes_with, share_values
 from devgraph.engine.replay.stepping import Stepper
 from devgraph.runtime import Buffer, Device
-from devgraph.runtime.arguments import ReadOnly, TensorGiven, is_tensor, within
+from devgraph.runtime.arguments import ReadOnly, TensorGiven, is_tensor, unknown, within
 from devgraph.runtime.eager import debug_mode
 from devgraph.runtime.layout import as_flag
+from devgraph.runtime.messages import bad_input
+from devgraph.runtime.scalars import plain
 from devgraph.runtime.sharing import homes, tensors
 
 if TYPE_CHECKING:
@@ -46,7 +49,8 @@ class _Create(Protocol):
 
 
 class Graph:
-    """Recorded work, ready to replay. `build`, `GraphBuilder.build` and `Graph.create` make one.
+    """Recorded work, ready to replay. `build`, `GraphBuilder.build`, `Graph.create` and `load`
+    make one.
 
     A replay leaves the bytes that running the nodes one at a time, in recorded order, would
     leave. A graph keeps all that it uses alive, and threads may share it.
@@ -224,6 +228,12 @@ class Graph:
         return self._nodes()
 
     @property
+    def params(self) -> Mapping[str, Any]:
+        """A read-only view of each parameter's present value, by its name."""
+        bindings_of(self)
+        return _Params(self)
+
+    @property
     def outputs(self) -> tuple[Buffer, ...]:
         """The buffers given to `add_output`."""
         return locked(self, self._outputs)
@@ -286,6 +296,19 @@ class Graph:
             self._replay_warily({}, False, checker)
             return checker.unchecked
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Stores the graph, its kernels and the present contents of its buffers, for `load`.
+
+        Staged edits are committed first. If this fails or is killed, an older file stays whole.
+        """
+        from devgraph.builder.stored import archive, saving
+
+        path, queue = archive.as_path(path), self._queue
+        queue.check()
+        with self._turn or queue.lock:
+            found = locked(self, homes_with, {}) if queue.has_guests else ()
+            homes.in_step(queue, found, locked, self, saving.save, path)
+
     @property
     def closed(self) -> bool:
         return self._core is None
@@ -329,12 +352,35 @@ class Graph:
         return self._listing
 
     def __reduce__(self) -> NoReturn:
-        raise ArgumentError("a graph cannot be pickled or copied; record it again")
+        raise ArgumentError("a graph cannot be pickled or copied; use its save, and devgraph.load")
 
     def __repr__(self) -> str:
         core = self._core
         size = "closed" if core is None else f"{len(core.instance.recording.block)} nodes"
         return f"<Graph on {self.device.name}, {size}>"
+
+
+class _Params(Mapping[str, Any]):
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def __getitem__(self, name: str) -> Any:
+        values = bindings_of(self._graph).values
+        if not isinstance(name, str) or name not in values:
+            raise bad_input(KeyError, unknown("parameter", name, self))
+        return plain(values[name])  # A struct can be changed in place, so it is copied.
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name in bindings_of(self._graph).values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([key for key in bindings_of(self._graph).values if isinstance(key, str)])
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
 
 
 def bindings_of(graph: Graph) -> Bindings:
@@ -373,3 +419,13 @@ def build(
     recording.merge = as_flag(merge, "merge")
     recording.block = read_records(nodes, recording.table, device)
     return graph_of(recording, {})
+
+
+def load(path: str | os.PathLike[str], device: Device | None = None) -> Graph:
+    """Returns the graph that `Graph.save` stored, with new buffers, on `device` or the default one.
+
+    The file holds code that will run, some of it at once, so load only what you trust.
+    """
+    from devgraph.builder.stored import archive, loading
+
+    return loading.load(archive.as_path(path), device, graph_of)

@@ -34,7 +34,7 @@ def take_rows(table: Table, view: View, start: object, stop: object) -> View:
     if last is None and type(view.rows) is int:
         last = view.rows
     row_bytes = _row_bytes(view)
-    span = table.cell(_slice, (row_bytes, first, last, view.span))
+    span = table.cell(slice_span, (row_bytes, first, last, view.span))
     if type(first) is int and type(last) is int:
         taken = replace(view, span=span, rows=max(last - first, 0))
     else:
@@ -53,9 +53,9 @@ def take_row(table: Table, view: View, index: object) -> View:
     """Returns `view[index]`."""
     row = index if isinstance(index, Cell) else as_int(index, "an index")
     if type(row) is int and row < 0:
-        row = table.derive(_from_end, row, view.rows)
+        row = table.derive(from_end, row, view.rows)
     row_bytes, shape = _row_bytes(view), view.tail
-    span = table.cell(_row, (row_bytes, shape[0] if shape else 1, row, view.span))
+    span = table.cell(row_span, (row_bytes, shape[0] if shape else 1, row, view.span))
     taken = replace(view, span=span, rows=shape[0] if shape else None, tail=shape[1:])
     if not view.anchored or isinstance(row, Cell):
         taken.anchored = False
@@ -96,7 +96,7 @@ def _regrouped(table: Table, view: View, first: int | Cell | None, tail: Shape) 
     """Returns the same bytes with other axes, the first of which may be -1."""
     shaped = replace(view, rows=first, tail=tail)
     inputs = (_row_bytes(shaped), 1 if first is None else first, view.span)
-    shaped.span = table.cell(_regroup, inputs)
+    shaped.span = table.cell(regrouped_span, inputs)
     if type(first) is Cell or first == -1:
         shaped.rows = table.cell(rows, (shaped.span,))
     return shaped
@@ -114,16 +114,16 @@ def _bound(table: Table, view: View, bound: object) -> int | Cell | None:
     if type(view.rows) is int:
         _, clipped, _ = slice(number).indices(view.rows)
         return clipped
-    return table.derive(_from_end, number, view.rows) if number < 0 else number
+    return table.derive(from_end, number, view.rows) if number < 0 else number
 
 
-def _from_end(index: int, length: int) -> int:
+def from_end(index: int, length: int) -> int:
     if index < -length:
         raise IndexingError(f"index {index} is outside a buffer of length {length}")
     return length + index
 
 
-def _slice(row_bytes: int, start: object, stop: object, span: Span) -> Span:
+def slice_span(row_bytes: int, start: object, stop: object, span: Span) -> Span:
     _, _, _, length = span
     first = as_int(start, "a slice bound")
     last = length if stop is None else as_int(stop, "a slice bound")
@@ -132,7 +132,7 @@ def _slice(row_bytes: int, start: object, stop: object, span: Span) -> Span:
     return layout.rows_of(span, row_bytes, first, last)
 
 
-def _row(row_bytes: int, inner_rows: int, index: object, span: Span) -> Span:
+def row_span(row_bytes: int, inner_rows: int, index: object, span: Span) -> Span:
     address, _, serial, length = span
     row = as_int(index, "an index")
     if not 0 <= row < length:
@@ -140,7 +140,7 @@ def _row(row_bytes: int, inner_rows: int, index: object, span: Span) -> Span:
     return (address + row * row_bytes if row_bytes else 0, row_bytes, serial, inner_rows)
 
 
-def _regroup(row_bytes: int, wanted: object, span: Span) -> Span:
+def regrouped_span(row_bytes: int, wanted: object, span: Span) -> Span:
     address, nbytes, serial, _ = span
     count = as_int(wanted, "an axis")
     if count == -1 and row_bytes:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from devgraph.backend import Error
-from devgraph.cli import bench, check, demo, info
+from devgraph.cli import bench, check, demo, info, stored
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"devgraph {version('devgraph')}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for command in (info, demo, bench, check):
+    for command in (info, demo, bench, check, stored):
         command.add_parser(commands)
     args = parser.parse_args(argv)
     if sys.stdout is None:

@@ -111,11 +111,13 @@ class _Versions:
         key = on, captures.key, *kinds
         if (function := self._made.get(key)) is None:
             # This loads the compiler, which defining a kernel need not.
-            from devgraph.lang.compiling import Translated
+            from devgraph.lang.compiling import Translated, Written
             from devgraph.lang.translation import Translation
 
             what = Translation(captures.function, names, tuple(kinds), len(args), on._core.info)
-            function = self._made.setdefault(key, OutlinedFunction(Translated(on, what)))
+            function = self._made.setdefault(
+                key, OutlinedFunction(Translated(on, Written.of(what)))
+            )
             for old in list(self._made)[:-_MAX_VERSIONS]:
                 self._made.pop(old, None)
         return function, given

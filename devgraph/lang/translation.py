@@ -191,9 +191,16 @@ class _Kernel(Statements):
         declared = (variable for variable, _, _ in self._params)
         params = *declared, *(self.lengths[key] for key in lengths)
         kernel = ir.FunctionDef(self._start, name, VOID, params, self.tree, kernel=True)
-        # On a CPU no product shares an expression with a sum, which is enough. Without the pragma,
-        # the kernel can merge with those written in C.
-        return ir.Unit(tuple(self.records.values()), (), {name: kernel}, self.info.kind == "cpu")
+        return ir.Unit(tuple(self.records.values()), (), {name: kernel}, may_contract(self.info))
+
+
+def may_contract(info: DeviceInfo) -> bool:
+    """Whether a kernel can do without the pragma that keeps products out of sums.
+
+    No product shares an expression with a sum, and on a CPU that is enough. Without the pragma, the
+    kernel can merge with those written in C.
+    """
+    return info.kind == "cpu"
 
 
 def _check_annotation(label: str, annotation: Any, kind: Kind) -> None:

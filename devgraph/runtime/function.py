@@ -15,8 +15,8 @@ from devgraph.runtime.buffer import Buffer, as_host_array
 from devgraph.runtime.buffer_core import PublicDevice
 from devgraph.runtime.launch import DimLimits
 from devgraph.runtime.layout import DType, HostArray, describe
-from devgraph.runtime.memory import Lease
 from devgraph.runtime.messages import warn
+from devgraph.runtime.modules import Code
 from devgraph.runtime.origins import ProgramSource
 from devgraph.runtime.queue import Queue
 from devgraph.runtime.scalars import LAYOUT_ADVICE, Packer, param_packer
@@ -55,6 +55,7 @@ class FunctionCore:
     """What the other layers of devgraph see of a kernel.
 
     Attributes:
+        code: Its program. The outline of a Python kernel has none.
         lease: Keeps the program loaded.
         writes: Has a bit set for each of `pointers` that is not const.
         may_exceed_local: Whether each launch's local memory must be added up and checked.
@@ -71,7 +72,7 @@ class FunctionCore:
         device: PublicDevice,
         name: str,
         info: backend.KernelInfo,
-        lease: Lease,
+        code: Code | None,
         variables: tuple[ProgramVariable, ...],
         specialization: Specialization | None = None,
         origin: ProgramSource | None = None,
@@ -81,7 +82,8 @@ class FunctionCore:
         settled = specialization or Specialization()
         self.spreads_tuples = settled.spreads_tuples
         self.device, self.name, self.info = device, name, info
-        self.lease, self.variables = lease, variables
+        self.code, self.variables = code, variables
+        self.lease = code and code.lease
         self.queue: Queue = device._core.queue
         self.max_local_bytes: int = device.max_local_bytes
         self.pointers = tuple(
@@ -128,6 +130,12 @@ class FunctionCore:
         if self.specialization:
             options = self.specialization.complete(options)
         return self._limits._replace(cluster=options.cluster) if options.cluster else self._limits
+
+    def keep_within(self, max_block: int, max_items: int) -> None:
+        """Refuses launches with more work-items along one axis, of a group or in all."""
+        x, y, z = (min(each, max_block) for each in self._limits.max_block)
+        max_items = min(max_items, self._limits.max_items)
+        self._limits = self._limits._replace(max_block=(x, y, z), max_items=max_items)
 
     def check_count(self, given: int) -> None:
         if given != len(self.info.params):

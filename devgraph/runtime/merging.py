@@ -31,7 +31,6 @@ from devgraph.compiler.write.merged import NAME, write_merged
 from devgraph.runtime import merge_rules, modules
 from devgraph.runtime.buffer_core import PublicDevice
 from devgraph.runtime.function import FunctionCore
-from devgraph.runtime.memory import Lease
 from devgraph.runtime.merge_rules import Options
 from devgraph.runtime.rewriting import kernel_ir
 
@@ -185,8 +184,8 @@ def compile_merged(
     pieces: Mapping[Piece, bool],
     options: Options,
     needed: Iterable[int],
-) -> tuple[KernelInfo, Lease, int, int]:
-    """Returns the kernel, what keeps it loaded, and its number of pointers and of words.
+) -> tuple[KernelInfo, modules.Code, int, int]:
+    """Returns the kernel, its program, and its number of pointers and of words.
 
     Each piece comes with whether all its launches are along x alone.
     """
@@ -197,11 +196,10 @@ def compile_merged(
     pointers, words = (min(4 ** math.ceil(math.log(max(count, 2), 4)), most) for count in needed)
     kernels = [(piece.functions(form), is_flat) for piece, is_flat in pieces.items()]
     text = write_merged(kernels, form.width, pointers, words)
-    return *_compiled(device, text, options.words), pointers, words
+    code = _compiled(device, text, options.words)
+    return code.module.kernels[NAME], code, pointers, words
 
 
 @lru_cache(maxsize=32)
-def _compiled(device: PublicDevice, text: str, words: tuple[str, ...]) -> tuple[KernelInfo, Lease]:
-    core, source = device._core, Source(text, name="<merged kernel>", options=words)
-    module = modules.compile_module(core.family, core.queue.driver, source)
-    return module.kernels[NAME], Lease(core.queue, module.close)
+def _compiled(device: PublicDevice, text: str, words: tuple[str, ...]) -> modules.Code:
+    return modules.compile_code(device, Source(text, name="<merged kernel>", options=words))

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
 
 from devgraph import backend
 from devgraph.backend import (
@@ -17,8 +20,34 @@ from devgraph.backend import (
     UnsupportedError,
 )
 from devgraph.runtime import binary
+from devgraph.runtime.buffer_core import PublicDevice
+from devgraph.runtime.includes import cache_key
 from devgraph.runtime.layout import describe
-from devgraph.runtime.sources import cache_key
+from devgraph.runtime.memory import Lease
+
+supplied: ContextVar[Callable[[Source], bytes | None] | None] = ContextVar("supplied", default=None)
+"""While a stored graph loads, this gives its binary for a source that devgraph generates."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Code:
+    """A backend's module, with the lease that keeps it loaded, and its source if it had one."""
+
+    module: Module
+    lease: Lease
+    source: Source | None
+
+
+def compile_code(device: PublicDevice, source: Source) -> Code:
+    queue = device._core.queue
+    module = queue.with_room(compile_module, device._core.family, queue.driver, source)
+    return Code(module, Lease(queue, module.close), source)
+
+
+def packed(family: str, module: Module) -> bytes:
+    """Returns a module as a binary that `load_module` takes."""
+    signatures = {name: kernel.params for name, kernel in module.kernels.items()}
+    return binary.pack(family, signatures, module.image())
 
 
 def compile_module(family: str, driver: backend.Device, source: Source) -> Module:
@@ -69,6 +98,10 @@ def _compile(driver: backend.Device, source: Source) -> Module:
 
 
 def _cached(family: str, driver: backend.Device, source: Source) -> Module:
+    # What came from a file stays out of the disk cache, which other programs trust.
+    if (supply := supplied.get()) and (given := supply(source)):
+        with suppress(Error):
+            return load_module(family, driver, given, None)
     compiler = driver.compiler_id()
     if compiler is None or (key := cache_key(f"{family} {compiler}", source)) is None:
         return _compile(driver, source)
@@ -80,8 +113,7 @@ def _cached(family: str, driver: backend.Device, source: Source) -> Module:
     # A header that changed during the compile would put the image under the wrong key.
     if cache_key(f"{family} {compiler}", source) == key:
         with suppress(Error):
-            signatures = {name: kernel.params for name, kernel in module.kernels.items()}
-            cache.put(key, binary.pack(family, signatures, module.image()))
+            cache.put(key, packed(family, module))
     return module
 
 

@@ -23,7 +23,6 @@ from devgraph.runtime.buffer_core import PublicDevice
 from devgraph.runtime.function import Function, FunctionCore, check_function
 from devgraph.runtime.launch import DimLimits
 from devgraph.runtime.layout import DType, Symbolic, as_count, describe
-from devgraph.runtime.memory import Lease
 from devgraph.runtime.queue import Queue
 from devgraph.runtime.scalars import plain
 from devgraph.runtime.sharing import tensors
@@ -149,7 +148,7 @@ class Outline(FunctionCore):
     """Its `info` has no handle. `compile` gives the kernels that run."""
 
     def __init__(self, device: PublicDevice, name: str, info: KernelInfo, layout: Layout) -> None:
-        super().__init__(device, name, info, Lease(device._core.queue, lambda: None), ())
+        super().__init__(device, name, info, None, ())
         self.arrays, self.lengths, self.axes = layout
         self._variants: dict[bool, Sizing] = {}
 

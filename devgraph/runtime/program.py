@@ -17,6 +17,7 @@ from devgraph.runtime.function import Function, FunctionCore, ProgramVariable
 from devgraph.runtime.layout import describe
 from devgraph.runtime.memory import Lease, Memory
 from devgraph.runtime.messages import bad_input
+from devgraph.runtime.modules import Code
 from devgraph.runtime.origins import ProgramSource
 from devgraph.runtime.specializations import Specialization
 
@@ -39,9 +40,10 @@ class Program:
         self.device, self._origin = device, origin
         self._module = module
         self._specializations = specializations or {}
-        self._lease = Lease(device._core.queue, module.close)
+        lease = Lease(device._core.queue, module.close)
+        self._code = Code(module, lease, origin.source if origin else None)
         self._lock = ReentrantLock()
-        memory = Memory(device._core.queue, self._lease, borrowed=True)
+        memory = Memory(device._core.queue, lease, borrowed=True)
         self._variables = tuple(
             ProgramVariable(
                 name, wrap(device, memory, each.address, (each.nbytes,), _BYTE), not each.const
@@ -53,7 +55,7 @@ class Program:
     def _load(self, name: str, info: backend.KernelInfo) -> Function:
         settled = self._specializations.get(name)
         core = FunctionCore(
-            self.device, name, info, self._lease, self._variables, settled, self._origin
+            self.device, name, info, self._code, self._variables, settled, self._origin
         )
         return Function(core)
 

@@ -26,7 +26,6 @@ from devgraph.compiler.write.opencl import write_source
 from devgraph.runtime import modules
 from devgraph.runtime.buffer_core import PublicDevice
 from devgraph.runtime.function import FunctionCore
-from devgraph.runtime.memory import Lease
 from devgraph.runtime.origins import ProgramSource
 
 # How the portable macros begin that differ from one OpenCL driver to the next.
@@ -60,13 +59,11 @@ class KernelIr:
 
     def compile(self, unit: ir.Unit) -> FunctionCore:
         """Compiles a rewritten unit, whose kernel has the same name. Its IR is that unit."""
-        core, kernel = self.device._core, unit.functions[self.kernel.name]
-        source = write_source(unit, self.source)
-        module = core.queue.with_room(
-            modules.compile_module, core.family, core.queue.driver, source
+        kernel = unit.functions[self.kernel.name]
+        code = modules.compile_code(self.device, write_source(unit, self.source))
+        function = FunctionCore(
+            self.device, kernel.name, code.module.kernels[kernel.name], code, ()
         )
-        lease = Lease(core.queue, module.close)
-        function = FunctionCore(self.device, kernel.name, module.kernels[kernel.name], lease, ())
         replace(self, unit=unit, kernel=kernel, to_check=None).describe(function)
         return function
 

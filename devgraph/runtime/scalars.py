@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,6 +23,7 @@ LAYOUT_ADVICE = (
     "aligned to its own size, and one of three takes the room of four, so give such a dtype its "
     "offsets and itemsize"
 )
+_FLOAT32_OVERFLOW = float.fromhex("0x1.ffffffp127")
 
 
 def plain(value: object) -> Any:
@@ -41,6 +43,21 @@ def plain(value: object) -> Any:
         # No type has a list within a list, so one that is nested stays as it is, to be refused.
         return tuple(item if isinstance(item, list | tuple) else plain(item) for item in value)
     return value
+
+
+def rounded(dtype: DType, value: float) -> float:
+    """Returns `value` as the nearest number of a 16-bit float type."""
+    with np.errstate(over="ignore"):
+        return float(dtype.type(value))
+
+
+def narrowed(value: float) -> float:
+    """Returns `value`, or as in NumPy an infinity if it is too large for float32."""
+    return math.copysign(math.inf, value) if abs(value) >= _FLOAT32_OVERFLOW else value
+
+
+def float64_bits(value: float) -> int:
+    return int(np.float64(value).view(np.uint64))
 
 
 def param_packer(param: Param) -> Packer:

@@ -1,8 +1,7 @@
-"""Turning `compile`'s arguments into a `Source`, and a `Source` into a cache key."""
+"""Turning `compile`'s arguments into a `Source`."""
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -15,7 +14,6 @@ from devgraph.backend import (
     Source,
     UnsupportedError,
     clean_source,
-    read_source,
 )
 from devgraph.runtime.layout import as_int, describe
 from devgraph.runtime.messages import using_file
@@ -26,12 +24,6 @@ MAX_SOURCE_BYTES = 16 << 20
 _MACRO = re.compile(r"[A-Za-z_]\w*(\([\w\s,.]*\))?")
 _FILE_NAME = re.compile(r"[^\n;{}()#]+\.(cl|cu|cuh|c|cpp)", re.IGNORECASE)
 _NOT_ONE_LINE = re.compile(r"[\n\r\0\ud800-\udfff]|\\$")
-_BLANKS = r"(?:[ \t]|/\*(?s:.*?)\*/)*+"
-_INCLUDE = re.compile(rf'(?:#|%:){_BLANKS}(?:include|import)\b{_BLANKS}(?:["<]([^">\n]+)[">])?')
-_UNTRACKED = re.compile(r"__has_include|include_next|#\s*embed|__DATE__|__TIME(STAMP)?__|incbin")
-# Options that make a compiler read files which the key would not cover.
-_READS_FILES = re.compile(r"@|-i|--(pre-)?include|--sysroot|-B|-f(profile|plugin)|-Wp|-X|-[lL]")
-_SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
 def make_source(
@@ -126,56 +118,3 @@ def _defines(defines: object) -> dict[str, str]:
             )
         texts[name] = str(value)
     return texts
-
-
-def cache_key(compiler: str, source: Source) -> str | None:
-    """Returns all that decides the compiler's output, or None where that cannot be known."""
-    words = " ".join(source.options).split()
-    if any(_READS_FILES.match(word) for word in words):
-        return None
-    folders = [*source.include_dirs, os.curdir]
-    for place, option in enumerate(source.options):
-        if option == "-I":
-            folders += source.options[place + 1 : place + 2]
-        elif option.startswith("-I"):
-            folders.append(option[2:].strip().strip('"'))
-    folders += re.findall(r"-I\s*(\S+)", " ".join(words))
-    for variable in _SEARCH_VARIABLES:
-        folders += filter(None, os.environ.get(variable, "").split(os.pathsep))
-    headers = _headers(source.text, folders)
-    if headers is None:
-        return None
-    settings = [dict(source.defines), source.include_dirs, source.options, source.kernels]
-    return json.dumps([compiler, source.language, source.name, source.text, settings, headers])
-
-
-def _headers(text: str, folders: list[str]) -> dict[str, str] | None:
-    """Returns each file an `#include` could mean, under any conditions and search order."""
-    found: dict[str, str] = {}
-    budget = MAX_SOURCE_BYTES
-    todo = [(text, os.curdir)]
-    while todo:
-        text, home = todo.pop()
-        text = text.replace("\\\n", "")
-        if _UNTRACKED.search(text):
-            return None
-        for include in _INCLUDE.finditer(text):
-            if include[1] is None:
-                return None
-            for folder in (home, *folders):
-                path = os.path.join(folder, include[1])
-                if not os.path.isfile(path):
-                    continue
-                place = os.path.realpath(os.path.dirname(path))
-                path = os.path.join(place, os.path.basename(path))
-                if path in found:
-                    continue
-                try:
-                    budget -= os.path.getsize(path)
-                    if budget < 0:
-                        return None
-                    found[path] = read_source(path)
-                except OSError:
-                    return None
-                todo.append((found[path], place))
-    return found

@@ -9,7 +9,7 @@ import pytest
 
 import devgraph as dg
 from devgraph.backend import DiskCache, Source
-from devgraph.runtime.sources import cache_key
+from devgraph.runtime.includes import cache_key
 from tests.core import KERNELS
 
 

@@ -38,7 +38,6 @@ _LIBRARIES = re.compile(
 _HARMLESS = re.compile(
     r"c?(math|std(int|def|io)|float|limits)(\.h)?|(cuda(_runtime)?|device_launch_parameters)\.h"
 )
-# A folder with one of these belongs to a CUDA toolkit or to the C library.
 _LANDMARKS = ("cuda_runtime_api.h", "stdc-predef.h")
 # Macros with which a program configures the vendor's headers.
 _SWITCH = re.compile(r"(__(CUDA|HIP)_NO|CUDA_NO|_CG|CUB|CCCL|HIP_ENABLE|HIP_DISABLE)_\w+")
@@ -98,6 +97,11 @@ C_MACROS = {name: text for macros in _MACROS_OF.values() for name, text in macro
 """The text of the C headers' constants."""
 
 
+def is_toolkit(folder: str) -> bool:
+    """Whether a folder of headers belongs to a CUDA toolkit or to the C library."""
+    return any(os.path.exists(os.path.join(folder, landmark)) for landmark in _LANDMARKS)
+
+
 def _in_c(header: str) -> str:
     return re.sub(r"^c([a-z]+)$", r"\1.h", header)
 
@@ -138,10 +142,8 @@ class Headers:
                 return None
             self.missing.setdefault(name, include.at)
             return ""
-        if path and (include.quoted or not is_standard):
-            folder = path.removesuffix(name)
-            if not any(os.path.exists(folder + landmark) for landmark in _LANDMARKS):
-                return None
+        if path and (include.quoted or not is_standard) and not is_toolkit(path.removesuffix(name)):
+            return None
         self.known += [name] * (name not in self.known)
         self.switches.update(filter(_SWITCH.fullmatch, include.macros))
         return _TEXTS.get(_in_c(name), "")

@@ -42,6 +42,7 @@ from devgraph.compiler.write.opencl_spelling import (
 _RESERVED = {
     *KEYWORDS, *NAMED, *predefined(()), "read_only", "write_only", "read_write", "generic", "pipe",
 }  # fmt: skip
+_ENDING = re.compile(r"(?<=.)(_\d*)+$")
 # The extensions to enable, and what shows that written text needs each.
 _EXTENSIONS = {
     "cl_khr_fp16": re.compile(r"half|\dh\b"),
@@ -89,7 +90,8 @@ class OpenCLWriter:
 
     def name(self, thing: Hashable, hint: str) -> str:
         while thing not in self.names:
-            stem = hint if hint.isidentifier() else "unnamed"
+            # Text that is read and written again then keeps its names, and so its place in caches.
+            stem = _ENDING.sub("", hint) if hint.isidentifier() else "unnamed"
             name = f"{stem}_{self.serials[stem] or ''}{self._suffix}"
             self.serials[stem] += 1
             if name not in self.taken:

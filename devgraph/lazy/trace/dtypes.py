@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +12,7 @@ from devgraph.runtime.layout import bfloat16 as bfloat16
 from devgraph.runtime.layout import describe
 from devgraph.runtime.layout import is_bfloat16 as is_bfloat16
 from devgraph.runtime.messages import bad_input
+from devgraph.runtime.scalars import narrowed, rounded
 
 DType: TypeAlias = np.dtype[Any]
 DTypeLike: TypeAlias = npt.DTypeLike | None
@@ -28,7 +28,6 @@ SUPPORTED: dict[DType, DType] = {
     for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 }
 """These and `bfloat16()` are the dtypes of lazy arrays."""
-_FLOAT32_OVERFLOW = float.fromhex("0x1.ffffffp127")
 
 
 def is_narrow(dtype: DType) -> bool:
@@ -98,21 +97,6 @@ def integers(dtype: DType) -> range:
     """The values of an integer type."""
     count = 1 << 8 * dtype.itemsize
     return range(-count // 2, count // 2) if dtype.kind == "i" else range(count)
-
-
-def rounded(dtype: DType, value: float) -> float:
-    """`value` as the nearest number of a narrow float type."""
-    with np.errstate(over="ignore"):
-        return float(dtype.type(value))
-
-
-def narrowed(value: float) -> float:
-    """`value`, or as in NumPy an infinity if it is too large for float32."""
-    return math.copysign(math.inf, value) if abs(value) >= _FLOAT32_OVERFLOW else value
-
-
-def float64_bits(value: float) -> int:
-    return int(np.float64(value).view(UINT64))
 
 
 def convert(value: Any, dtype: DType) -> np.generic:

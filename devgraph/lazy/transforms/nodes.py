@@ -23,9 +23,10 @@ from devgraph.lazy.codegen.recipe import (
     Use,
 )
 from devgraph.lazy.ops.custom_calls import Argument, CustomCall
-from devgraph.lazy.trace.dtypes import FLOAT32, float64_bits, is_narrow, narrowed, rounded
+from devgraph.lazy.trace.dtypes import FLOAT32, is_narrow
 from devgraph.lazy.transforms.cache import Cache
 from devgraph.runtime import Device, Program
+from devgraph.runtime.scalars import float64_bits, narrowed, rounded
 
 _programs: Cache[Program] = Cache(max_entries=256, max_weight=16 << 20)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -13,6 +12,7 @@ import numpy as np
 from devgraph.backend import ArgumentError
 from devgraph.builder import GraphBuilder, equal, maximum
 from devgraph.builder.expressions import BufferExpr, Expr, derived
+from devgraph.builder.operators import check_apart, checked_span
 from devgraph.builder.recorder import Node
 from devgraph.engine.ir.cells import Cell
 from devgraph.engine.ir.views import Root, View, span_of
@@ -194,9 +194,9 @@ def _sort_out(
         places = [place for place in places if not _is_scratch(outputs[place])]
         spans = [span_of(outputs[place]) for place in places]
         spans += [span_of(each) for each in others if not _is_scratch(each)]
-        if type(check := table.derive(_check_apart, label, len(places), *spans)) is Cell:
+        if type(check := table.derive(check_apart, label, len(places), *spans)) is Cell:
             for place, span in zip(places, spans, strict=False):
-                cell, view = table.cell(_checked, (check, span)), outputs[place]
+                cell, view = table.cell(checked_span, (check, span)), outputs[place]
                 moved = replace(view, span=cell) if type(view) is View else View.whole(view, cell)
                 checked[place] = BufferExpr(scope, moved)
 
@@ -213,21 +213,3 @@ def _is_scratch(operand: Buffer | View) -> bool:
 def _overlap(one: Span, other: Span) -> bool:
     (start, nbytes, _, _), (other_start, other_bytes, _, _) = one, other
     return max(start, other_start) < min(start + nbytes, other_start + other_bytes)
-
-
-def _check_apart(label: str, written: int, *spans: Span) -> None:
-    """Raises if one of the first `written` spans overlaps any other."""
-    ends = {False: -math.inf, True: -math.inf}
-    for (start, nbytes, _, _), number in sorted(zip(spans, range(len(spans)), strict=True)):
-        is_written = number < written
-        if nbytes and start < (max(ends.values()) if is_written else ends[True]):
-            raise ArgumentError(
-                f"{label}: a buffer in out would overlap another of its buffers. To work in place, "
-                "record it with one parameter as both the argument and out"
-            )
-        ends[is_written] = max(ends[is_written], start + nbytes)
-
-
-def _checked(check: None, span: Span) -> Span:
-    """The function of a cell that is `span`, and keeps the cell `check` in use."""
-    return span

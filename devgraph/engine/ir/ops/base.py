@@ -18,6 +18,7 @@ from devgraph.engine.ir.cells import Cell, Table, Values
 from devgraph.engine.ir.views import Operand, View
 from devgraph.runtime import Device, arguments
 from devgraph.runtime.arguments import ReadOnly, TensorGiven, within
+from devgraph.runtime.function import FunctionCore
 from devgraph.runtime.layout import Span, describe
 from devgraph.runtime.messages import OWN_MODULES
 from devgraph.runtime.queue import Queue
@@ -149,6 +150,8 @@ class Op(Generic[_R, _N]):
     """Words for `stats.reason` where it is not declared, in place of the usual ones."""
     is_dispatch: ClassVar[bool] = False
     """Whether `stats.dispatches` counts it."""
+    stored_as: ClassVar[str | None] = None
+    """Its name in a stored graph, where its record's fields follow. None if it cannot be stored."""
     colour: ClassVar[str] = "#f3f4f6"
     takes_pinned: ClassVar[bool] = False
     """Whether its bufs may be pinned host memory."""
@@ -210,6 +213,10 @@ class Op(Generic[_R, _N]):
     def to_record(self, present: Translate, bodies: list[list[Record]], common: Common) -> _R:
         """Returns its record, with the values that `present` gives for cells and views."""
         raise NotImplementedError
+
+    def as_recorded(self, common: Common) -> _R:
+        """Returns a record with its cells and views in it and empty bodies, which `read` takes."""
+        return self.to_record(lambda item: item, [[] for _ in self.blocks], common)
 
     # Its arguments.
 
@@ -345,6 +352,10 @@ class Op(Generic[_R, _N]):
             size = 1 if self.size_position is None else self.packed[self.size_position]
         return is_zero(values[size.index] if type(size) is Cell else size)
 
+    def kernels(self) -> tuple[FunctionCore, FunctionCore] | None:
+        """For a launch, returns the kernel that it was given, and the one that runs."""
+        return None
+
     def needs_open(self) -> object:
         """Returns what must stay alive, besides memory, for as long as a backend holds the node."""
         return None
@@ -409,6 +420,10 @@ def kind_of_record(record: object) -> type[AnyOp]:
             if base in _KINDS:
                 return _KINDS[base]
     raise ArgumentError(f"expected a node, such as a Kernel or a Copy, got {describe(record)}")
+
+
+def stored_kinds() -> dict[str, type[AnyOp]]:
+    return {kind.stored_as: kind for kind in _KINDS.values() if kind.stored_as}
 
 
 def kind_of_node(node_type: type) -> type[AnyOp]:

@@ -99,6 +99,7 @@ class _LoopOp(_ControlOp[_R, Loop]):
 class WhileOp(_LoopOp[While]):
     __slots__ = ()
     record_type = While
+    stored_as = "while"
 
     def __init__(self, name: str | None, origin: Origin) -> None:
         super().__init__(name, origin, 1, 1)
@@ -130,6 +131,7 @@ class WhileOp(_LoopOp[While]):
 class RepeatOp(_LoopOp[Repeat]):
     __slots__ = ()
     record_type = Repeat
+    stored_as = "repeat"
 
     def __init__(self, name: str | None, origin: Origin) -> None:
         super().__init__(name, origin, 0, 1)
@@ -162,6 +164,7 @@ class IfOp(_ControlOp[If, Branch]):
 
     __slots__ = ()
     record_type, node_type = If, Branch
+    stored_as = "if"
     body_names = ("then", "otherwise")
 
     def __init__(self, name: str | None, origin: Origin, in_memory: bool) -> None:

@@ -39,6 +39,7 @@ class CopyOp(Op[Copy, backend.Copy]):
     __slots__ = ("edited_side",)
     record_type, node_type = Copy, backend.Copy
     is_dispatch = True
+    stored_as = "copy"
     colour = "#dcfce7"
     takes_pinned = True
     size_position = 0
@@ -61,6 +62,9 @@ class CopyOp(Op[Copy, backend.Copy]):
     def to_record(self, present: Translate, bodies: object, common: Common) -> Copy:
         (dest, src), (nbytes,) = map(present, self.bufs), self.vals
         return Copy(dest, src, dest.nbytes if nbytes is None else nbytes, **common)
+
+    def as_recorded(self, common: Common) -> Copy:
+        return Copy(*self.bufs, *self.vals, **common)  # type: ignore[arg-type]
 
     def _set_buf(self, table: Table, queue: Queue, position: int, value: object) -> None:
         if position == _SRC and type(value) is ReadOnly:

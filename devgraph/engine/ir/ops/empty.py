@@ -17,6 +17,7 @@ class Empty(Record):
 class EmptyOp(Op[Empty, backend.Empty]):
     __slots__ = ()
     record_type, node_type = Empty, backend.Empty
+    stored_as = "empty"
 
     def to_record(self, present: Translate, bodies: object, common: Common) -> Empty:
         return Empty(**common)

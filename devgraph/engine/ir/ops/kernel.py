@@ -47,6 +47,7 @@ class KernelOp(Op[Kernel, backend.Kernel]):
     __slots__ = ("function", "options", "sizes", "sizing")
     record_type, node_type = Kernel, backend.Kernel
     is_dispatch = True
+    stored_as = "kernel"
     colour = "#dbeafe"
 
     def __init__(self, name: str | None, origin: Origin, function: Function) -> None:
@@ -104,16 +105,25 @@ class KernelOp(Op[Kernel, backend.Kernel]):
 
     def to_record(self, present: Translate, bodies: object, common: Common) -> Kernel:
         grid, block = self._as_given(*present(self.dims))
+        extent = tuple(int(present(n)) for n in self.sizes[:3]) if self.by_size else grid
+        return self._record(present, extent, block, common)
+
+    def as_recorded(self, common: Common) -> Kernel:
+        return self._record(lambda item: item, self.sizes[:3], self.sizes[3:], common)
+
+    def _record(
+        self, present: Translate, extent: Entries, block: Entries, common: Common
+    ) -> Kernel:
         return Kernel(
             self.function,
-            None if self.by_size else grid,
+            None if self.by_size else extent,
             block,
             tuple(map(present, self.given())),
             tuple(map(present, self.vals)),
             shared_bytes=self.options.shared_bytes,
             cluster=self.options.cluster,
             attributes=dict(self.options.attributes) or None,
-            size=tuple(int(present(n)) for n in self.sizes[:3]) if self.by_size else None,
+            size=extent if self.by_size else None,
             **common,
         )
 
@@ -233,6 +243,9 @@ class KernelOp(Op[Kernel, backend.Kernel]):
         elif self.sizing:
             core, options = self.launched, self.sizing.options(options)
         return backend.Kernel(core.info.handle, grid, block, bufs, vals, deps, options)
+
+    def kernels(self) -> tuple[FunctionCore, FunctionCore]:
+        return self.function._core, self.launched
 
     def needs_open(self) -> object:
         return self.launched.lease if self.sizing else self.function._core.lease

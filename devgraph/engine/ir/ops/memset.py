@@ -30,6 +30,7 @@ class MemsetOp(Op[Memset, backend.Memset]):
     __slots__ = ()
     record_type, node_type = Memset, backend.Memset
     is_dispatch = True
+    stored_as = "memset"
     colour = "#fef3c7"
     size_position = 1
 

@@ -24,6 +24,7 @@ from devgraph.engine.passes.merging.tables import Kernels, argument_numbers, wri
 from devgraph.runtime import Device
 from devgraph.runtime.memory import allocate
 from devgraph.runtime.merging import Form, form_for, most_arguments
+from devgraph.runtime.modules import Code
 
 
 class Route(NamedTuple):
@@ -51,7 +52,7 @@ class Plan:
         saved: How many fewer dispatches there are.
         apart: The cells of the parameters that must not come into conflict with other memory.
         device_only: The cells of the parameters that must not be bound to pinned memory.
-        needed: The leases of the merged kernels, which must outlast the backend's graph.
+        needed: The programs of the merged kernels, which must outlast the backend's graph.
         tables: The leases of their tables. Like scratch, these are let go with the plan.
     """
 
@@ -62,7 +63,7 @@ class Plan:
     saved: int = 0
     apart: set[int] = field(default_factory=set)
     device_only: set[int] = field(default_factory=set)
-    needed: list[object] = field(default_factory=list)
+    needed: list[Code] = field(default_factory=list)
     tables: list[object] = field(default_factory=list)
 
 
@@ -90,7 +91,7 @@ def merge(
         for body in top.walk()
         for number, fate in enumerate(body.fates(kernels.refusal), body.first)
     }
-    plan = Plan(fates=[fates[place] for place in places], needed=kernels.leases)
+    plan = Plan(fates=[fates[place] for place in places], needed=kernels.programs)
     _Builder(device, context.form, kernels, plan).build(top)
     return plan
 

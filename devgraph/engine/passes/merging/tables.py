@@ -16,6 +16,7 @@ from devgraph.engine.passes.merging.steps import Step
 from devgraph.runtime import Device
 from devgraph.runtime.merge_rules import Options
 from devgraph.runtime.merging import Form, Piece, compile_merged
+from devgraph.runtime.modules import Code
 from devgraph.runtime.rewriting import REFUSALS
 
 
@@ -34,7 +35,7 @@ class Kernels:
     def __init__(self, device: Device, form: Form) -> None:
         self._device, self._form = device, form
         self._made: dict[int, Merged | str] = {}
-        self.leases: list[object] = []
+        self.programs: list[Code] = []
 
     def compile(self, runs: Sequence[Run]) -> None:
         waiting: dict[Options | None, tuple[dict[Piece, None], list[Run]]] = {}
@@ -60,13 +61,13 @@ class Kernels:
         try:
             if "opencl" not in self._device.languages:
                 raise UnsupportedError(f"{self._device.name} does not take OpenCL C")
-            info, lease, pointers, words = compile_merged(
+            info, code, pointers, words = compile_merged(
                 self._device, self._form, pieces, options or Options(), needed
             )
         except REFUSALS as error:
             made = f"the merged kernel does not compile: {error}"
         else:
-            self.leases.append(lease)
+            self.programs.append(code)
             made = Merged(info.handle, {p: n for n, p in enumerate(pieces, 1)}, pointers, words)
             limits, width = self._device._core.info, self._form.width
             if min(info.max_block, limits.max_block[0]) < width:
