@@ -10,6 +10,7 @@ import pytest
 import devgraph as dg
 from devgraph import lazy
 from devgraph.testing.conformance.support import assert_holds, raises_naming
+from tests.stored import forging
 
 PADDED = np.dtype({"names": ["b", "a"], "formats": ["(2,)f4", "i1"], "offsets": [4, 0]})
 ODD_NAN = struct.unpack(">d", bytes.fromhex("fff8000000000123"))[0]
@@ -71,6 +72,24 @@ def test_buffers_keep_their_dtypes_shapes_and_bytes(cpu, again, dtype, shape):
     (output,) = again(b.build()).outputs
     assert (output.dtype, output.shape) == (np.dtype(dtype), shape)
     assert output.reshape(-1).view("u1").numpy().tobytes() == data
+
+
+def test_bfloat16_that_only_kernels_see_is_stored_as_its_bits(cpu, again, path):
+    kernel = cpu.compile("kernel void k(global ushort *y, global const ushort *x) { *y = *x; }")[
+        "k"
+    ]
+    b, weight = dg.GraphBuilder(cpu), cpu.asarray([1.5], ml_dtypes.bfloat16)
+    kept, y = b.scratch(1, weight.dtype), b.param("y", cpu.zeros(1, np.uint16))
+    b.add_kernel(kernel, kept, weight, grid=1, block=1)
+    b.add_kernel(kernel, y, kept, grid=1, block=1)
+    (graph := again(b.build())).replay()
+    assert_holds(graph.params["y"], [0x3FC0])
+    assert "ml_dtypes" not in str(forging.steps_of(path))
+    b = dg.GraphBuilder(cpu)
+    b.add_kernel(kernel, kept := b.scratch(1, weight.dtype), weight, grid=1, block=1)
+    b.add_output(kept)
+    (graph := again(b.build())).replay()
+    assert graph.outputs[0].numpy().tolist() == [1.5]
 
 
 def test_borrowed_buffers_overlap_again_and_only_used_bytes_are_stored(cpu, again, path):

@@ -6,8 +6,10 @@ import json
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import IO, Any
+
+import numpy as np
 
 from devgraph.backend import LimitError, UnsupportedError
 from devgraph.builder import drawing
@@ -19,6 +21,7 @@ from devgraph.builder.stored.values import Json, from_dtype, from_value
 from devgraph.engine.ir.blocks import label, walk
 from devgraph.engine.ir.cells import Cell, closure
 from devgraph.engine.ir.ops.base import AnyOp, Block, Common, Record
+from devgraph.engine.ir.ops.kernel import Kernel
 from devgraph.engine.ir.views import Root, View
 from devgraph.engine.replay import edits
 from devgraph.engine.replay.bindings import Bindings
@@ -26,7 +29,7 @@ from devgraph.engine.replay.listing import NodeList
 from devgraph.runtime import Buffer, Function, Local, modules
 from devgraph.runtime.arguments import ReadOnly, within
 from devgraph.runtime.function import FunctionCore
-from devgraph.runtime.layout import Span
+from devgraph.runtime.layout import DType, Span, is_bfloat16
 from devgraph.runtime.outlines import Outline
 
 _NAMES = {entry.function: name for name, entry in OPERATORS.items()}
@@ -49,6 +52,17 @@ def save(bindings: Bindings, path: str) -> None:
         nodes, nbytes = NodeList(bindings), sum(each.nbytes for each in steps.regions.all)
         writer.put(archive.DESCRIPTION, describe_graph(bindings, nodes, nbytes).encode())
         writer.put(archive.DRAWING, drawing.to_dot(nodes).encode())
+
+
+def _bits(dtype: DType) -> DType:
+    """A kernel takes bfloat16 as uint16, and a load is much quicker with no ml_dtypes to import."""
+    return np.dtype(np.uint16) if is_bfloat16(dtype) else dtype
+
+
+def _as_bits(item: object) -> object:
+    if isinstance(item, Buffer | View) and (dtype := _bits(item.dtype)) != item.dtype:
+        return item.view(dtype) if isinstance(item, Buffer) else replace(item, dtype=dtype)
+    return item
 
 
 class _Steps:
@@ -166,7 +180,11 @@ class _Steps:
                 self._cells[cell.index] = step
         for each in self._roots:
             if isinstance(each, Root) and each.name is None:
-                about = {"shape": each.shape, "dtype": from_dtype(each.dtype), "depth": each.depth}
+                about = {
+                    "shape": each.shape,
+                    "dtype": from_dtype(_bits(each.dtype)),
+                    "depth": each.depth,
+                }
                 self._cells[each.cell.index] = self._step("scratch", **about)
 
     def _block(self, block: Block) -> None:
@@ -174,6 +192,8 @@ class _Steps:
         for op in block:
             common = Common(deps=op.deps, name=op.name, check_races=op.checked, _core=op.origin)
             record = op.as_recorded(common)
+            if isinstance(record, Kernel):
+                record.bufs = tuple(map(_as_bits, record.bufs))
             own = (f.name for f in fields(record) if f.name not in (*_COMMON, *op.body_names))
             try:
                 given = {name: self._argument(getattr(record, name)) for name in own}
