@@ -82,8 +82,6 @@ def in_a_cycle(array):
         lambda x: lazy.while_loop(lambda state: False, lambda state: state, x),
         lambda x: lazy.asarray(x, copy=True),
         lambda x: in_a_cycle(evaluated(x[:])),
-        copy.copy,
-        lambda x: copy.deepcopy([x]),
     ],
 )
 def test_memory_that_is_shared_is_copied(x, dev, share):
@@ -107,16 +105,15 @@ def test_memory_that_is_shared_is_copied(x, dev, share):
         lambda: lazy.cond(True, lambda x: (-x, x * 1), lambda x: (x, x), lazy.asarray(HOST))[1],
     ],
 )
-def test_copies_of_a_pending_array_are_donated_one_by_one(make):
-    first = make()
-    second, third = copy.deepcopy(first), copy.deepcopy(first)
-    assert_same(mark(second, np.int32(2)), MARKED)
-    assert_same(first + third, 2 * HOST)
-    assert_same(mark(first, np.int32(2)), MARKED)
-    assert_same(third, HOST)
-    assert_same(copy.deepcopy(make()), HOST)
+def test_an_array_that_stands_for_its_copy_is_never_used_up(make):
+    for _ in range(3):  # Repeated calls take a shortcut.
+        kept = copy.deepcopy(first := make())
+        assert_same(mark(first, np.int32(2)), MARKED)
+        assert_same(mark(first, np.int32(2)), MARKED)
+        assert_same(kept, HOST)
+        assert_same(mark(other := make(), np.int32(2)), MARKED)
     with pytest.raises(dg.StateError, match="donated to mark"):
-        copy.deepcopy(first)
+        copy.copy(other)
 
 
 def test_a_view_in_a_dead_cycle_keeps_its_values_for_a_finaliser(x):

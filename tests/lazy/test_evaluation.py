@@ -90,7 +90,7 @@ def test_conversions_to_python(dev):
     assert (bool(x[0, 0]), int(x[0, 1]), float(x[1, 0]), "abcde"[x[-1, -1]]) == (False, 2, 3.0, "e")
     assert np.asarray(x.T).tolist() == [[0, 3], [2, 4]]
     assert repr(x) == f"lazy.Array(shape=(2, 2), dtype=int32, device='{dev.name}')"
-    assert copy.deepcopy([x])[0].numpy().tolist() == [[0, 2], [3, 4]]
+    assert copy.deepcopy([x])[0] is x
     assert x.__array_namespace__() is lazy
 
 

@@ -90,7 +90,7 @@ class Application:
         arrays = self._inputs
         for at, core in enumerate(self._cores):
             if arrays[at]._core is not core:
-                arrays[at] = _with_core(core)
+                arrays[at] = with_core(core)
         return arrays
 
     @inputs.setter
@@ -114,6 +114,7 @@ class ArrayCore:
         for_number: Whether it is a tracer that will be replaced by such a number as `scalar`.
         error, origin: Why it could not be evaluated, and where that was first raised.
         partly_read: Whether an evaluation has computed all of it to read a part, and not kept it.
+        copied: Whether it also stands for a copy of itself, so that a donation must not use it up.
         donated_to: The name of the compiled function that has taken its value away.
     """
 
@@ -129,6 +130,7 @@ class ArrayCore:
     origin: TracebackType | None = None
     for_number = False
     partly_read = False
+    copied = False
     donated_to = ""
 
     def raise_if_failed(self) -> None:
@@ -280,17 +282,15 @@ class Array:
         return self.buffer.__dlpack_device__()
 
     def __deepcopy__(self, memo: object = None) -> Array:
-        """Another array with these values, which keeps them when this one is donated.
-
-        The two share their memory, unless someone could change its bytes through a `Buffer`.
-        """
+        """The array itself, unless someone could change its bytes through a `Buffer`."""
         core = self._core
         if core.trace is not None:
             return self
         core.raise_if_failed()
         if (core.storage or core.spec.placed) and above.storage_of(self).may_change:
             return _call("asarray", self, copy=True)
-        return _with_core(core)
+        core.copied = True
+        return self
 
     __copy__ = __deepcopy__
 
@@ -404,7 +404,7 @@ def new(spec: Spec, storage: Storage | None = None) -> Array:
     return array
 
 
-def _with_core(core: ArrayCore) -> Array:
+def with_core(core: ArrayCore) -> Array:
     array = _blank(Array)
     array._core = core
     return array

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
 from devgraph.backend import ArgumentError, DeviceError, Error, KernelError
-from devgraph.lazy.trace.array import Array, ArrayCore, new
+from devgraph.lazy.trace.array import Array, ArrayCore, new, with_core
 from devgraph.lazy.trace.storage import Storage
 from devgraph.lazy.transforms import evaluation
 from devgraph.lazy.transforms.recipe_graph import Feed, RecipeGraph
@@ -56,8 +56,9 @@ def run(
 
     An array owns its memory alone if letting go of its core frees the storage. A view, a pending
     result or another array would keep it alive, also from a reference cycle, and then the graph
-    gets a copy.
+    gets a copy. An array that `copy.copy` has returned stays as it is, and a twin is used up.
     """
+    donated = {feed: with_core(a._core) if a._core.copied else a for feed, a in donated.items()}
     uses = Counter(map(id, feeds)) if graph.taken else {}
     shared: dict[int, Storage] = {}
     with evaluation.lock:

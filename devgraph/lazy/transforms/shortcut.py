@@ -142,6 +142,7 @@ def runner(
     checks = [
         *(f"if (s{at} := (c{at} := a{at}._core).storage) is None: return MISS" for at in arrays),
         f"if kinds != {_listed('{}', kinds)}: return MISS",
+        *(f"if c{at}.copied: return MISS" for at in donated.values()),
         f"feeds = {fill}({_listed('{}', feeds)})",
         *(f"if {_SHARED.format(at, _ALONE)}: return MISS" for at in taken),
         *(f"a{at}._core = {emptied.pop(at)}" for at in taken),
