@@ -64,6 +64,7 @@ def oclgrind_seconds():
 
 
 def main():
+    print("The target for a check is at most 30 times a replay.")
     print(f"{'A frame of the wave':<22}{'replay':>10}{'check':>19}{'after a patch':>19}")
     for dev in dg.devices(*sys.argv[1:]):
         replay, *checks = measure(dev)

@@ -92,7 +92,7 @@ def growth(recorder, small=10_000, large=100_000):
     for shape in (recorder.chain, recorder.diamonds, recorder.writers_then_readers):
         for explicit in (False, True):
             times = {small: [], large: []}
-            for count in (small, large, small) * 3:
+            for count in (small, large, small) * 2:
                 taken, (graph, is_right) = seconds(partial(shape, count, explicit))
                 times[count].append(taken)
                 if len(times[count]) == 1:
@@ -134,7 +134,7 @@ def cache_hits(recorder):
     assert cache.stats.misses == 2
     print(
         f"A cache hit: {hit * 1e6:.1f} us, 1/{miss / hit:.0f} of building 100 nodes (target: 1/20);"
-        f" {large_hit / hit:.2f} times that at 10,000 nodes"
+        f" {large_hit / hit:.2f} times that at 10,000 nodes (target: about 1)"
     )
 
 

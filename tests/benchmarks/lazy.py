@@ -169,6 +169,7 @@ def main(words):
     jax.config.update("jax_platforms", "cpu")
     gc.disable()
     peak_memory()
+    print("The target is JAX's speed, but for the last two. On 1,024 floats the aim is twice that.")
     columns = (f"{library + ', us':>16}" for library in ("lazy", "jax.jit", "NumPy"))
     print(f"{'':22}{'nodes':>6}", *columns, f"{'x jax':>8}", f"{'x NumPy':>8}")
     for name, (function, make_args) in CASES.items():

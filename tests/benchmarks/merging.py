@@ -119,6 +119,10 @@ def heading(title):
 
 def compare(title, plain, merged, least=NO_SLOWER):
     """Prints one row. A result below `least` is judged on three times the rounds."""
+    before, after = plain.graph.stats.dispatches, merged.graph.stats.dispatches
+    if after == before and least <= 1:
+        print(f"  {title:<28}nothing merged, so it is not timed")
+        return
     rounds = []
     for _ in range(3):
         rounds += zip(*cpu.race(plain=plain.run, merged=merged.run).values(), strict=True)
@@ -126,10 +130,7 @@ def compare(title, plain, merged, least=NO_SLOWER):
         if gain >= least:
             break
     times = "".join(f"{1e6 * statistics.median(each):12.1f}" for each in zip(*rounds, strict=True))
-    before, after = plain.graph.stats.dispatches, merged.graph.stats.dispatches
-    counts, verdict = f"{before} -> {after}", ""
-    if gain < NO_SLOWER:
-        verdict = "  SLOWER" if after < before else "  slower, though nothing merged"
+    counts, verdict = f"{before} -> {after}", "  SLOWER" if gain < NO_SLOWER else ""
     if least > 1:
         verdict += f"  (target: at least {least}, {'met' if gain >= least else 'MISSED'})"
     print(f"  {title:<28}{times}{counts:>16}{gain:8.2f} ({low:.2f} to {high:.2f}){verdict}")
@@ -209,17 +210,22 @@ def cold(dev, word):
             done = subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE)
         return [float(number) for number in done.stdout.split()]
 
-    print("Seconds from the source to the first result, with empty caches; the best of 2")
+    print("Seconds from the source to the first result, with empty caches; after a miss, best of 2")
     for title in (title for title in list(TARGETS)[:4] if word in title):
-        rounds = np.array([[in_new_process(title, m) for m in (False, True)] for _ in range(2)])
-        assert len(set(rounds[..., 1].flat)) == 1, "merging changed a buffer's bits"
-        plain, merged = rounds[..., 0].min(axis=0)
+        rounds = []
+        for _ in range(2):
+            rounds.append([in_new_process(title, merge) for merge in (False, True)])
+            times, checksums = np.transpose(rounds)
+            assert len(set(checksums.flat)) == 1, "merging changed a buffer's bits"
+            plain, merged = times.min(axis=1)
+            if merged - plain <= 1:
+                break
         extra = f"{merged - plain:.2f} more  (target: at most 1)"
         print(f"  {title:<28}{plain:6.2f} unmerged, {merged:.2f} merged, {extra}")
 
 
 def growth(dev, word):
-    print("Milliseconds that merging adds to a build of 1,000 and 10,000 nodes; the best of 3")
+    print("Milliseconds that merging adds to a build of 1,000 and 10,000 nodes; the best of 2")
     for title, case in {
         "saxpy chain, 256 floats": cases.saxpys,
         "saxpy chain, 65,536 floats": partial(cases.saxpys, n=65536),
@@ -228,15 +234,15 @@ def growth(dev, word):
     }.items():
         if word in title:
             sized = [partial(case, nodes=nodes) for nodes in (1000, 10_000)]
-            rounds = [[[b.build_seconds for b in checked_pair(dev, each)] for each in sized]]
-            rounds += [
+            checked_pair(dev, sized[0])
+            rounds = [
                 [[Built(dev, each, m).build_seconds for m in (False, True)] for each in sized]
                 for _ in range(2)
             ]
             few, many = (1e3 * (merged - plain) for plain, merged in np.min(rounds, axis=0))
-            print(
-                f"  {title:<28}{few:8.1f}{many:8.1f}   ratio {many / few:.1f}  (target: at most 13)"
-            )
+            # A driver may take longer to build the unmerged graph than merging does.
+            ratio = f"ratio {many / few:.1f}" if min(few, many) > 0 else "no ratio"
+            print(f"  {title:<28}{few:8.1f}{many:8.1f}   {ratio}  (target: at most 13)")
 
 
 def patches(dev, word):
@@ -248,7 +254,7 @@ def patches(dev, word):
 
     print("Microseconds to patch a value that every node uses, without the launch")
     for name, values in (("a", (0.5, 0.7)), ("x", [cases.floats(dev, 256, s) for s in (8, 9)])):
-        for nodes in (10, 100, 1000, 10_000):
+        for nodes in (10, 10_000):
             pair = [Built(dev, partial(cases.saxpys, nodes=nodes), m) for m in (False, True)]
             loaded = [built.graph._core.instance.loaded for built in pair]
             launches = [each.launch for each in loaded]

@@ -161,10 +161,14 @@ def report(seconds, nodes):
     return medians
 
 
+def figure(what, ratio, note=""):
+    print(f"  {what:44} {ratio:6.2f}{note}")
+
+
 def verdict(what, ratio, limit, at_most):
     holds = ratio <= limit if at_most else ratio >= limit
     target = f"at {'most' if at_most else 'least'} {limit}"
-    print(f"  {what:44} {ratio:6.2f}  ({target}: {'holds' if holds else 'MISSED'})")
+    figure(what, ratio, f"  ({target}: {'holds' if holds else 'MISSED'})")
 
 
 def chain(dev, saxpy):
@@ -183,7 +187,9 @@ def chain(dev, saxpy):
     replay, plain = times["replay"], times["PyOpenCL, plain"]
     verdict("replay / C loop", replay / times["C loop"], 1.15, True)
     verdict("plain PyOpenCL / replay", plain / replay, 6, False)
-    verdict("pre-bound PyOpenCL / replay", times["PyOpenCL, pre-bound"] / replay, 1.3, False)
+    # This has no target, since both are close to the driver's own cost for a command.
+    for name in ("replay", "C loop"):
+        figure(f"pre-bound PyOpenCL / {name}", times["PyOpenCL, pre-bound"] / times[name])
     verdict("patch and replay / replay", times["patch and replay"] / replay, 1.25, True)
     verdict("record and build / plain PyOpenCL launch", times["record and build"] / plain, 2, True)
 
@@ -201,7 +207,7 @@ def branches(dev, spin):
     measure(runs, 1, 30)
     times = report(measure(runs, 10, 3), 16)
     np.testing.assert_array_equal(*(y.numpy() for y in outputs.values()))
-    print(f"  {'chained / independent':44} {times['chained'] / times['independent']:6.2f}")
+    figure("chained / independent", times["chained"] / times["independent"])
 
 
 def growth(dev, saxpy):

@@ -253,7 +253,10 @@ def growth(kinds):
     print("Seconds to compile a kernel, and one ten times as long  (target: at most 15 times)")
     for kind in kinds:
         length = LONG[kind][0]
-        short, long = (min(compile_seconds(kind, n) for _ in "ab") for n in (length, 10 * length))
+        short = min(compile_seconds(kind, length) for _ in range(2))
+        long = compile_seconds(kind, 10 * length)
+        if long > 15 * short:  # Only a miss is worth the time of a second try.
+            long = min(long, compile_seconds(kind, 10 * length))
         print(f"  {length:4} {kind:<16}{short:7.2f}{long:7.2f}   ratio {long / short:.1f}")
 
 

@@ -43,6 +43,7 @@ def chain(dev, name, n, block, count, by_size):
 
 def main():
     os.environ |= {"DEVGRAPH_CPU_THREADS": "1", "POCL_MAX_PTHREAD_COUNT": "1"}
+    print("The target for a launch by size is the time of the same kernel with its own guard.")
     for dev in dg.devices(*sys.argv[1:]):
         for name, n, block, count in CASES:
             pairs = [chain(dev, name, n, block, count, by_size) for by_size in (True, False)]

@@ -351,5 +351,6 @@ def measure(name):
 
 
 if __name__ == "__main__":
+    print("The target is the speed of jax.jit. On the perceptron the aim is twice that.")
     for name in sys.argv[1:] or MODELS:
         measure(name)
