@@ -86,6 +86,14 @@ def test_matmul_with_edges_batches_and_transposes(shaped, request):
     check(shaped, [("matmul", lambda a, b: a @ b.mT, [a, b], a @ b.swapaxes(1, 2))], 1e-4)
 
 
+def test_tiny_products_have_the_bits_of_larger_ones(dev):
+    a, b = sample((3, 6, 7)), sample((3, 9, 7), seed=1)
+    both = lazy.compile(lambda a, b: (a @ b[:, :5].mT, a @ b.mT))
+    tiny, larger = both(*(lazy.asarray(each, device=dev) for each in (a, b)))
+    assert_same(larger, a @ b.swapaxes(1, 2), tolerance=1e-4)
+    assert_same(tiny, larger.numpy()[..., :5], tolerance=0)
+
+
 @pytest.mark.slow
 def test_products_in_every_layout_share_their_inner_loop(shaped):
     a, b = sample((66, 130)), sample((130, 123), seed=1)

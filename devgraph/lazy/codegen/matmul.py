@@ -33,10 +33,12 @@ _ALIGNED = "__attribute__((aligned(64)))"
 
 def matmul(plan: KernelPlan, inputs: Sequence[Use], out: int) -> None:
     writer = _Writer(plan, inputs[0], inputs[1], plan.dense(out))
-    if plan.target.loops:
-        writer.in_registers()
-    else:
+    if not plan.target.loops:
         writer.in_local_memory()
+    elif writer.is_tiny():
+        writer.in_plain_loops()
+    else:
+        writer.in_registers()
     writer.kernel.launch()
 
 
@@ -84,6 +86,23 @@ class _Writer:
 
     def result(self, row: str, col: str) -> str:
         return self.kernel.writes(self.out).at(self.index(row, col))
+
+    def is_tiny(self) -> bool:
+        """Whether packing a panel and filling a tile would cost more than they save."""
+        longest_sum = 16 if self.cols in (4, 8) else 8  # Those rows are whole vectors.
+        return self.rows <= 32 and self.cols <= 8 and self.inner <= longest_sum
+
+    def in_plain_loops(self) -> None:
+        """Each work-item takes one whole product. Its sums have the same order as in a tile."""
+        kernel = self.kernel
+        kernel.items(self.batches)
+        kernel.let("batch", "item")
+        with kernel.loop("i", 0, self.rows), kernel.loop("j", 0, self.cols):
+            kernel.line(f"{self.ctype} sum = 0;")
+            with kernel.loop("k", 0, self.inner):
+                a, b = self.read(self.a, "i", "k"), self.read(self.b, "k", "j")
+                kernel.line(f"sum = fma({a}, {b}, sum);")
+            kernel.line(f"{self.result('i', 'j')} = sum;")
 
     def in_registers(self) -> None:
         """Each work-item packs a panel of B, and sweeps a few rows of A at a time over it."""
