@@ -128,7 +128,8 @@ class GroupWriter:
         piece = "".join(f".unwrapped({self._guess(part)})" for part in sums)
         piece += "".join(f".within({self._guess(id_)}, {period})" for id_, period in divisions)
         in_memory = any(map(storage.stays_in_array, storage.kept_in(region)))
-        unordered = not in_memory and only_stores_last(lifted.statements, row)
+        functions = self._cxx.unit.functions
+        unordered = not in_memory and only_stores_last(lifted.statements, row, functions)
         tiny = bool(storage.kept_in(region)) and _is_tiny(lifted.statements)
         clips, span = ("".join(map(self._cut, some)) for some in (lifted.clips, lifted.span))
         return "".join(

@@ -10,6 +10,7 @@ from devgraph.compiler.analyses.interfaces import local_bytes, parameters
 from devgraph.compiler.ir.builtins import BARRIERS, GROUP_COPIES
 from devgraph.compiler.locations import too_deep
 from devgraph.compiler.read.parser import expand, parse, self_contained
+from devgraph.compiler.rewrites.formulas import with_formulas_inlined
 from devgraph.compiler.rewrites.global_ids import with_global_ids
 from devgraph.compiler.rewrites.inlining import with_barriers_inlined
 from devgraph.compiler.rewrites.splitting import SplitKernel, split_at_barriers
@@ -60,6 +61,7 @@ def translate_unit(unit: ir.Unit, first_index: int = 0) -> UnitCode:
     The text must follow abi.hpp, kernel.hpp and math.hpp. It has a namespace of its own, so other
     units and other code may be in the same file.
     """
+    unit = with_formulas_inlined(unit)
     cxx = CxxWriter(unit, Target.CPU)
     entries, entry_points = [], []
     for index, kernel in enumerate(unit.kernels, first_index):

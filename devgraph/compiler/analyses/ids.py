@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from enum import IntEnum
 
 from devgraph.compiler import ir
@@ -126,11 +126,13 @@ class Row:
         return None
 
 
-def only_stores_last(statements: Sequence[ir.Statement], row: Row) -> bool:
+def only_stores_last(
+    statements: Sequence[ir.Statement], row: Row, functions: Mapping[str, ir.FunctionDef]
+) -> bool:
     """Whether a work-item's only effect on memory is its last step: a store to its own element.
 
     However the arguments alias, nothing then depends on the order of a row's work-items, unless
-    the program has a race.
+    the program has a race. The statements may call the `functions` that keep to the same rules.
     """
     parts = list(ir.statements_of(*statements))
     last = parts[-1].value if parts and isinstance(parts[-1], ir.Evaluate) else None
@@ -138,7 +140,12 @@ def only_stores_last(statements: Sequence[ir.Statement], row: Row) -> bool:
         return False
     if not (last.type.is_scalar and row.along(last.target.index)):
         return False
-    for node in ir.walk(*statements):
+    nodes, called = list(ir.walk(*statements)), set()
+    while nodes:
+        if isinstance(node := nodes.pop(), ir.Call):
+            nodes += () if node.name in called else ir.walk(functions[node.name])
+            called.add(node.name)
+            continue
         if isinstance(node, (ir.Loop, ir.Label, ir.AddressOf, ir.Lane)):
             return False
         if isinstance(node, ir.Decay) and node.array.type.leaf.space == "private":

@@ -128,7 +128,8 @@ def _lift(functions: Functions) -> None:
         functions.starts.append(
             (probe(value, f"dg_at{index}"), probe(start.value, f"dg_by{index}"))
         )
-    name = f"{UNORDERED * only_stores_last(lifted.statements, row)}dg_fast"
+    unordered = only_stores_last(lifted.statements, row, functions.unit.functions)
+    name = f"{UNORDERED * unordered}dg_fast"
     fast = ir.rewrite(helper_of(main, name, widened), _settled)
     functions.fast = replace(fast, params=(*fast.params, *(each.variable for each in wide.starts)))
     functions.answers = new_answers({*functions.answers, "get_global_id"})
