@@ -1,13 +1,17 @@
 """Patches, replays, builds and drops graphs from many threads on each device, for a long time.
 
-Every result is held to a NumPy model, and memory and handles must stay flat. With no device
-named, each stand-in driver that is installed runs beside the real devices, in a process of its own,
-and its calls fail at random. Under tests/drivers/run, only that stand-in does.
+The graphs have loops, branches, Python kernels, and host and external steps that sometimes raise.
+Some are merged. Lazy arrays are left to the cycle collector, and for the first half of the run the
+main thread is interrupted at random moments. Every result is held to a NumPy model, and memory and
+handles must stay flat.
+
+With no device named, each stand-in driver that is installed runs beside the real devices, in a
+process of its own, and its calls fail at random. Under tests/drivers/run, only that stand-in does.
 """
 
 import argparse
+import faulthandler
 import gc
-import os
 import random
 import subprocess
 import sys
@@ -17,21 +21,21 @@ import time
 import traceback
 import warnings
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from operator import call
 from pathlib import Path
 
 import devgraph as dg
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.drivers import control, launch
+from tests.soak_interrupts import Interrupter
+from tests.soak_levels import COLUMNS, INTERRUPTED_ROUNDS, ROUNDS, growth, levels
 from tests.soak_work import Common, Worker
 
-ROUNDS = 12
-
-# How far a level may rise from the early rounds to the late ones. Other levels may not rise. A
-# device makes a few things on first need, which may come late: pooled events, its fill kernels.
-SLACK = {"rss_bytes": 24 << 20, "python_objects": 2000, "threads": 2, "event": 32}
-SLACK |= {"module": 2, "function": 4, "allocation": 2, "device_bytes": 512}
+# For this share of each round, the main thread works alone. Beside other threads, it is nearly
+# always interrupted at a place where it has let go of the GIL.
+ALONE = 0.25
 
 # Releases are left out: one that fails is a leak by definition.
 FAILING = {
@@ -53,72 +57,66 @@ REFUSING = {
 }
 
 
-def run_round(commons, options, number, faults):
-    """Returns what the threads did."""
-    driver, stop, counts = control.active(), threading.Event(), []
-    devices = [common.device for common in commons]
-
-    def work(common, seed):
-        injected = driver and options.rate and any(driver.vendor in d.name for d in devices)
-        expected = (dg.DeviceError, dg.OutOfMemoryError) if injected else ()
-        try:
-            worker = Worker(common, devices, seed, expected)
-            worker.run(stop)
-            counts.append(worker.counts)
-        except Exception:
-            faults.append(f"{common.device.name}, thread seed {seed}:\n{traceback.format_exc()}")
-            stop.set()
-
-    threads = [
-        threading.Thread(
-            target=work, args=(common, f"{options.seed}/{number}/{i}/{j}"), daemon=True
-        )
-        for i, common in enumerate(commons)
-        for j in range(options.threads)
-    ]
+@contextmanager
+def injected_errors(rate):
     with ExitStack() as stack:
-        if driver:
+        if driver := control.active():
             for calls, status in (
                 (FAILING, control.OUT_OF_MEMORY),
                 (REFUSING, control.INVALID_VALUE),
             ):
                 names = calls[driver.vendor].split()
-                stack.enter_context(driver.failing_randomly(names, options.rate, status))
+                stack.enter_context(driver.failing_randomly(names, rate, status))
+        yield
+
+
+def run_round(commons, options, number, faults, main_risk):
+    """Returns what the threads did. The main thread is one of them, and takes every device."""
+    driver, counts = control.active(), []
+    devices, seconds = [common.device for common in commons], options.seconds / ROUNDS
+    injected = driver and options.rate and any(driver.vendor in d.name for d in devices)
+    expected = (dg.DeviceError, dg.OutOfMemoryError) if injected else ()
+
+    def work(own, seed, end, risk=call):
+        try:
+            workers = [Worker(common, devices, seed, expected, risk) for common in own]
+            while time.monotonic() < end and not faults:
+                for worker in workers:
+                    worker.act()
+            for worker in workers:
+                worker.check()
+                counts.append(worker.counts)
+        except Exception:
+            faults.append(f"In the thread with seed {seed}:\n{traceback.format_exc()}")
+
+    start = time.monotonic()
+    threads = [
+        threading.Thread(
+            target=work,
+            args=([common], f"{options.seed}/{number}/{i}/{j}", start + seconds * (1 - ALONE)),
+            daemon=True,
+        )
+        for i, common in enumerate(commons)
+        for j in range(options.threads)
+    ]
+    # If a lock is never released, this prints where each thread waits and ends the process.
+    faulthandler.dump_traceback_later(seconds + 120, exit=True)
+    with injected_errors(options.rate):
         for thread in threads:
             thread.start()
-        stop.wait(options.seconds / ROUNDS)
-        stop.set()
-        deadline = time.monotonic() + 60
+        work(commons, f"{options.seed}/{number}/main", start + seconds, main_risk)
         for thread in threads:
-            thread.join(max(0, deadline - time.monotonic()))
-            if frame := sys._current_frames().get(thread.ident) if thread.is_alive() else None:
-                faults.append("a thread is stuck:\n" + "".join(traceback.format_stack(frame)))
+            thread.join()
+    faulthandler.cancel_dump_traceback_later()
     return sum(counts, Counter())
 
 
-def levels(commons):
-    for _ in range(2):
-        for common in commons:
-            common.settle()
-        gc.collect()
-    driver = control.active()
-    found = driver.handles() if driver else Counter()
-    # HIP's leak rises and falls with the age of the lasting graph; `soak` bounds it.
-    found["device_bytes"] -= found["update_bytes"]
-    resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
-    found["rss_bytes"] = resident_pages * os.sysconf("SC_PAGE_SIZE")
-    found["python_objects"] = len(gc.get_objects())
-    found["files"], found["threads"] = (len(os.listdir(f"/proc/self/{d}")) for d in ("fd", "task"))
-    return found
-
-
-def growth(history):
-    """Yields the levels whose lowest late value is above their highest early one."""
-    early, late = history[: ROUNDS // 3], history[-(ROUNDS // 4) :]
-    for name in sorted(set().union(*late) - {"update_bytes"}):
-        before, after = max(each[name] for each in early), min(each[name] for each in late)
-        if after > before + SLACK.get(name, 0):
-            yield f"{name} grew from {before:,} to {after:,}"
+def warm_up(commons):
+    """Compiles the lazy arrays' kernels, which would take up the whole of a short run."""
+    for common in commons:
+        worker = Worker(common, [common.device], 0)
+        for action in [*worker.weights] * 8:
+            action()
 
 
 def parse_options():
@@ -141,29 +139,31 @@ def soak(options):
     if not devices:
         return "no device is available"
     commons = [Common(device, random.Random(options.seed)) for device in devices]
+    warm_up(commons)
+    gc.set_threshold(100, 3, 3)
+    interrupter, done = Interrupter(options.seed), Counter()
     print(f"{options.threads} threads on each of", *(device.name for device in devices))
-    print("round   actions   builds   errors   RSS MiB   Python objects   handles")
+    print("round", *(f"{title:>11}" for title in ("replays", "interrupts", *COLUMNS.values())))
     for number in range(1, ROUNDS + 1):
-        counts = run_round(commons, options, number, faults)
+        risk = interrupter if number <= INTERRUPTED_ROUNDS else call
+        done += run_round(commons, options, number, faults, risk)
         if faults:
             break
         history.append(now := levels(commons))
-        handles = sum(now[kind] for kind in ("allocation", "pinned", "event", "graph", "exec"))
-        print(
-            f"{number:5} {counts.total() - counts['errors']:9,} {counts['build']:8,}"
-            f" {counts['errors']:8,} {now['rss_bytes'] / 2**20:9.1f} {now['python_objects']:16,}"
-            f" {handles if driver else '-':>9}",
-            flush=True,
-        )
+        row = done["replay"], interrupter.places.total(), *(now[name] for name in COLUMNS)
+        print(f"{number:5}", *(f"{value:11,}" for value in row), flush=True)
         if now["update_bytes"] > 256 << 20:
             faults.append(f"updates have leaked {now['update_bytes']:,} bytes")
     else:
-        faults += growth(history)
+        faults += growth(history, interrupter.places.total())
+    print(*(f"{name.replace('_', ' ')}: {n:,}" for name, n in sorted(done.items())), sep="; ")
+    print(f"The interrupts came at {len(interrupter.places):,} different lines.")
+    print(f"The cycle collector ran {sum(gen['collections'] for gen in gc.get_stats()):,} times.")
     if driver:
         faults += driver.violations()
         print(f"{driver.injected():,} driver errors were injected.")
     if faults:
-        return "\n".join(["FAILED", *faults[:5]])
+        return "\n".join(["FAILED", *faults[:8]])
     print("Every result was right, and memory and handles stayed flat.")
 
 

@@ -1,0 +1,82 @@
+"""The levels that soak.py measures after each round, and what counts as growth."""
+
+import gc
+import math
+import os
+import sys
+from collections import Counter
+from pathlib import Path
+
+from devgraph.runtime import merging
+from tests.drivers import control
+
+# An interrupt may leak what was being made or released. So only the first rounds have interrupts,
+# and the rest must be flat with no allowance for that.
+ROUNDS, INTERRUPTED_ROUNDS = 12, 6
+COLUMNS = {
+    "rss_kib": "RSS KiB",
+    "python_objects": "objects",
+    "python_blocks": "blocks",
+    "allocation": "allocations",
+    "threads": "threads",
+    "files": "files",
+    "mappings": "mappings",
+}
+
+# How far a level may rise from early rounds to late ones. Other levels may not rise. Bounded caches
+# fill slowly, compiled functions keep a few spare results, and a device makes some things on first
+# need, which may come late: pooled events, its fill kernels.
+SLACK = {"rss_kib": 24 << 10, "python_objects": 2000, "python_blocks": 8000}
+SLACK |= {"allocation": 16, "device_bytes": 16 * 512, "event": 32}
+SLACK |= {"threads": 2, "mappings": 40, "module": 2, "function": 4}
+
+# One interrupt in this many may leak one of anything, which for some levels is this much.
+INTERRUPTS_FOR_A_LEAK = 20
+LEAK_SIZE = {"rss_kib": 16, "python_objects": 10, "python_blocks": 40, "device_bytes": 512}
+
+
+def allocations(device):
+    """Counts those of `cpu` and `opencl`. A stand-in counts its own."""
+    driver = device._core.queue.driver
+    owner = driver._parts.memory if device.name.startswith("opencl") else driver
+    return len(getattr(owner, "_allocations", ()))
+
+
+def levels(commons):
+    # The last 32 merged kernels stay loaded, and a short run has not yet seen them all.
+    merging._compiled.cache_clear()
+    for _ in range(2):
+        for common in commons:
+            common.settle()
+        gc.collect()
+    driver = control.active()
+    found = driver.handles() if driver else Counter()
+    # HIP's leak rises and falls with the age of the lasting graph; `soak` bounds it.
+    found["device_bytes"] -= found["update_bytes"]
+    found["allocation"] += sum(allocations(common.device) for common in commons)
+    resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
+    found["rss_kib"] = resident_pages * os.sysconf("SC_PAGE_SIZE") // 1024
+    # The collector does not list leases, strings or numbers, and the count of blocks has them all.
+    found["python_objects"], found["python_blocks"] = (
+        len(gc.get_objects()),
+        sys.getallocatedblocks(),
+    )
+    found["files"], found["threads"] = (len(os.listdir(f"/proc/self/{d}")) for d in ("fd", "task"))
+    found["mappings"] = Path("/proc/self/maps").read_text().count("\n")
+    return found
+
+
+def growth(history, interrupts):
+    """Yields a line for each level that grew after the interrupts ended, or over the whole run."""
+    calm = history[INTERRUPTED_ROUNDS - 1 :]
+    yield from risen(calm[:2], calm[-2:], 0, "after the interrupts ended")
+    leaks = math.ceil(interrupts / INTERRUPTS_FOR_A_LEAK)
+    yield from risen(history[:3], history[-3:], leaks, "over the whole run")
+
+
+def risen(early, late, leaks, when):
+    """Compares each level's lowest late value with its highest early one."""
+    for name in sorted(set().union(*late) - {"update_bytes"}):
+        before, after = max(each[name] for each in early), min(each[name] for each in late)
+        if after > before + SLACK.get(name, 0) + leaks * LEAK_SIZE.get(name, 1):
+            yield f"{name} grew from {before:,} to {after:,} {when}"
