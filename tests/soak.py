@@ -155,7 +155,7 @@ def soak(options):
         if now["update_bytes"] > 256 << 20:
             faults.append(f"updates have leaked {now['update_bytes']:,} bytes")
     else:
-        faults += growth(history, interrupter.places.total())
+        faults += growth(history, interrupter.places.total(), options.seconds)
     print(*(f"{name.replace('_', ' ')}: {n:,}" for name, n in sorted(done.items())), sep="; ")
     print(f"The interrupts came at {len(interrupter.places):,} different lines.")
     print(f"The cycle collector ran {sum(gen['collections'] for gen in gc.get_stats()):,} times.")

@@ -34,6 +34,10 @@ SLACK |= {"threads": 2, "mappings": 40, "module": 2, "function": 4}
 INTERRUPTS_FOR_A_LEAK = 20
 LEAK_SIZE = {"rss_kib": 16, "python_objects": 10, "python_blocks": 40, "device_bytes": 512}
 
+# Each kernel that is compiled for the first time raises these, which goes on for about a minute.
+# A run that is shorter than this does not judge them.
+SETTLING, SECONDS_TO_SETTLE = {"rss_kib", "mappings"}, 120
+
 
 def allocations(device):
     """Counts those of `cpu` and `opencl`. A stand-in counts its own."""
@@ -66,17 +70,15 @@ def levels(commons):
     return found
 
 
-def growth(history, interrupts):
-    """Yields a line for each level that grew after the interrupts ended, or over the whole run."""
-    calm = history[INTERRUPTED_ROUNDS - 1 :]
-    yield from risen(calm[:2], calm[-2:], 0, "after the interrupts ended")
-    leaks = math.ceil(interrupts / INTERRUPTS_FOR_A_LEAK)
-    yield from risen(history[:3], history[-3:], leaks, "over the whole run")
-
-
-def risen(early, late, leaks, when):
-    """Compares each level's lowest late value with its highest early one."""
-    for name in sorted(set().union(*late) - {"update_bytes"}):
-        before, after = max(each[name] for each in early), min(each[name] for each in late)
-        if after > before + SLACK.get(name, 0) + leaks * LEAK_SIZE.get(name, 1):
-            yield f"{name} grew from {before:,} to {after:,} {when}"
+def growth(history, interrupts, seconds):
+    """Yields the levels whose lowest late value is too far above their highest early one."""
+    calm, leaks = history[INTERRUPTED_ROUNDS - 1 :], math.ceil(interrupts / INTERRUPTS_FOR_A_LEAK)
+    names = set().union(*history) - {"update_bytes"}
+    for name in sorted(names - SETTLING if seconds < SECONDS_TO_SETTLE else names):
+        for early, late, allowed, when in (
+            (calm[:2], calm[-2:], 0, "after the interrupts ended"),
+            (history[:3], history[-3:], leaks * LEAK_SIZE.get(name, 1), "over the whole run"),
+        ):
+            before, after = max(each[name] for each in early), min(each[name] for each in late)
+            if after > before + SLACK.get(name, 0) + allowed:
+                yield f"{name} grew from {before:,} to {after:,} {when}"
