@@ -29,8 +29,9 @@ import devgraph as dg
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.drivers import control, launch
+from tests.soak_graphs import SOURCE
 from tests.soak_interrupts import Interrupter
-from tests.soak_levels import COLUMNS, INTERRUPTED_ROUNDS, ROUNDS, growth, levels
+from tests.soak_levels import COLUMNS, INTERRUPTED_ROUNDS, ROUNDS, SECONDS_TO_SETTLE, growth, levels
 from tests.soak_work import Common, Worker
 
 # For this share of each round, the main thread works alone. Beside other threads, it is nearly
@@ -111,10 +112,15 @@ def run_round(commons, options, number, faults, main_risk):
     return sum(counts, Counter())
 
 
-def warm_up(commons):
+def warm_up(commons, seconds):
     """Compiles the lazy arrays' kernels, which would take up the whole of a short run."""
     for common in commons:
         worker = Worker(common, [common.device], 0)
+        if seconds >= SECONDS_TO_SETTLE:
+            # No cache has this source. A compiler that was first loaded late would pass for a leak.
+            source = SOURCE.replace("+ salt", f"+ {time.time_ns() % 2**31}")
+            stir, row = common.device.compile(source)["stir"], common.parked[0]
+            common.device.launch(stir, row, row, 0, 1, grid=1, block=1)
         for action in [*worker.weights] * 8:
             action()
 
@@ -139,7 +145,7 @@ def soak(options):
     if not devices:
         return "no device is available"
     commons = [Common(device, random.Random(options.seed)) for device in devices]
-    warm_up(commons)
+    warm_up(commons, options.seconds)
     gc.set_threshold(100, 3, 3)
     interrupter, done = Interrupter(options.seed), Counter()
     print(f"{options.threads} threads on each of", *(device.name for device in devices))

@@ -1,5 +1,6 @@
 """The levels that soak.py measures after each round, and what counts as growth."""
 
+import ctypes
 import gc
 import math
 import os
@@ -53,6 +54,9 @@ def levels(commons):
         for common in commons:
             common.settle()
         gc.collect()
+    # glibc keeps what a compiler has freed, in an arena for each thread that has compiled.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
     driver = control.active()
     found = driver.handles() if driver else Counter()
     # HIP's leak rises and falls with the age of the lasting graph; `soak` bounds it.
