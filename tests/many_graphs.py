@@ -2,7 +2,7 @@
 
 The graphs and the checks are those of the conformance suite. A graph counts if it was built,
 replayed and compared with the model, and if no earlier one had the same steps. Hypothesis shrinks
-and prints a graph that fails.
+and prints a graph that fails. On `cpu`, a hundred thousand take about half an hour.
 """
 
 import argparse
@@ -38,7 +38,10 @@ EVERYTHING = PLAIN * 2 + CONTROL + GROUPS + HOSTS
 
 
 class Sort(NamedTuple):
-    """`check` takes a case, and returns whether its graph was built and replayed."""
+    """`weight` is its share of the graphs.
+
+    `check` takes a case, and returns whether its graph was built and replayed.
+    """
 
     weight: int
     cases: SearchStrategy
@@ -114,7 +117,7 @@ class Tally:
     def __init__(self):
         self.drawn, self.seen, self.sorts, self.kinds = 0, set(), Counter(), Counter()
 
-    def tester(self, name, sort):
+    def tester(self, name, sort, patches):
         """Returns a function that makes one case out of some bytes, and checks it."""
 
         @settings(
@@ -125,6 +128,7 @@ class Tally:
         )
         @given(sort.cases)
         def keeps_the_law(case):
+            case = case._replace(patches=case.patches[:patches])
             if (key := hash(case.steps)) not in self.seen and sort.check(case):
                 self.seen.add(key)
                 self.sorts[name] += 1
@@ -157,9 +161,14 @@ def main():
     parser.add_argument("device", nargs="?", default="cpu")
     parser.add_argument("--graphs", type=int, default=100_000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--patches", type=int, help="the most for a graph; fewer take less time")
+    parser.add_argument("--sorts", nargs="+", metavar="NAME", help="default: all")
     options = parser.parse_args()
     sorts, tally = sorts_for(dg.device(options.device)), Tally()
-    tests = {name: tally.tester(name, sort) for name, sort in sorts.items()}
+    if unknown := set(options.sorts or ()) - set(sorts):
+        parser.error(f"{min(unknown)!r} is not one of the sorts: {', '.join(sorts)}")
+    sorts = {name: sorts[name] for name in options.sorts or sorts}
+    tests = {name: tally.tester(name, sort, options.patches) for name, sort in sorts.items()}
     rng = random.Random(options.seed)
     try:
         while len(tally.seen) < options.graphs:
