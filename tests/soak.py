@@ -1,9 +1,9 @@
 """Patches, replays, builds and drops graphs from many threads on each device, for a long time.
 
 The graphs have loops, branches, Python kernels, and host and external steps that sometimes raise.
-Some are merged. Lazy arrays are left to the cycle collector, and for the first half of the run the
-main thread is interrupted at random moments. Every result is held to a NumPy model, and memory and
-handles must stay flat.
+Some are merged, and some are saved and loaded. Lazy arrays are left to the cycle collector, and for
+the first half of the run the main thread is interrupted at random moments. Every result is held to
+a NumPy model, and memory and handles must stay flat.
 
 With no device named, each stand-in driver that is installed runs beside the real devices, in a
 process of its own, and its calls fail at random. Under tests/drivers/run, only that stand-in does.

@@ -54,6 +54,10 @@ def random_steps(rng, plain=False):
     )
 
 
+def has_calls(steps):
+    return any(step.kind in CALLS for step in steps)
+
+
 class StepError(Exception):
     """What host and external steps raise for some salts, once they have done their work."""
 

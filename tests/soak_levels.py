@@ -62,6 +62,7 @@ def levels(commons):
     # HIP's leak rises and falls with the age of the lasting graph; `soak` bounds it.
     found["device_bytes"] -= found["update_bytes"]
     found["allocation"] += sum(allocations(common.device) for common in commons)
+    found["files_left_by_saves"] = sum(len(os.listdir(common.folder.name)) for common in commons)
     resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
     found["rss_kib"] = resident_pages * os.sysconf("SC_PAGE_SIZE") // 1024
     # The collector does not list leases, strings or numbers, and the count of blocks has them all.

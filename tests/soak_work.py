@@ -2,9 +2,12 @@
 
 import gc
 import random
+import tempfile
+import threading
 from collections import Counter
 from functools import partial
 from operator import call
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +24,7 @@ from tests.soak_graphs import (
     Step,
     StepError,
     build,
+    has_calls,
     modelled,
     random_steps,
     record,
@@ -54,10 +58,13 @@ class Common:
             build(device, self.parked, self.stir, self.steps, merge) for merge in (False, True)
         ]
         self.functions = Functions()
+        self.folder = tempfile.TemporaryDirectory(prefix="devgraph-soak-")
 
     def settle(self):
         """Lets go of all that the threads left behind."""
         self.cache.clear()
+        for path in Path(self.folder.name).glob("thread-*.dgraph"):
+            path.unlink()
         for graph in self.graphs:
             graph.replay(wait=True, n=SIZE, **dict(zip(NAMES, self.parked, strict=True)))
         self.device.synchronize()
@@ -89,6 +96,7 @@ class Worker:
             self.launch: 4,
             self.move: 1,
             self.export: 2,
+            self.save_and_load: 1,
             self.collect: 2,
             **self.arrays.weights,
         }
@@ -126,7 +134,7 @@ class Worker:
             assert raises, "a step ran that should not have"
             self.counts["steps that raised"] += 1
         except self.expected as error:
-            in_parts = any(step.control or step.kind in CALLS for step in steps)
+            in_parts = has_calls(steps) or any(step.control for step in steps)
             in_parts |= isinstance(error, Interrupt)
             found = self.insist(self.memory.numpy)
             if any(np.array_equal(found, each) for each in (states if in_parts else states[-1:])):
@@ -180,6 +188,21 @@ class Worker:
         # The same patch again: a graph must not take a value that failed for one that arrived.
         self.insist(replay)
         known.update(patch)
+
+    def save_and_load(self):
+        """The loaded graph is replayed on its own memory, and then takes the saved one's place."""
+        while not (storable := [each for each in self.held if not has_calls(each.steps)]):
+            self.build()
+        graph, steps, known = held = self.rng.choice(storable)
+        path = Path(self.common.folder.name, f"thread-{threading.get_ident()}.dgraph")
+        self.risk(partial(graph.save, path))
+        loaded = self.risk(partial(dg.load, path, self.device))
+        self.risk(loaded.replay)
+        rows = modelled(self.model, steps, known)[0][-1]
+        for name in NAMES:
+            np.testing.assert_array_equal(loaded.params[name].numpy(), rows[known[name]], name)
+        self.apply(steps, known, lambda: loaded.replay(**self.bound(known)))
+        self.held[self.held.index(held)] = held._replace(graph=loaded)
 
     def replay_shared(self):
         values, common = self.random_values(), self.common
