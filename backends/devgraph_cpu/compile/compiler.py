@@ -13,7 +13,7 @@ import sys
 import weakref
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -183,9 +183,10 @@ def open_library(code: bytes, flags: Iterable[str] = ()) -> ctypes.CDLL:
 
     try:
         with ExitStack() as cleanup:
-            descriptor, path = tempfile.mkstemp(prefix="devgraph-", suffix=".so")
+            # An interrupt inside `mkstemp` would leave its file and its descriptor behind.
+            path = os.path.join(tempfile.gettempdir(), f"devgraph-{os.urandom(8).hex()}.so")
             cleanup.callback(Path(path).unlink, missing_ok=True)
-            with open(descriptor, "wb") as file:
+            with open(path, "xb", opener=partial(os.open, mode=0o600)) as file:
                 file.write(code)
             library = ctypes.CDLL(path)
             if any(flag.startswith("-g") for flag in flags):
