@@ -1,6 +1,7 @@
 """Saves that fail, files that are damaged, and the memory that both take."""
 
 import errno
+import gc
 import json
 import os
 import random
@@ -14,6 +15,7 @@ import pytest
 
 import devgraph as dg
 from devgraph.testing.conformance.support import assert_holds, raises_naming
+from tests.interrupts import interrupts
 from tests.stored import forging
 
 VERSION_1 = Path(__file__).with_name("version-1.dgraph")
@@ -188,3 +190,17 @@ def test_every_cut_of_a_small_file_is_refused(cpu, path):
         path.write_bytes(whole[:length])
         with pytest.raises(dg.FormatError):
             dg.load(path, cpu)
+
+
+@pytest.mark.slow
+def test_an_interrupt_inside_zipfile_comes_out_and_leaves_one_whole_file(cpu, path, monkeypatch):
+    monkeypatch.setattr("tests.interrupts._is_watched", lambda file, _: file == zipfile.__file__)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    graph = filled(cpu, 1)
+    graph.save(path)
+    gc.collect()  # Archives that other tests dropped have finalisers.
+    for action in (lambda: graph.save(path), lambda: dg.load(path, cpu)):
+        for interrupt in interrupts(repeats=1):
+            interrupt(action)
+    assert os.listdir(path.parent) == [path.name]
+    assert_holds(dg.load(path, cpu).params["x"], [0] * 4)

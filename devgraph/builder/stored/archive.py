@@ -10,7 +10,7 @@ import stat
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any
 
 from devgraph.backend import ArgumentError, Error, FormatError, LimitError
@@ -39,6 +39,12 @@ def as_path(path: object) -> str:
     if not isinstance(path, str | bytes | os.PathLike):
         raise ArgumentError(f"expected a file's path, got {describe(path)}")
     return os.fsdecode(path)
+
+
+class _Zip(zipfile.ZipFile):
+    """Never owns its file, and so does without a finaliser, in which Ctrl-C would be lost."""
+
+    __del__ = tuple  # type: ignore[assignment]
 
 
 class Writer:
@@ -70,6 +76,7 @@ class Writer:
         if len(manifest) > _MAX_MANIFEST_BYTES:
             raise LimitError(f"the graph has too many sources and binaries: {len(members):,}")
         self.put(MANIFEST, manifest)
+        self._archive.close()
 
 
 @contextmanager
@@ -84,9 +91,9 @@ def writing(path: str) -> Iterator[Writer]:
             with open(draft, "xb") as file:
                 with suppress(FileNotFoundError):
                     shutil.copymode(target, draft)
-                with zipfile.ZipFile(file, "w") as archive:
-                    yield (writer := Writer(archive))
-                    writer.finish()
+                # Closing an unfinished archive could raise an error in place of an interrupt.
+                yield (writer := Writer(_Zip(file, "w")))
+                writer.finish()
                 file.flush()
                 os.fsync(file.fileno())
             os.replace(draft, target)
@@ -112,12 +119,13 @@ class Reader:
     before anything uses them, but for `BUFFERS`, which is large and holds no code.
     """
 
-    def __init__(self, file: IO[bytes], path: str) -> None:
+    def __init__(self, file: IO[bytes], path: str, opened: ExitStack) -> None:
+        self._opened = opened
         size = file.seek(0, os.SEEK_END)
         file.seek(max(size - _END_BYTES, 0))
         if not file.read(_END_BYTES).startswith(_END_MARK):
             raise ValueError("it does not end as a ZIP archive does")
-        self._archive = zipfile.ZipFile(file)
+        self._archive = _Zip(file)
         listed = self._archive.infolist()
         if min(each.header_offset for each in listed):
             raise ValueError("it does not start as a ZIP archive does")
@@ -137,10 +145,11 @@ class Reader:
             self.verify(name)
 
     def open(self, name: str) -> IO[bytes]:
-        return self._archive.open(name)
+        """The member is closed when reading ends, and never left to its finaliser."""
+        return self._opened.enter_context(self._archive.open(name))
 
     def chunks(self, name: str) -> Iterator[bytes]:
-        with self.open(name) as member:
+        with self._archive.open(name) as member:
             yield from iter(lambda: member.read(CHUNK_BYTES), b"")
 
     def verify(self, name: str) -> None:
@@ -173,9 +182,9 @@ def reading(path: str) -> Iterator[Reader]:
         if stat.S_ISFIFO(os.stat(path).st_mode):
             raise ValueError("it is a pipe, and an archive must be read from its end")
         file = _Bounded(io.FileIO(path))
-    with file:
+    with file, ExitStack() as opened:
         try:
-            yield Reader(file, path)
+            yield Reader(file, path, opened)
         except (Error, BrokenPipeError):
             raise
         except _DAMAGE as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cache
 from importlib.metadata import version
 from itertools import islice
 
@@ -19,6 +20,7 @@ from devgraph.runtime.layout import describe
 from devgraph.runtime.outlines import Outline
 
 _MAX_LISTED = 500
+_version = cache(version)  # Each look-up searches the whole of Python's path.
 
 
 def describe_graph(bindings: Bindings, nodes: NodeList, nbytes: int) -> str:
@@ -27,7 +29,7 @@ def describe_graph(bindings: Bindings, nodes: NodeList, nbytes: int) -> str:
     launches = Counter(_kernel(found[0]) for op in ops if (found := op.kernels()))
     params = [f"{k} = {brief(v)}" for k, v in bindings.values.items() if isinstance(k, str)]
     lines = [
-        f"format {VERSION}, saved by devgraph {version('devgraph')} on {device.name}: "
+        f"format {VERSION}, saved by devgraph {_version('devgraph')} on {device.name}: "
         f"{device.description}",
         f"{len(ops):,} nodes, {nbytes:,} bytes of buffers, merge={recording.merge}",
         *_section("parameters", params),
