@@ -82,6 +82,7 @@ def sorts_for(dev):
     scratch = cases(["scratch"], CONTROL, PLAIN + GROUPS, PLAIN, edges=WITH_CONTEXTS, length=(2, 2))
     return {
         "inferred edges": Sort(17, cases(PLAIN), builder),
+        "few steps": Sort(30, cases(PLAIN * 3 + EVERYTHING, PLAIN, length=(2, 4)), builder),
         "listed edges": Sort(10, cases(PLAIN, edges=ANY_EDGES), builder),
         "node lists": Sort(
             10,
