@@ -7,6 +7,7 @@ A round may take its share of the time that is left, so what it does not use goe
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -17,6 +18,8 @@ from dataclasses import dataclass, field
 # The outcomes of a test that say nothing against it. progress.py writes them, and "failed".
 FINE = ("passed", "skipped")
 UNFINISHED = ("not run", "started")
+# The lines of a crash's traceback that would push its innermost frames out of the report.
+NOISE = re.compile(r'(?m)^(  File ".*/(_pytest|pluggy)/|Extension modules: ).*\n?')
 
 
 @dataclass
@@ -84,7 +87,7 @@ class Worker:
         return self.log.read_bytes()[start:].decode(errors="replace").strip()
 
     def note(self, test, outcome, ending):
-        details = f"{ending}.\n{self.output(self._log_start)[-6000:]}"
+        details = f"{ending}.\n{NOISE.sub('', self.output(self._log_start))[-6000:]}"
         with open(self.journal, "a") as file:
             print("", json.dumps([test, outcome, details]), sep="\n", file=file)
 
