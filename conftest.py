@@ -48,6 +48,8 @@ settings.load_profile("devgraph")
 
 
 def pytest_configure(config):
+    # Other tests import from the conformance suite, in runs that do not load its conftest.py.
+    config.addinivalue_line("markers", "quick: conformance tests that suit a slow simulator")
     config.addinivalue_line("filterwarnings", "error::devgraph.backend.CleanupWarning")
     # A finaliser cannot raise, so that is how pytest reports a CleanupWarning from one.
     config.addinivalue_line("filterwarnings", "error::pytest.PytestUnraisableExceptionWarning")
