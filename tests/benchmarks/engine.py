@@ -10,6 +10,7 @@ import time
 import tracemalloc
 from functools import partial
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 
@@ -77,14 +78,13 @@ def engine_bytes(work):
     tracemalloc.start()
     kept = work()
     gc.collect()
-    core = tracemalloc.Filter(True, str(Path(dg.__file__).parent / "*"))
-    lowered = tracemalloc.Filter(True, "<string>")
-    tapes = tracemalloc.Filter(False, dg.backend.native.__file__)
-    traces = tracemalloc.take_snapshot().filter_traces([core, lowered, tapes]).traces
-    peak = tracemalloc.get_traced_memory()[1]
+    snapshot, peak = tracemalloc.take_snapshot(), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     del kept
-    return sum(trace.size for trace in traces), peak
+    sizes = {each.traceback[0].filename: each.size for each in snapshot.statistics("filename")}
+    sizes.pop(dg.backend.native.__file__, None)  # Tapes belong to the backend.
+    core = f"{Path(dg.__file__).parent}{os.sep}", "<string>"
+    return sum(size for name, size in sizes.items() if name.startswith(core)), peak
 
 
 def growth(recorder, small=10_000, large=100_000):
@@ -168,7 +168,9 @@ def one_of_many(dev, few=100, many=10_000):
     for views in (False, True):
         for rotate in (False, True):
             sides = [patcher(count, views, rotate) for count in (few, many)]
-            rounds = [[seconds(patch)[0] / (2 * few) for patch, _ in sides] for _ in range(15)]
+            rounds = [
+                [timeit(patch, number=1) / (2 * few) for patch, _ in sides] for _ in range(15)
+            ]
             small, large = map(statistics.median, zip(*rounds, strict=True))
             assert all(is_right() for _, is_right in sides)
             print(
