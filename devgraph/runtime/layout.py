@@ -105,6 +105,8 @@ def as_count(value: object, what: str) -> int:
 
 
 def as_shape(shape: object) -> Shape:
+    if type(shape) is int:
+        return (as_count(shape, "a shape's axis"),)
     axes = shape if isinstance(shape, (tuple, list)) else (shape,)
     for axis in axes:
         if isinstance(axis, Symbolic):
