@@ -104,6 +104,13 @@ def test_a_graph_of_100000_nodes(driver, add):
     assert y[0] == 100_000
 
 
+def test_large_allocations_start_at_different_places_in_a_page(driver):
+    addresses = [driver.allocate(1 << 20) for _ in range(8)]
+    assert sorted(address % 4096 for address in addresses) == [*range(0, 4096, 512)]
+    for address in addresses:
+        driver.free(address)
+
+
 def test_allocations_are_aligned_and_can_fail(driver):
     addresses = [driver.allocate(nbytes) for nbytes in (1, 100, 5000, 1 << 22)]
     assert [address % 128 for address in addresses] == [0] * 4

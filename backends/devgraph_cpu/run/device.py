@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -31,6 +32,11 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _ALIGNMENT = 128
+# A load may wait for a recent store to the same place in another page. The C library starts all
+# large blocks at one place in a page, which slows stencils, so large buffers take places in turn.
+_LARGE_BYTES = 128 << 10
+_PAGE_BYTES = 4096
+_PLACES = (0, 1536, 3072, 512, 2048, 3584, 1024, 2560)
 _DIMS_OFFSET = HEAD.size
 
 
@@ -39,6 +45,7 @@ class CpuDevice(Device):
         self._compiler = compiler
         self._threads = machine.thread_count()
         self._allocations: dict[int, NDArray[np.uint8]] = {}
+        self._places = itertools.cycle(_PLACES)
         threads = f"{self._threads} thread{'s' * (self._threads > 1)}"
         self.info = DeviceInfo(
             description=f"{machine.processor_name()}, {threads}, {' '.join(compiler.command)}",
@@ -61,12 +68,16 @@ class CpuDevice(Device):
         return load_runtime(self._compiler, self._threads)
 
     def allocate(self, nbytes: int) -> int:
+        period, place = (
+            (_ALIGNMENT, 0) if nbytes < _LARGE_BYTES else (_PAGE_BYTES, next(self._places))
+        )
         # NumPy keeps small allocations for reuse, and asks for huge pages for large ones.
         try:
-            memory = np.empty(nbytes + _ALIGNMENT - 1, np.uint8)
+            memory = np.empty(nbytes + period - 1, np.uint8)
         except (MemoryError, ValueError):
             raise OutOfMemoryError(f"cpu: cannot allocate {nbytes} bytes") from None
-        address = (address_of(memory) + _ALIGNMENT - 1) & -_ALIGNMENT
+        start = address_of(memory)
+        address = start + (place - start) % period
         self._allocations[address] = memory
         return address
 
