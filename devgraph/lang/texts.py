@@ -5,6 +5,7 @@ OpenCL C has no place for the tests of a checked kernel, so each stands there as
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -16,6 +17,8 @@ from devgraph.compiler.write.opencl import write_opencl
 from devgraph.lang.translation import may_contract
 
 _ASSERT, _INSIDE = "dg_assert", "dg_inside"
+_REAL_ATOMIC = re.compile("(atomic_[a-z]+)_(?:global|local)_")
+"""How the helpers' names begin that `write_opencl` supplies for atomic updates of floats."""
 
 
 def to_text(unit: ir.Unit) -> tuple[str, list[str]]:
@@ -46,6 +49,8 @@ def from_text(text: str, axes: Sequence[str], info: DeviceInfo) -> ir.Unit:
     def restored(node: ir.Node) -> ir.Node:
         if isinstance(node, ir.Call) and node.name in names:
             return ir.Builtin(node.type, names[node.name], node.args, node.at)
+        if isinstance(node, ir.Call) and (atomic := _REAL_ATOMIC.match(node.name)):
+            return ir.Builtin(node.type, atomic[1], node.args, node.at)
         return replace(node, name=node.name[:-1]) if isinstance(node, ir.Member) else node
 
     # Writing has added a `_` to each field. Without it, the text to compile is as it first was.
