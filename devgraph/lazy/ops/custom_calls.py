@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from devgraph.backend import ArgumentError, UnsupportedError
-from devgraph.lazy.ops import rules
+from devgraph.lazy.ops import linearity, rules
 from devgraph.lazy.trace.array import Array, operand, record_all
 from devgraph.lazy.trace.dtypes import DType, as_dtype
 from devgraph.lazy.trace.layout import Shape, as_int, as_shape
@@ -124,6 +124,11 @@ class CustomCall(rules.Transposed):
         if self.function.rules.keys() & {"jvp", "vjp"} == {"jvp"} and self.function not in outer:
             context = copy_context()
             context.run(_transposing.set, (*outer, self.function))
+            if fault := context.run(linearity.fault, self, primals, outputs):
+                raise self.error(
+                    f"its jvp rule {fault}. grad needs a rule that is linear in the tangents, "
+                    "such as derivative * tangents[0], or else one given as vjp="
+                )
             return context.run(super().vjp, primals, cotangents, outputs, wanted)
         given = _as_returned(rules.filled(cotangents, outputs))
         return self._ask("vjp", (tuple(primals), given, _as_returned(outputs)), primals)
