@@ -20,6 +20,7 @@ from devgraph.runtime.arguments import ReadOnly
 from devgraph.runtime.layout import DType, Symbolic, describe
 from devgraph.runtime.messages import refusal
 from devgraph.runtime.scalars import plain
+from devgraph.runtime.sharing.tensors import is_lazy
 
 
 class Scope:
@@ -82,7 +83,10 @@ def _binary(symbol: str) -> Callable[[object, object], Any]:
         inputs = [scope.unwrap(x) if scope and type(x) is Expr else plain(x) for x in (left, right)]
         for item in inputs:
             if not isinstance(item, Cell | int | float | complex):
-                raise ArgumentError(f"{symbol} takes numbers and parameters, got {describe(item)}")
+                cure = "; pass both to a compiled function's record" if is_lazy(item) else ""
+                raise ArgumentError(
+                    f"{symbol} takes numbers and parameters, got {describe(item)}{cure}"
+                )
         if scope is None:
             return evaluate(*inputs)
         return Expr(scope, scope.table.cell(evaluate, tuple(inputs)))
@@ -172,9 +176,6 @@ class BufferExpr(Symbolic):
     def __init__(self, scope: Scope, view: View) -> None:
         self.scope = scope
         self._core = view
-
-    def holds_bfloat16(self) -> bool:
-        return type(root := self._core.root) is Root and root.bfloat16
 
     @property
     def device(self) -> Device:

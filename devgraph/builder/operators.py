@@ -16,7 +16,7 @@ from devgraph.builder import slicing
 from devgraph.engine.ir.cells import gather
 from devgraph.engine.ir.views import elements
 from devgraph.runtime import scalars
-from devgraph.runtime.layout import Span, describe
+from devgraph.runtime.layout import ScratchSerial, Span, describe
 from devgraph.runtime.messages import refusal
 
 MAX_INT_BITS = 1 << 16
@@ -62,10 +62,11 @@ def _pick(prefer: Callable[[Any, Any], bool], left: Any, right: Any) -> Any:
 
 def check_apart(label: str, written: int, *spans: Span) -> None:
     """Raises if one of the first `written` spans overlaps any other."""
-    ends = {False: -math.inf, True: -math.inf}
-    for (start, nbytes, _, _), number in sorted(zip(spans, range(len(spans)), strict=True)):
-        is_written = number < written
-        if nbytes and start < (max(ends.values()) if is_written else ends[True]):
+    all_ends: dict[int, list[float]] = {}  # How far the spans that are read, and written, reach.
+    for (start, nbytes, serial, _), number in sorted(zip(spans, range(len(spans)), strict=True)):
+        is_written, memory = number < written, id(serial) if type(serial) is ScratchSerial else 0
+        ends = all_ends.setdefault(memory, [-math.inf, -math.inf])
+        if nbytes and start < (max(ends) if is_written else ends[True]):
             raise ArgumentError(
                 f"{label}: a buffer in out would overlap another of its buffers. To work in place, "
                 "record it with one parameter as both the argument and out"

@@ -21,7 +21,7 @@ from devgraph.engine.replay.bindings import scalar
 from devgraph.runtime import Buffer, Device
 from devgraph.runtime.arguments import check_buffer, within
 from devgraph.runtime.claims import Claims
-from devgraph.runtime.layout import DType, HostArray, Shape, as_flag, describe
+from devgraph.runtime.layout import DType, HostArray, ScratchSerial, Shape, as_flag, describe
 from devgraph.runtime.outlines import GenericKernel, note_recorded
 from devgraph.runtime.sharing import tensors
 
@@ -107,7 +107,6 @@ class Recorder:
             return Expr(self.scope, params[name].cell, name)
         cell, shape, pinned = table.source(held._core.span), held.shape, held._core.memory.pinned
         root = Root(name, cell, held.dtype, shape, resizable and bool(shape), pinned)
-        root.bfloat16 = tensors.holds_bfloat16(held)
         params[name] = Parameter(cell, root)
         view = View.whole(root, cell)
         if root.resizable:
@@ -124,7 +123,7 @@ class Recorder:
             )
         address = self._unplaced
         self._unplaced += nbytes + -nbytes % 128
-        cell = self.scope.table.source((address, nbytes, 0, shape[0] if shape else 1))
+        cell = self.scope.table.source((address, nbytes, ScratchSerial(), shape[0] if shape else 1))
         root = Root(None, cell, dtype, shape, depth=len(self.outer) + deeper)
         if self.outer:
             self._made.append(root)

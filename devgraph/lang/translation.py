@@ -37,7 +37,7 @@ from devgraph.lang.values import (
     Number,
     Value,
 )
-from devgraph.runtime.layout import DType
+from devgraph.runtime.layout import DType, is_bfloat16
 from devgraph.runtime.outlines import ArrayKind, Kind, Layout
 
 _Axes = tuple[frozenset[int], frozenset[int]]
@@ -158,6 +158,8 @@ class _Kernel(Statements):
             return self.stored(dtype)
         except Refusal as refusal:
             cure = "convert it, or pass a view of another dtype"
+            if is_bfloat16(dtype):
+                cure = "convert it to float32, compute with lazy arrays, or view its bits as int16"
             raise Refusal(f"{label}: {refusal}; {cure}") from None
 
     def _buffer(self, place: int, name: str, label: str, kind: ArrayKind) -> Value:

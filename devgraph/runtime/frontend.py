@@ -105,8 +105,8 @@ class Device:
         """Returns a buffer that shares a contiguous tensor's memory and keeps the tensor alive."""
         memory, address, shape, dtype = borrowing.borrow(self._core.queue, tensor)
         # Another library's bfloat16 arrives as uint16, but ours keeps its dtype.
-        if isinstance(tensor, Buffer) or tensors.is_lazy(tensor):
-            dtype = tensor.dtype  # type: ignore[attr-defined]
+        if layout.is_bfloat16(dtype) and not (type(tensor) is Buffer or tensors.is_lazy(tensor)):
+            dtype = np.dtype(np.uint16)
         return wrap(self, memory, address, shape, dtype)
 
     def compile(

@@ -49,7 +49,8 @@ class _Same:
         return self is other or (self._get() is not None and self._get() is other._get())
 
     def __repr__(self) -> str:
-        return f"<{type(self._get()).__name__} at {self._id:#x}>"
+        kind = "freed object" if (value := self._get()) is None else type(value).__name__
+        return f"<{kind} at {self._id:#x}>"
 
 
 _CONTAINERS = (tuple, list, dict, frozenset, set, deque, np.ndarray, array, bytearray)

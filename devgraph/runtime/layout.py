@@ -33,6 +33,13 @@ class IndexingError(ArgumentError, IndexError):
     """An index or a slice bound lies outside its buffer."""
 
 
+class ScratchSerial(int):
+    """The serial in a temporary's span. Each temporary has an object of its own.
+
+    That tells apart two temporaries which take turns in one allocation, and so never really meet.
+    """
+
+
 class Symbolic:
     """A value that is known only at replay. The builder's expressions derive from it."""
 
@@ -41,10 +48,6 @@ class Symbolic:
     def sample(self) -> Any:
         """Returns something that shows its type: a scalar's present value, or else itself."""
         return self
-
-    def holds_bfloat16(self) -> bool:
-        """Whether it stands for a tensor of bfloat16."""
-        return False
 
     def index_into(self, buffer: Any, key: object) -> Any:
         """Returns `buffer[key]`, where this value is part of `key`."""

@@ -29,7 +29,6 @@ from devgraph.runtime.sharing import tensors
 from devgraph.runtime.sizing import Sizing, check_one_of, sized_dims
 
 _T = TypeVar("_T")
-_BFLOAT16 = "a Python kernel has no bfloat16; convert the tensor, or pass a view of it as int16"
 
 
 class ArrayKind(NamedTuple):
@@ -124,11 +123,9 @@ def kind_of(value: Any, queue: Queue) -> Kind:
     if type(value) is ReadOnly:
         value = value.buffer
     if isinstance(value, Symbolic):
-        if value.holds_bfloat16():
-            raise ArgumentError(_BFLOAT16)
         value = value.sample()
-    elif is_tensor(value) and tensors.holds_bfloat16(value := tensors.share(queue, value)):
-        raise ArgumentError(_BFLOAT16)
+    elif is_tensor(value):
+        value = tensors.share(queue, value)
     if isinstance(value, Buffer | Symbolic) or (isinstance(value, np.ndarray) and value.ndim):
         return ArrayKind(value.dtype, len(value.shape))  # type: ignore[union-attr]
     if (number := plain(value)) is None:

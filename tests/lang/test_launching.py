@@ -318,9 +318,8 @@ def test_a_float64_kernel_draws_53_bits(cpu):
 
 
 class Tensor:
-    def __init__(self, array, dtype=None):
+    def __init__(self, array):
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
-        self.dtype = dtype
 
     __dlpack__ = None
 
@@ -363,8 +362,8 @@ def test_misuse_outside_a_launch_names_the_cure(cpu):
 
 
 def test_the_bits_of_bfloat16_are_not_taken_for_integers(cpu):
-    bits = np.uint16([0x3F80] * 2)
-    x, y = Tensor(bits, "torch.bfloat16"), cpu.zeros(2)
+    ones = cpu.asarray([1, 1], lazy.bfloat16)
+    x, y = Tensor(ones), cpu.zeros(2)
 
     def record(b, x):
         b.add_kernel(saxpy, y, 1.0, x, size=2)
@@ -375,9 +374,9 @@ def test_the_bits_of_bfloat16_are_not_taken_for_integers(cpu):
         lambda: record(b := dg.GraphBuilder(cpu), b.param("x", x)),
         lambda: dg.Graph.create(cpu, record, x),
     ):
-        with pytest.raises(dg.ArgumentError, match=r"argument 2 \(x\): .* no bfloat16"):
+        with pytest.raises(dg.CompileError, match=r"argument 2 \(x\): .* bfloat16; convert it to"):
             use()
-    assert "ushort" in saxpy.source(y, 1.0, Tensor(bits, "torch.uint16"))
+    assert "ushort" in saxpy.source(y, 1.0, Tensor(ones.view(np.uint16)))
 
 
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")

@@ -58,10 +58,10 @@ class Recording:
         roots = {view.root for _, view, written, _ in touches if written and type(view) is View}
         return {key for key, param in self.params.items() if param.root in roots}
 
-    def parameters_behind(self, cell: int) -> list[Key]:
-        """Returns the parameters that a cell depends on."""
+    def parameters_behind(self, cell: int) -> list[str]:
+        """Returns the names of the parameters that a cell depends on."""
         behind = set(self.table.upstream([cell]))
-        return [key for key, param in self.params.items() if param.cell.index in behind]
+        return [k for k, p in self.params.items() if isinstance(k, str) and p.cell.index in behind]
 
 
 def check_device(device: object) -> Device:

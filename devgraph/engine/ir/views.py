@@ -24,7 +24,6 @@ class Root:
         cell: A source that holds its `Span`.
         shape: As recorded. A resizable root's first axis may change.
         depth: For scratch, how many bodies lie around the place where it was made.
-        bfloat16: Whether a parameter's first value was a tensor of bfloat16.
     """
 
     name: str | None
@@ -34,7 +33,6 @@ class Root:
     resizable: bool = False
     pinned: bool = False
     depth: int = 0
-    bfloat16: bool = False
 
 
 @final

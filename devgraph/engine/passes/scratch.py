@@ -17,6 +17,7 @@ from devgraph.engine.ir.views import Root, View
 from devgraph.engine.passes.edges import Schedule
 from devgraph.runtime import Buffer
 from devgraph.runtime.buffer import view_of
+from devgraph.runtime.layout import ScratchSerial
 
 # The search is bounded, so that placing stays linear. Past a bound, memory is just not shared.
 _WINDOW = 2048
@@ -94,7 +95,7 @@ def place_scratch(recording: Recording, schedule: Schedule) -> Scratch:
         serials.add(serial)
         for root in allocation.temporaries:
             _, nbytes, _, _ = values[root.cell.index]
-            span = (address if nbytes else 0, nbytes, serial, rows)
+            span = (address if nbytes else 0, nbytes, ScratchSerial(serial), rows)
             buffers[root] = view_of(memory, span, root.shape, root.dtype)
     return Scratch(buffers, sum(each.nbytes for each in allocations), frozenset(serials))
 

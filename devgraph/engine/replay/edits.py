@@ -143,8 +143,7 @@ def _check_fixed(bindings: Bindings, argument: str, entries: tuple[object, ...])
 
 def _driven(bindings: Bindings, argument: str, cell: Cell) -> ArgumentError:
     for key in bindings.instance.recording.parameters_behind(cell.index):
-        if isinstance(key, str):
-            return ArgumentError(
-                f"{argument} is driven by parameter {key!r}; patch it with replay({key}=...)"
-            )
+        return ArgumentError(
+            f"{argument} is driven by parameter {key!r}; patch it with replay({key}=...)"
+        )
     return ArgumentError(f"{argument} comes from the graph's own scratch and cannot be patched")

@@ -23,9 +23,9 @@ from devgraph.lazy.trace.array import (
     spec,
 )
 from devgraph.lazy.trace.containers import leaves_like
-from devgraph.lazy.trace.dtypes import BOOL, kind_of
+from devgraph.lazy.trace.dtypes import BOOL, FLOAT64, kind_of
 from devgraph.lazy.trace.primitive import Arrays, Derivatives, Marks, Primitive, Type
-from devgraph.lazy.trace.tracing import Trace, python_kind
+from devgraph.lazy.trace.tracing import Number, Trace, python_kind
 from devgraph.runtime import trees
 from devgraph.runtime.layout import describe
 
@@ -197,18 +197,43 @@ def _present(leaves: Sequence[Array | None]) -> list[Array]:
     return [leaf for leaf in leaves if leaf is not None]
 
 
+def _with_floats_adapted(
+    body: Callable[[Any], object],
+    structure: trees.Structure,
+    leaves: Sequence[object],
+    first: Sequence[Array | None],
+) -> list[Array | None]:
+    """The first state, with each Python float in the dtype that it has after one pass in Python.
+
+    A float64 array would widen all that it meets, so a traced number stands for each such float.
+    """
+    trace = Trace(f"the body of {While.name}", len(leaves), operand)
+    given: list[object] = [a if a is None else placeholder(a._core.spec, trace) for a in first]
+    for at, leaf in enumerate(leaves):
+        if python_kind(leaf) is float:
+            given[at] = Number(trace, at)
+    try:
+        new = trace.run(lambda: body(trees.unflatten(structure, iter(given))))
+        return _arrays(While.name, leaves, leaves_like(While.name, new, structure))
+    except Exception:
+        # The body may need an array there. Any other fault shows again when it is traced on one.
+        return [*first]
+
+
 def while_loop(
     condition: Callable[[Any], object], body: Callable[[Any], object], state: object
 ) -> Any:
     """`while condition(state): state = body(state)`, as one node. Returns the last state.
 
     `state` is an array, or arrays inside tuples, lists and dicts, whose shapes and dtypes `body`
-    must keep. Both functions are traced, so they run once or twice however many passes there are.
+    must keep. Both functions are traced, so they run at most three times for any number of passes.
     """
     name = While.name
     _check_functions(name, condition, body)
     leaves, structure = trees.flatten(state)
     first = _arrays(name, leaves, leaves)
+    if float in map(python_kind, leaves):
+        first = _with_floats_adapted(body, structure, leaves, first)
     device = common_device(name, _present(first))
 
     def one_pass() -> tuple[Trace, list[Array | None], list[Array | None]]:
@@ -230,6 +255,9 @@ def while_loop(
         first = adapted
         trace, old, new = one_pass()
     message = f"{name}: the body must keep each shape and dtype"
+    numbers = _present(rules.picked(old, [python_kind(leaf) is float for leaf in leaves]))
+    if any(a.dtype == FLOAT64 for a in numbers):
+        message += " (a Python float in the state is float64 here; start it as np.float32)"
     _check_types(message, trees.paths(structure, "state"), old, new)
 
     def test(values: Sequence[Array | None]) -> Array:

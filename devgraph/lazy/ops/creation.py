@@ -22,6 +22,7 @@ from devgraph.lazy.trace.array import (
     operand,
     record,
     record_all,
+    refuse_symbolic,
     scalar,
 )
 from devgraph.lazy.trace.dtypes import FLOAT64, INT64, DType, DTypeLike, as_dtype
@@ -102,6 +103,7 @@ def asarray(
     wanted = None if dtype is None else as_dtype(dtype)
     if isinstance(obj, Number):
         return full((), obj, dtype=wanted, device=target)
+    refuse_symbolic("asarray", obj)
     if copy is not False and _holds_arrays(obj):
         obj = stack([asarray(each, dtype=wanted, device=target) for each in obj])
     if foreign.is_tensor(obj) and not isinstance(obj, Array | Buffer):

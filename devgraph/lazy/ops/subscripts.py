@@ -17,9 +17,10 @@ from devgraph.lazy.ops.searching import true_places
 from devgraph.lazy.trace.array import Array, from_host, record
 from devgraph.lazy.trace.dtypes import BOOL, INT64
 from devgraph.lazy.trace.layout import Shape, SliceArg, broadcast
+from devgraph.lazy.trace.tracing import Number
 from devgraph.runtime.layout import IndexingError, describe
 
-_ARRAYS = (Array, np.ndarray, list, bool, np.bool_)
+_ARRAYS = (Array, Number, np.ndarray, list, bool, np.bool_)
 _WHOLE = SliceArg()
 
 

@@ -26,7 +26,7 @@ from devgraph.lazy.trace.storage import Storage
 from devgraph.lazy.trace.tracing import Number, Trace, clock, innermost, python_kind
 from devgraph.runtime import Buffer, Device, dlpack
 from devgraph.runtime import device as default_device
-from devgraph.runtime.layout import describe
+from devgraph.runtime.layout import Symbolic, describe
 from devgraph.runtime.messages import refusal
 
 Operand: TypeAlias = Union["Array", Number, float, np.generic, NDArray[Any], Buffer]
@@ -390,9 +390,9 @@ class Array:
         return _call("matmul", other, self)
 
 
-# Operators accept these kinds of number only to refuse them with a clear error. If they returned
+# Operators accept these kinds of value only to refuse them with a clear error. If they returned
 # NotImplemented, Python would say that `x == 1j` is False.
-_REFUSED = (complex, Fraction, Decimal)
+_REFUSED = (complex, Fraction, Decimal, Symbolic)
 _OPERANDS = (Array, Number, int, float, np.generic, np.ndarray, Buffer, list, tuple, *_REFUSED)
 
 
@@ -459,7 +459,16 @@ def operand(value: object, name: str, beside: DType | None = None) -> Array:
         return scalar(value.item(), dtypes.as_dtype(value.dtype))
     if isinstance(value, list | tuple) or is_tensor(value):
         return _call("asarray", value)
+    refuse_symbolic(name, value)
     raise ArgumentError(f"{name}: expected an array or a number, got {type(value).__name__}")
+
+
+def refuse_symbolic(name: str, value: object) -> None:
+    if isinstance(value, Symbolic):
+        raise ArgumentError(
+            f"{name}: {value!r} has no value until its graph is replayed; compile a function that "
+            "takes it as an argument, and use the function's record"
+        )
 
 
 def common_device(name: str, arrays: Sequence[Array]) -> Device | None:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from devgraph.backend import StateError
+from devgraph.backend import ArgumentError, StateError
 
 clock = itertools.count()
 """Orders recorded operations and the starts of traces."""
@@ -98,8 +98,8 @@ class Trace:
         return StateError(
             f"lazy: this depends on a placeholder for an argument of {self.name}, so it has no "
             "value: lazy traces a function once and replays it for other values. Branch with "
-            "lazy.where or lazy.cond, return the array to read it, or give lazy.compile an int, "
-            "which is a constant"
+            "lazy.where or lazy.cond, slice with lazy.dynamic_slice, return the array to read it, "
+            "or give lazy.compile an int, which is a constant"
         )
 
 
@@ -132,7 +132,8 @@ def _operator(function: Callable[..., Any], flip: bool = False) -> Callable[[Num
             return function(other, self) if flip else function(self, other)
         if not python_kind(other):
             return NotImplemented
-        return self.trace.derive(function, *((other, self) if flip else (self, other)))
+        trace = innermost(self.trace, other.trace) if type(other) is Number else self.trace
+        return trace.derive(function, *((other, self) if flip else (self, other)))
 
     return method
 
@@ -181,6 +182,11 @@ class Number:
         raise self.trace.no_value()
 
     __bool__ = __int__ = __round__ = __trunc__ = __float__
+
+    def __index__(self) -> NoReturn:
+        if self.kind is float:
+            raise ArgumentError(f"lazy: expected an int, got {self!r}")
+        raise self.trace.no_value()
 
     def __format__(self, spec: str) -> str:
         return self.__float__() if spec else repr(self)

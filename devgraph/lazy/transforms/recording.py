@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from devgraph.backend import ArgumentError
+from devgraph.backend import ArgumentError, Error
 from devgraph.builder import GraphBuilder, equal, maximum
 from devgraph.builder.expressions import BufferExpr, Expr, derived
 from devgraph.builder.operators import check_apart, checked_span
@@ -25,7 +25,7 @@ from devgraph.lazy.transforms import evaluation
 from devgraph.lazy.transforms.nodes import NodeWriter, compile_recipe
 from devgraph.lazy.transforms.traced import Traced, varies
 from devgraph.runtime import Buffer, trees
-from devgraph.runtime.arguments import ReadOnly
+from devgraph.runtime.arguments import ReadOnly, within
 from devgraph.runtime.layout import Span, describe
 from devgraph.runtime.sharing import tensors
 
@@ -125,13 +125,15 @@ def _destination(builder: GraphBuilder, label: str, leaf: object) -> Memory:
 
 
 def _memory(builder: GraphBuilder, label: str, leaf: object) -> Memory | None:
-    memory = tensors.share_argument(builder.device._core.queue, leaf)
+    try:
+        memory = tensors.share_argument(builder.device._core.queue, leaf)
+    except Error as error:
+        raise within(label, error) from error.__cause__
     if not isinstance(memory, Buffer | BufferExpr):
         return None
     if memory.device is not builder.device:
         raise ArgumentError(f"{label}: {memory!r} is not on {builder.device.name}")
-    bits = tensors.holds_bfloat16(memory) if isinstance(memory, Buffer) else memory.holds_bfloat16()
-    return memory.view(dtypes.bfloat16()) if bits and memory.dtype == np.uint16 else memory
+    return memory
 
 
 def _type(memory: Memory) -> Type:
@@ -167,7 +169,7 @@ def _sort_out(
         return table.values[span.index] if type(span) is Cell else span
 
     def meet(one: Buffer | View, other: Buffer | View) -> bool:
-        # Scratch has no address to check at a patch, so a part that moves may be anywhere.
+        # Scratch is not always checked at a patch, so a part that moves may be anywhere.
         may_move = (
             isinstance(one, View)
             and isinstance(other, View)
@@ -189,11 +191,16 @@ def _sort_out(
         elif met:
             late.add(place)
     checked = list(dests)
+    # Scratch can come to meet only a parameter, by being bound to it as an output of the graph.
+    has_params = any(_is_parameter(each) for each in (*inputs.values(), *outputs))
+
+    def may_meet(operand: Buffer | View) -> bool:
+        return has_params or not _is_scratch(operand)
 
     def keep_apart(places: Iterable[int], others: Iterable[Buffer | View]) -> None:
-        places = [place for place in places if not _is_scratch(outputs[place])]
+        places = [place for place in places if may_meet(outputs[place])]
         spans = [span_of(outputs[place]) for place in places]
-        spans += [span_of(each) for each in others if not _is_scratch(each)]
+        spans += [span_of(each) for each in others if may_meet(each)]
         if type(check := table.derive(check_apart, label, len(places), *spans)) is Cell:
             for place, span in zip(places, spans, strict=False):
                 cell, view = table.cell(checked_span, (check, span)), outputs[place]
@@ -208,6 +215,10 @@ def _sort_out(
 
 def _is_scratch(operand: Buffer | View) -> bool:
     return isinstance(operand, View) and type(operand.root) is Root and operand.root.name is None
+
+
+def _is_parameter(operand: Buffer | View) -> bool:
+    return isinstance(operand, View) and type(operand.root) is Root and not _is_scratch(operand)
 
 
 def _overlap(one: Span, other: Span) -> bool:

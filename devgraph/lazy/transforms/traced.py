@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from devgraph.backend import ArgumentError
-from devgraph.builder.expressions import BufferExpr, Expr
+from devgraph.builder.expressions import Expr
 from devgraph.lazy.codegen.lowering import RecipeWriter
 from devgraph.lazy.codegen.recipe import Recipe, Use
 from devgraph.lazy.trace.array import (
@@ -16,6 +16,7 @@ from devgraph.lazy.trace.array import (
     common_device,
     operand,
     placeholder,
+    refuse_symbolic,
     spec,
     traced_scalar,
 )
@@ -38,8 +39,7 @@ def argument_kind(leaf: object) -> tuple[object, ...]:
     """What a trace depends on in one argument."""
     if isinstance(leaf, Array):
         return leaf._core.spec.type
-    if type(leaf) is Expr or type(leaf) is BufferExpr:
-        raise ArgumentError(f"lazy.compile: {leaf!r} has no value here; use the function's record")
+    refuse_symbolic("lazy.compile", leaf)
     if varies(leaf):
         return (type(leaf),)
     if type(leaf) is Number:

@@ -12,6 +12,7 @@ import numpy as np
 
 from devgraph.backend import ArgumentError, Error, StateError, UnsupportedError
 from devgraph.runtime.dlpack import (
+    BFLOAT,
     DEFAULT_STREAMS,
     NO_SYNC,
     READ_ONLY,
@@ -20,12 +21,12 @@ from devgraph.runtime.dlpack import (
     as_address,
     open_capsule,
 )
-from devgraph.runtime.layout import DType, Shape, as_dtype, as_shape, describe
+from devgraph.runtime.layout import DType, Shape, as_dtype, as_shape, bfloat16, describe
 from devgraph.runtime.memory import Lease, Memory
 from devgraph.runtime.messages import bad_input, refusal
 from devgraph.runtime.queue import Queue
 
-_KINDS = {0: "i", 1: "u", 2: "f", 4: "u", 5: "c", 6: "b"}  # 4 is bfloat16
+_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 _HOST, _PINNED = (1, 0), (3, 11)
 _PLACES = {1: "host", 2: "CUDA", 3: "pinned host", 10: "HIP", 11: "pinned host"}
 
@@ -184,6 +185,8 @@ def _check_contiguous(shape: Shape, strides: Shape, unit: int) -> None:
 
 
 def _dtype(tensor: DLTensor) -> DType:
+    if (tensor.code, tensor.bits, tensor.lanes) == (BFLOAT, 16, 1):
+        return bfloat16()
     if tensor.lanes == 1 and not tensor.bits % 8:
         with suppress(KeyError, TypeError):
             return np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")

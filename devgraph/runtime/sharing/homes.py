@@ -28,13 +28,11 @@ class Guest(Memory):
 
     Attributes:
         marks: All that its buffer was made from. A tensor with equal marks needs no new one.
-        own_dtype: The tensor's dtype in its own library, if it has one.
     """
 
-    __slots__ = ("home", "marks", "own_dtype")
+    __slots__ = ("home", "marks")
     home: Home | None
     marks: tuple[object, ...]
-    own_dtype: object
 
 
 def find_home(queue: Queue, tensor: object) -> Home | None:

@@ -36,7 +36,7 @@ def share(queue: Queue, tensor: Any, before: Buffer | None = None) -> Buffer:
     if before is not None and _has_marks(before, marks):
         return before
     guest = Guest(queue, (memory.lease, tensor), borrowed=True)
-    guest.home, guest.marks, guest.own_dtype = home, marks, getattr(tensor, "dtype", None)
+    guest.home, guest.marks = home, marks
     return wrap(queue.device, guest, address, shape, dtype)
 
 
@@ -72,8 +72,7 @@ def share_plainly(queue: Queue, tensor: Any, before: Buffer | None) -> Buffer | 
     DLPack has accepted its device and dtype. Whatever looks wrong is left for DLPack to refuse.
     """
     try:
-        own_dtype = tensor.dtype
-        dtype, home = queue.torch_types[type(tensor), tensor.device, own_dtype]
+        dtype, home = queue.torch_types[type(tensor), tensor.device, tensor.dtype]
         storage, address, shape = tensor.untyped_storage(), tensor.data_ptr(), tensor.shape
         if (
             not tensor.is_contiguous()
@@ -92,7 +91,7 @@ def share_plainly(queue: Queue, tensor: Any, before: Buffer | None) -> Buffer | 
         return None
     # The work is done, or PyTorch's stream follows it, before PyTorch can use the memory again.
     guest = Guest(queue, (storage,), borrowed=True)
-    guest.home, guest.marks, guest.own_dtype = home, marks, own_dtype
+    guest.home, guest.marks = home, marks
     span = address, nbytes, guest.serial, shape[0] if shape else 1
     return Buffer(queue.device, guest, span, tuple(shape), dtype, False)
 
@@ -108,12 +107,6 @@ def share_argument(queue: Queue, value: object) -> object:
     if type(value) is ReadOnly:
         return ReadOnly(share_argument(queue, value.buffer))
     return share(queue, value) if is_tensor(value) else value
-
-
-def holds_bfloat16(buffer: Buffer) -> bool:
-    """Whether it stands for a tensor of bfloat16, whose bits it has as uint16."""
-    memory = buffer._core.memory
-    return buffer.dtype.char == "H" and type(memory) is Guest and "bfloat" in str(memory.own_dtype)
 
 
 def is_lazy(value: object) -> bool:
