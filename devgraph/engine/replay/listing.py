@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, overload
 
-from devgraph.engine.ir.blocks import inner_blocks, paths
+from devgraph.engine.ir.blocks import paths
 from devgraph.engine.ir.ops.base import Block, Common, Record
 from devgraph.engine.ir.ops.empty import Empty
 from devgraph.engine.ir.views import present
@@ -28,6 +29,7 @@ class NodeList(Sequence[Record]):
         self._values = instance.values[:]
         self._roots = bindings.roots() | instance.scratch.buffers
         self.schedule = instance.schedule
+        self._firsts: dict[int, list[int]] = {}
         plan = instance.loaded and instance.loaded.plan
         self._fates, self._merge = plan.fates if plan else None, instance.recording.merge
 
@@ -70,14 +72,21 @@ class NodeList(Sequence[Record]):
         if index >= len(block):
             return Empty(deps=deps)
         op = block[index]
-        first = len(inner_blocks(block[:index])) if op.blocks else 0
+        first = self._first_bodies(block)[index] if op.blocks else 0
+        inner = schedule.inner[first : first + len(op.blocks)]
         bodies = [
             [self._record(body, edges, each) for each in range(len(edges.deps))]
-            for body, edges in zip(op.blocks, schedule.inner[first:], strict=False)
+            for body, edges in zip(op.blocks, inner, strict=False)
         ]
         common = Common(deps=deps, name=op.name, check_races=op.checked, _core=op.origin)
         record: Record = op.to_record(self._present, bodies, common)
         return record
+
+    def _first_bodies(self, block: Block) -> list[int]:
+        """Returns how many bodies come before each op's own."""
+        if id(block) not in self._firsts:
+            self._firsts[id(block)] = [0, *accumulate(len(op.blocks) for op in block)]
+        return self._firsts[id(block)]
 
     def _present(self, item: object) -> Any:
         return present(item, self._values, self._roots.__getitem__)
