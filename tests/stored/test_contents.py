@@ -105,6 +105,19 @@ def test_borrowed_buffers_overlap_again_and_only_used_bytes_are_stored(cpu, agai
     assert path.stat().st_size < 10_000
 
 
+def test_scratch_that_is_an_output_still_overlaps_a_parameter_that_it_was_given_to(cpu, again):
+    b = dg.GraphBuilder(cpu)
+    b.add_memset(kept := b.scratch(4), 9)
+    b.add_copy(b.param("y", cpu.zeros(2)), b.param("x", cpu.zeros(2)))
+    b.add_output(kept)
+    (graph := b.build()).replay(x=graph.outputs[0][2:])
+    graph.outputs[0].write(np.float32([1, 2, 3, 4]))
+    graph = again(graph)
+    assert_holds(graph.outputs[0], [1, 2, 3, 4])
+    graph.replay()
+    assert_holds(graph.params["y"], [9, 9])
+
+
 def test_a_view_is_as_aligned_as_it_was(cpu, again):
     kernel = cpu.compile("kernel void k(global char *a, global float4 *b) { *b = 1; }")["k"]
     memory, b = cpu.zeros(64, np.int8), dg.GraphBuilder(cpu)

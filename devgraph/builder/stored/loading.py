@@ -18,6 +18,7 @@ from devgraph.engine.ir.cells import Cell, values_of
 from devgraph.engine.ir.ops.base import Block, stored_kinds
 from devgraph.engine.ir.recording import Bound, Group, Recording, check_device
 from devgraph.engine.ir.views import Root, View, span_of, usable
+from devgraph.engine.replay.bindings import check_like
 from devgraph.runtime import Buffer, Device, Function, Local, Program, modules
 from devgraph.runtime.arguments import ReadOnly, within
 from devgraph.runtime.layout import Span
@@ -73,7 +74,10 @@ class _Loader:
             raise ValueError("it holds more than its graph uses")
         recorder.recording.groups = {k: self._group(v) for k, v in step["groups"].items()}
         options = expect(bool, step["check_races"]), expect(bool, step["merge"])
-        return recorder.finished(*options), recorder.values
+        recording = recorder.finished(*options)
+        if not recorder.values.keys() <= recording.params.keys():
+            raise ValueError("an output that is not scratch is bound to a buffer")
+        return recording, recorder.values
 
     def _next(self) -> Json:
         """Makes things up to the next step that is a node or the last, and returns that."""
@@ -225,7 +229,13 @@ class _Loader:
         output = usable(self._thing(step["buffer"], Buffer, View), self._recorder.queue, True)
         if isinstance(output, View) and isinstance(output.root, Root) and output.root.depth:
             raise ValueError("the scratch of a body is an output")
-        self._recorder.recording.outputs.append(output)
+        outputs = self._recorder.recording.outputs
+        if "bound" in step:
+            root = expect(Root, expect(View, output).root)
+            bound = self._thing(step["bound"], Buffer).view(root.dtype)
+            check_like(root, bound)
+            self._recorder.values[len(outputs)] = bound
+        outputs.append(output)
 
     def _node(self, step: Json, block: Block, depth: int) -> None:
         self._nodes += 1

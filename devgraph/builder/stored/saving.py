@@ -95,6 +95,8 @@ class _Steps:
         plan = bindings.instance.loaded and bindings.instance.loaded.plan
         self._generated |= dict.fromkeys(plan.needed if plan else ())
         self._roots = [*dict.fromkeys(self._find_roots())]
+        self._bound = self._shared_outputs()
+        self._roots += self._bound.values()
         self.regions = Regions(root for root in self._roots if isinstance(root, Buffer))
 
     def _find_roots(self) -> Iterator[Root | Buffer]:
@@ -103,6 +105,14 @@ class _Steps:
         touched = (operand for op in self._ops for _, operand, _, _ in op.touches())
         for operand in (*touched, *self._recording.outputs):
             yield operand.root if isinstance(operand, View) else operand
+
+    def _shared_outputs(self) -> dict[int, Buffer]:
+        """Returns the scratch outputs that the graph has since been given as buffers too."""
+        outputs = {key: value for key, value in self._bindings.values.items() if type(key) is int}
+        buffers = [root for root in self._roots if outputs and isinstance(root, Buffer)]
+        holding = Regions([*buffers, *outputs.values()]).holding
+        used = {holding(buffer._core.span) for buffer in buffers} - {None}
+        return {key: each for key, each in outputs.items() if holding(each._core.span) in used}
 
     def _refusal(self, op: AnyOp, error: UnsupportedError) -> UnsupportedError:
         where = label(self._recording.block, self._numbers[op])
@@ -113,9 +123,11 @@ class _Steps:
         self._memory_and_programs()
         self._parameters()
         self._block(self._recording.block)
-        for output in self._recording.outputs:
+        for number, output in enumerate(self._recording.outputs):
             try:
-                self._step("output", buffer=self._argument(output))
+                bound = self._bound.get(number)
+                rest = {} if bound is None else {"bound": self._buffer(bound)}
+                self._step("output", buffer=self._argument(output), **rest)
             except UnsupportedError as error:
                 raise within("cannot save an output", error) from None
         recording = self._recording
