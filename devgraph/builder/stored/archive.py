@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import stat
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -30,8 +31,8 @@ _MAX_SAVED_BYTES = 16 << 20
 _END_MARK, _END_BYTES = b"PK\x05\x06", 22
 # What the libraries, and our own code, raise on data that they do not expect.
 _DAMAGE = (
-    zipfile.BadZipFile, zlib.error, ArithmeticError, AssertionError, AttributeError, EOFError,
-    LookupError, OSError, RuntimeError, TypeError, ValueError,
+    zipfile.BadZipFile, zlib.error, struct.error, ArithmeticError, AssertionError, AttributeError,
+    EOFError, LookupError, OSError, RuntimeError, TypeError, ValueError,
 )  # fmt: skip
 
 
