@@ -96,6 +96,23 @@ def test_a_stored_program_makes_instances_with_its_files_gone(devgraph_device, p
 
 @takes_cuda
 @pytest.mark.slow
+def test_a_stored_graphs_template_does_not_see_an_edited_header(
+    devgraph_device, tmp_path, monkeypatch
+):
+    dev, b = devgraph_device, dg.GraphBuilder(devgraph_device)
+    monkeypatch.chdir(tmp_path)
+    (header := tmp_path / "a.h").write_text("#define A 2")
+    source = '#include "a.h"\ntemplate <int N> __global__ void k(int *y) { *y = A * N; }'
+    kernel = dev.compile(source, language="cuda", include_dirs=[tmp_path])["k<10>"]
+    b.add_kernel(kernel, b.param("y", dev.zeros(1, np.int32)), grid=1, block=1)
+    b.build().save("graph")
+    header.write_text("#define A 3")
+    (graph := dg.load("graph", dev)).replay()
+    assert graph.params["y"].numpy().tolist() == [20]
+
+
+@takes_cuda
+@pytest.mark.slow
 def test_an_edited_header_is_read_again(devgraph_device, path):
     devgraph_device.compile(path)
     path.with_name("common.h").write_text(HEADER.replace("1.5f", "2.5f"))

@@ -9,7 +9,7 @@ import pytest
 
 import devgraph as dg
 from devgraph.backend import DiskCache, Source
-from devgraph.runtime.includes import cache_key
+from devgraph.runtime.includes import cache_key, find_includes
 from tests.core import KERNELS
 
 
@@ -91,6 +91,23 @@ def test_the_key_follows_nested_and_shadowing_headers(tmp_path, how):
         path.write_text(text)
         keys.add(cache_key("c", source))
     assert len(keys - {None}) == 3
+
+
+def test_headers_that_include_each_other_through_a_link_are_read_once(tmp_path):
+    (tmp_path / "lib").symlink_to(".")
+    (tmp_path / "a.h").write_text('#include "lib/b.h"')
+    (tmp_path / "b.h").write_text('#include "lib/a.h"')
+    found = find_includes(Source("#include <lib/a.h>\n", include_dirs=(str(tmp_path),)))
+    assert (found.complete, len(found.texts)) == (True, 2)
+
+
+def test_a_toolkit_is_not_searched_for_a_source_that_has_no_key(tmp_path):
+    (toolkit := tmp_path / "cuda").mkdir()
+    (toolkit / "cuda_runtime_api.h").write_text("#include COMPUTED")
+    (own := tmp_path / "own.h").write_text("")
+    text = '#include <cuda_runtime_api.h>\n#include "own.h"\n'
+    found = find_includes(Source(text, include_dirs=(str(toolkit), str(tmp_path))))
+    assert list(found.texts) == [str(own)]
 
 
 @pytest.mark.parametrize(

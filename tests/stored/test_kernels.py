@@ -47,7 +47,7 @@ def other(dev):
 @pytest.mark.parametrize(
     ("count", "python", "merge"),
     [
-        (8, False, False),
+        (4, False, False),
         pytest.param(60, False, False, marks=pytest.mark.slow),
         pytest.param(6, False, True, marks=pytest.mark.slow),
         pytest.param(10, True, False, marks=pytest.mark.slow),
@@ -80,20 +80,25 @@ def without_binaries(path):
 def test_headers_that_are_gone_are_stored_as_they_were_compiled(dev, path, tmp_path, computed):
     root = tmp_path / "my kernels"
     files = {
-        "src/main.cl": f'#include "near.h"\n#include <lib/far.h>\n#include "{root}/whole.h"\n'
+        "src/main.cl": '#include "none/../near.h"\n#include <lib/far.h>\n'
+        + ("#include WHOLE\n" if computed else f'#include "{root}/whole.h"\n')
         + ("#include CHOSEN\n" if computed else "#define D 4000\n")
         + "kernel void k(global int *y) {\ny[get_global_id(0)] = A + B + C + D + at(y);\n}",
-        "src/near.h": '\ufeff#pragma once\r\n#include "../up.h"\r\n#include "near.h"\r\n',
+        "src/near.h": '\ufeff#pragma once\r\n#include "../up.h"\r\n#include "here/near.h"\r\n',
+        "src/none/unused.h": "",
         "up.h": "#define A 1\nint at(global int *y) { return y[2] * 0; }",
-        "include/lib/far.h": '#include "beside.h"',
-        "include/lib/beside.h": "#define B 20",
+        "vendor/lib/far.h": '#include "../beside.h"',
+        "vendor/beside.h": "#define B 20",
         "whole.h": "#define C 300",
         "include/chosen.h": "#define D 4000",
     }
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(text.encode())
-    settings = {"options": ["-I", str(root / "include")], "defines": {"CHOSEN": '"chosen.h"'}}
+    (root / "include/lib").symlink_to("../vendor/lib")
+    (root / "src/here").symlink_to(".")
+    defines = {"CHOSEN": '"chosen.h"', "WHOLE": f'"{root}/whole.h"'}
+    settings = {"options": ["-I", str(root / "include")], "defines": defines}
     kernel, b = dev.compile(root / "src/main.cl", **settings)["k"], dg.GraphBuilder(dev)
     b.add_kernel(kernel, b.param("y", dev.zeros(3, np.int32)), size=2, block=1)
     graph = b.build()

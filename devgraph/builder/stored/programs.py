@@ -6,7 +6,9 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import tempfile
+import weakref
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -21,10 +23,13 @@ from devgraph.builder.stored.values import Json, expect
 from devgraph.runtime import Buffer, Device, Program, binary, modules
 from devgraph.runtime.arguments import within
 from devgraph.runtime.function import FunctionCore
-from devgraph.runtime.includes import INCLUDE
+from devgraph.runtime.includes import INCLUDE, toolkits
 from devgraph.runtime.messages import using_file
 from devgraph.runtime.origins import ProgramSource
 from devgraph.runtime.sources import make_source
+
+# An absolute path as an `#include` or a macro gives it.
+_ABSOLUTE = re.compile(r'(?<=["<])/[^"<>\n]+(?=[">])')
 
 
 class _Unpacked(ProgramSource):
@@ -33,7 +38,7 @@ class _Unpacked(ProgramSource):
     Each lies there under its whole original path, so that `#include "../a.h"` still finds it.
     """
 
-    __slots__ = ("_folder", "headers", "stored")
+    __slots__ = ("__weakref__", "_folder", "headers", "stored")
 
     def __init__(self, source: Source, headers: dict[str, str]) -> None:
         self.stored, self.headers = source, headers
@@ -42,44 +47,65 @@ class _Unpacked(ProgramSource):
     def _unpacked(self, source: Source) -> Source:
         from devgraph.compiler.locations import Location, line_marker
 
-        self._folder = tempfile.TemporaryDirectory(prefix="devgraph-")
+        with using_file("write headers to", tempfile.gettempdir()):
+            self._folder = os.path.abspath(tempfile.mkdtemp(prefix="devgraph-"))
+        weakref.finalize(self, _remove, self._folder, os.getpid())
         files = {Path(self._inside(path)): path for path in self.headers}
         folders = tuple(map(self._inside, source.include_dirs))
-        with using_file("write headers to", self._folder.name):
+        with using_file("write headers to", self._folder):
             for folder in [*map(Path, folders), *(file.parent for file in files)]:
                 folder.mkdir(parents=True, exist_ok=True)
             for file, path in files.items():
                 text = line_marker(Location(path, 1)) + self._redirected(self.headers[path])
                 file.write_text(text, "utf-8")
-        return replace(source, text=self._redirected(source.text), include_dirs=folders)
+        return replace(
+            source,
+            # NVRTC would look in the working folder first, where a header may since have changed.
+            text=self._redirected(source.text, source.include_dirs),
+            defines={name: self._redirected(text) for name, text in source.defines.items()},
+            include_dirs=folders,
+            options=tuple(map(self._redirected, source.options)),
+        )
 
     def _inside(self, path: str) -> str:
         if not os.path.isabs(path) or os.path.normpath(path) != path:
             raise ValueError(f"the path {path!r} is not absolute and plain")
-        return self._folder.name + path
+        return self._folder + path
 
-    def _redirected(self, text: str) -> str:
-        def redirect(include: re.Match[str]) -> str:
-            path = os.path.normpath(name := include[1] or "")
-            return (
-                include[0].replace(name, self._inside(path)) if path in self.headers else include[0]
-            )
+    def _redirected(self, text: str, folders: Iterable[str] = ()) -> str:
+        """Makes a text name the unpacked headers. One in quotes is looked for in `folders`."""
 
-        return INCLUDE.sub(redirect, text)
+        def include(found: re.Match[str]) -> str:
+            if not (name := found[1]):
+                return found[0]
+            paths = (os.path.normpath(os.path.join(folder, name)) for folder in folders)
+            stored = next(filter(self.headers.__contains__, paths), None)
+            # In `a/../b.h`, the folder `a` may hold no header, and so not be there.
+            plain = stored if stored and found[0].endswith('"') else os.path.normpath(name)
+            return found[0].removesuffix(name + found[0][-1]) + plain + found[0][-1]
+
+        def absolute(found: re.Match[str]) -> str:
+            path = os.path.normpath(found[0])
+            return self._inside(path) if path in self.headers else found[0]
+
+        return _ABSOLUTE.sub(absolute, INCLUDE.sub(include, text))
+
+
+def _remove(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child that exits must leave its parent's headers.
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _with_headers(origin: ProgramSource) -> tuple[Source, dict[str, str]]:
     """Leaves out a toolkit's headers, which the loading device has its own versions of."""
     if isinstance(origin, _Unpacked):
         return origin.stored, origin.headers
-    headers = {path: text for (path, _), text in origin.includes.texts.items()}
-    folders = origin.includes.folders
-    if headers:
-        from devgraph.compiler.read.headers import is_toolkit
-
-        theirs = tuple(os.path.join(folder, "") for folder in folders if is_toolkit(folder))
-        headers = {path: text for path, text in headers.items() if not path.startswith(theirs)}
-    return replace(origin.source, include_dirs=tuple(folders) if headers else ()), headers
+    found = origin.includes
+    theirs = toolkits(found.folders) if found.texts else ()
+    own = {path: text for path, text in found.texts.items() if not path.startswith(theirs)}
+    # An archive holds no symbolic links. A header that only includes the file stands for each.
+    headers = {link: f'#include "{path}"\n' for link, path in found.links.items() if path in own}
+    return replace(origin.source, include_dirs=tuple(found.folders) if own else ()), headers | own
 
 
 def from_program(function: FunctionCore, used: Iterable[str], writer: Writer) -> Json:
@@ -117,7 +143,10 @@ def to_program(fields: Json, device: Device, reader: Reader) -> Program:
             try:
                 core = device._core
                 module = modules.load_module(core.family, core.queue.driver, data, None)
-                return Program(device, module, origin=origin)
+                program = Program(device, module, origin=origin)
+                # A binary may instantiate a template from the headers where they first lay.
+                if not (origin and origin.headers) or all(name in program for name in used):
+                    return program
             except Error as error:
                 if origin is None:
                     raise within("it came as a binary alone", error) from None

@@ -266,7 +266,8 @@ class Expander(pcpp.Preprocessor):  # type: ignore[misc]
             return
         if path is None:
             raise Refusal(f"cannot find the header '{name}'; pass its folder in include_dirs")
-        path = os.path.abspath(path)
+        # After a symbolic link, `..` leads to the parent of its target.
+        path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
         if path in self.include_once:
             return
         self._includes += 1
