@@ -5,9 +5,10 @@ import gc
 import math
 import os
 import sys
-from collections import Counter
+from collections import Counter, deque
 from pathlib import Path
 
+from devgraph.lazy.trace.storage import Loan
 from devgraph.runtime import merging
 from tests.drivers import control
 
@@ -25,8 +26,8 @@ COLUMNS = {
 }
 
 # How far a level may rise from early rounds to late ones. Other levels may not rise. Bounded caches
-# fill slowly, compiled functions keep a few spare results, and a device makes some things on first
-# need, which may come late: pooled events, its fill kernels.
+# fill slowly, compiled functions keep the buffers of their last calls, and a device makes some
+# things on first need, which may come late: pooled events, its fill kernels.
 SLACK = {"rss_kib": 24 << 10, "python_objects": 2000, "python_blocks": 8000}
 SLACK |= {"allocation": 16, "device_bytes": 16 * 512, "event": 32}
 SLACK |= {"threads": 2, "mappings": 40, "module": 2, "function": 4}
@@ -47,9 +48,17 @@ def allocations(device):
     return len(getattr(owner, "_allocations", ()))
 
 
-def levels(commons):
-    # The last 32 merged kernels stay loaded, and a short run has not yet seen them all.
+def empty_bounded_caches():
+    """How full these are is a matter of chance, which would pass for a leak or hide one."""
     merging._compiled.cache_clear()
+    gc.collect()
+    for each in gc.get_objects():
+        if type(each) is deque and each.maxlen and each and type(each[0]) is Loan:
+            each.clear()  # These are the spare results of a lazy function.
+
+
+def levels(commons):
+    empty_bounded_caches()
     for _ in range(2):
         for common in commons:
             common.settle()
