@@ -37,7 +37,8 @@ def device_texts(compiler: GpuCompiler, source: Source, options: Sequence[str]) 
     includes = supplies.vendor_includes(headers, used, compiler.is_hip)
     needs_more = headers.known or headers.missing or includes or supplies.needs_supplies(used)
     # With NDEBUG, the tokens no longer show an `assert` that hiprtc may have lacked.
-    needs_more = needs_more or is_given(source, "NDEBUG")
+    # And NVRTC cannot read a header that an editor has saved with a byte-order mark.
+    needs_more = needs_more or is_given(source, "NDEBUG") or "include" in source.text
     if source.kernels is None and selection.is_all(tokens) and not needs_more:
         return []
     library, tokens = supplies.with_std(tokens, declared, compiler.is_hip)

@@ -283,3 +283,13 @@ def test_ndebug_turns_off_the_compilers_own_assert(devgraph_device, settings):
     kernel = dev.compile(source, language="cuda", **settings)["k"]
     dev.launch(kernel, x := dev.zeros(1, np.int32), grid=1, block=1)
     assert x.numpy() == 2
+
+
+@takes_cuda
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_header_may_start_with_a_byte_order_mark(devgraph_device, tmp_path, encoding):
+    (tmp_path / "value.h").write_bytes("#define VALUE 7\r\n".encode(encoding))
+    (tmp_path / "k.cu").write_text('#include "value.h"\n__global__ void k(int *y) { *y = VALUE; }')
+    y = devgraph_device.zeros(1, np.int32)
+    devgraph_device.launch(devgraph_device.compile(tmp_path / "k.cu")["k"], y, grid=1, block=1)
+    assert y.numpy().tolist() == [7]

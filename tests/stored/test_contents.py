@@ -171,12 +171,13 @@ def test_saving_a_loaded_graph_gives_the_same_file(cpu, again, path):
     x = b.param("x", cpu.asarray(np.float32([1, 2, 3, 4])))
     b.add_repeat(b.param("n", 2) + 1, lambda b: b.add_copy(pinned[1:], x[:3]))
     b.add_output(pinned)
+    b.add_output(pinned[:0])
     graph = again(b.build())
     first = path.read_bytes()
     graph.save(path)
     assert path.read_bytes() == first
     graph.replay(wait=True)
-    assert np.asarray(graph.outputs[0]).tolist() == [0, 1, 2, 3]
+    assert [np.asarray(each).tolist() for each in graph.outputs] == [[0, 1, 2, 3], []]
 
 
 def test_a_recorded_lazy_function_keeps_its_arrays_and_its_checks(devgraph_device, again):

@@ -130,7 +130,7 @@ class _Loader:
     def buffer(self, step: Json) -> Buffer:
         shape, dtype = to_shape(step["shape"]), to_dtype(step["dtype"])
         if 0 in shape:
-            return self._device.empty(shape, dtype)
+            return (self._device.pinned if step.get("pinned") else self._device.empty)(shape, dtype)
         base = self._thing(step["memory"], Buffer)
         return memory.part_of(base, expect(int, step["offset"]), shape, dtype)
 

@@ -264,8 +264,10 @@ class _Steps:
 
     def _buffer(self, buffer: Buffer) -> Json:
         address, _, _, _ = span = buffer._core.span
-        if (key := (address, buffer.shape, buffer.dtype)) not in self._made:
+        pinned = buffer._core.memory.pinned and not buffer.nbytes
+        if (key := (address, buffer.shape, buffer.dtype, pinned)) not in self._made:
             about = {"shape": buffer.shape, "dtype": from_dtype(buffer.dtype)}
+            about |= {"pinned": True} if pinned else {}
             self._made[key] = self._step("buffer", **self._place(span), **about)
         return self._made[key]
 
