@@ -116,6 +116,11 @@ def test_lazy_arrays_send_a_builders_parameters_to_record(cpu):
             use()
 
 
+def test_scratch_is_no_host_data(cpu):
+    with pytest.raises(dg.ArgumentError, match=r"<scratch of float32> has no value until a replay"):
+        cpu.zeros(2).write(dg.GraphBuilder(cpu).scratch(2))
+
+
 @lazy.compile
 def all_the_sum(x):
     return lazy.full(x.shape, lazy.sum(x))

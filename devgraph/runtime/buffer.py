@@ -251,6 +251,8 @@ def _pick(buffer: Buffer, step: object) -> Buffer:
 def as_host_array(data: object, dtype: object = None) -> HostArray:
     """Returns `data` as a C-contiguous array in the host's byte order."""
     wanted = None if dtype is None else layout.as_dtype(dtype)
+    if isinstance(data, layout.Symbolic):
+        raise ArgumentError(f"expected host data, but {data!r} has no value until a replay")
     if isinstance(data, Buffer):
         data._core.check_unclaimed(write=False)  # NumPy would take a pinned buffer as a live view.
     try:
