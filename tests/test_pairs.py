@@ -93,7 +93,15 @@ def test_a_tensor_of_bfloat16_keeps_its_dtype_in_fills_copies_and_host_steps(cpu
     b.add_host(lambda y: seen.extend(y.tolist()), Tensor(y))
     b.build().replay()
     assert seen == [3, 3]
-    assert cpu.from_dlpack(Tensor(x)).dtype == np.uint16
+
+
+def test_a_tensor_of_bfloat16_and_its_bits_from_dlpack_can_be_mixed(cpu):
+    tensor, other = (Tensor(cpu.zeros(1, lazy.bfloat16)) for _ in range(2))
+    bits, b = cpu.from_dlpack(other), dg.GraphBuilder(cpu)
+    b.add_memset(b.param("x", tensor), 1.5)
+    b.build().replay(x=bits)
+    cpu.copy(tensor, bits)
+    assert (bits.numpy().tolist(), tensor.buffer.numpy().tolist()) == ([0x3FC0], [1.5])
 
 
 def test_record_names_itself_when_it_refuses_a_tensor(cpu):

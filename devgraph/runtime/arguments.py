@@ -17,7 +17,7 @@ import numpy as np
 
 from devgraph.backend import ArgumentError, Error, Param, StateError
 from devgraph.runtime.buffer import Buffer
-from devgraph.runtime.layout import DType, Span, Symbolic, as_count, describe
+from devgraph.runtime.layout import DType, Span, Symbolic, as_bits, as_count, describe
 from devgraph.runtime.queue import Queue
 
 _E = TypeVar("_E", bound=Error)
@@ -168,7 +168,7 @@ def local_bytes(nbytes: object) -> int:
 
 
 def check_copy_dtypes(dest: DType, src: DType) -> None:
-    if dest != src:
+    if dest != src and as_bits(dest) != as_bits(src):
         raise ArgumentError(f"a copy needs equal dtypes: dest is {dest} and src is {src}")
 
 

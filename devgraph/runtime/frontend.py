@@ -103,10 +103,9 @@ class Device:
 
     def from_dlpack(self, tensor: object) -> Buffer:
         """Returns a buffer that shares a contiguous tensor's memory and keeps the tensor alive."""
-        memory, address, shape, dtype = borrowing.borrow(self._core.queue, tensor)
         # Another library's bfloat16 arrives as uint16, but ours keeps its dtype.
-        if layout.is_bfloat16(dtype) and not (type(tensor) is Buffer or tensors.is_lazy(tensor)):
-            dtype = np.dtype(np.uint16)
+        is_ours = isinstance(tensor, Buffer) or tensors.is_lazy(tensor)
+        memory, address, shape, dtype = borrowing.borrow(self._core.queue, tensor, bits=not is_ours)
         return wrap(self, memory, address, shape, dtype)
 
     def compile(

@@ -153,6 +153,11 @@ def is_bfloat16(dtype: DType) -> bool:
     return dtype.type.__name__ == "bfloat16"
 
 
+def as_bits(dtype: DType) -> DType:
+    """Gives uint16 for bfloat16. `from_dlpack` does too, so either can stand for the other."""
+    return np.dtype(np.uint16) if is_bfloat16(dtype) else dtype
+
+
 def split_key(key: object, ndim: int) -> tuple[Any, ...]:
     """Returns the steps of an index that keeps a view contiguous: ints, then at most one slice."""
     steps = list(key) if isinstance(key, tuple) else [key]

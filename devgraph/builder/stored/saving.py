@@ -9,8 +9,6 @@ from contextlib import suppress
 from dataclasses import fields, replace
 from typing import IO, Any
 
-import numpy as np
-
 from devgraph.backend import LimitError, UnsupportedError
 from devgraph.builder import drawing
 from devgraph.builder.operators import OPERATORS
@@ -29,7 +27,7 @@ from devgraph.engine.replay.listing import NodeList
 from devgraph.runtime import Buffer, Function, Local, modules
 from devgraph.runtime.arguments import ReadOnly, within
 from devgraph.runtime.function import FunctionCore
-from devgraph.runtime.layout import DType, Span, is_bfloat16
+from devgraph.runtime.layout import Span, as_bits
 from devgraph.runtime.outlines import Outline
 
 _NAMES = {entry.function: name for name, entry in OPERATORS.items()}
@@ -54,13 +52,9 @@ def save(bindings: Bindings, path: str) -> None:
         writer.put(archive.DRAWING, drawing.to_dot(nodes).encode())
 
 
-def _bits(dtype: DType) -> DType:
-    """A kernel takes bfloat16 as uint16, and a load is much quicker with no ml_dtypes to import."""
-    return np.dtype(np.uint16) if is_bfloat16(dtype) else dtype
-
-
 def _as_bits(item: object) -> object:
-    if isinstance(item, Buffer | View) and (dtype := _bits(item.dtype)) != item.dtype:
+    """A kernel takes bfloat16 as uint16, and a load is much quicker with no ml_dtypes to import."""
+    if isinstance(item, Buffer | View) and (dtype := as_bits(item.dtype)) != item.dtype:
         return item.view(dtype) if isinstance(item, Buffer) else replace(item, dtype=dtype)
     return item
 
@@ -194,7 +188,7 @@ class _Steps:
             if isinstance(each, Root) and each.name is None:
                 about = {
                     "shape": each.shape,
-                    "dtype": from_dtype(_bits(each.dtype)),
+                    "dtype": from_dtype(as_bits(each.dtype)),
                     "depth": each.depth,
                 }
                 self._cells[each.cell.index] = self._step("scratch", **about)

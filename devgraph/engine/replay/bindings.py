@@ -17,7 +17,7 @@ from devgraph.engine.replay.instance import Instance
 from devgraph.runtime import Buffer
 from devgraph.runtime.arguments import check_buffer, pinned_error, unknown, within
 from devgraph.runtime.buffer import closed_twin
-from devgraph.runtime.layout import describe
+from devgraph.runtime.layout import as_bits, describe
 from devgraph.runtime.scalars import plain
 from devgraph.runtime.sharing.homes import Home
 
@@ -38,7 +38,7 @@ def scalar(value: object) -> object:
 
 def check_like(root: Root, buffer: Operand) -> None:
     """Raises unless a buffer, or a view, has the dtype and axes that `root` must keep."""
-    if buffer.dtype != root.dtype:
+    if buffer.dtype != root.dtype and as_bits(buffer.dtype) != as_bits(root.dtype):
         raise ArgumentError(f"expected a buffer of {root.dtype}, got one of {buffer.dtype}")
     skip = int(root.resizable)
     if len(buffer.shape) != len(root.shape) or buffer.shape[skip:] != root.shape[skip:]:

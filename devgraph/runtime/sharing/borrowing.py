@@ -39,11 +39,16 @@ class Imported(NamedTuple):
 
 
 def borrow(
-    queue: Queue, producer: Any, read_only_too: bool = False, in_order: bool = True
+    queue: Queue,
+    producer: Any,
+    read_only_too: bool = False,
+    in_order: bool = True,
+    bits: bool = False,
 ) -> Imported:
     """Takes a tensor's memory, and makes later work on `queue` follow the producer's.
 
     Without `in_order`, the caller keeps the two in step both ways, so the memory is let go at once.
+    With `bits`, bfloat16 comes as uint16.
     """
     place = queue.driver.info.dlpack
     if place is None:
@@ -76,7 +81,7 @@ def borrow(
     # The capsule stays unconsumed, so its own destructor calls the producer's deleter. The producer
     # is held beside the lease, where the collector sees it, since it may hold the new buffer.
     lease = holding(queue, capsule) if in_order else capsule, producer
-    return Imported(Memory(queue, lease, borrowed=True), address, shape, _dtype(tensor))
+    return Imported(Memory(queue, lease, borrowed=True), address, shape, _dtype(tensor, bits))
 
 
 def check_not_negated(producer: Any) -> None:
@@ -184,9 +189,9 @@ def _check_contiguous(shape: Shape, strides: Shape, unit: int) -> None:
             )
 
 
-def _dtype(tensor: DLTensor) -> DType:
+def _dtype(tensor: DLTensor, bits: bool) -> DType:
     if (tensor.code, tensor.bits, tensor.lanes) == (BFLOAT, 16, 1):
-        return bfloat16()
+        return np.dtype(np.uint16) if bits else bfloat16()
     if tensor.lanes == 1 and not tensor.bits % 8:
         with suppress(KeyError, TypeError):
             return np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")
