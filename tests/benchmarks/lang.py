@@ -168,7 +168,7 @@ def cold_and_warm(library):
 
 def first_results():
     libraries = ["devgraph", *PEERS]
-    rounds = [[cold_and_warm(library) for library in libraries] for _ in range(3)]
+    rounds = [[cold_and_warm(library) for library in libraries] for _ in range(2)]
     print("Milliseconds in a new process: import, start-up, a first kernel's result, a second's")
     for library, pair in zip(libraries, np.min(rounds, axis=0), strict=True):
         for cache, seconds in zip(("cold", "warm"), pair, strict=True):

@@ -100,7 +100,7 @@ class Benchmark:
         contenders = {}
         for name, build in self.builds.items():
             trials = {each: partial(build.seconds, *test, *each.split()) for each in settings}
-            samples = race(trials, rounds=3)
+            samples = race(trials, rounds=2)
             best = min(settings, key=lambda each: samples[each].min())
             contenders[f"{name}, bfloat16, {best}"] = trials[best]
         return contenders
