@@ -12,6 +12,7 @@ from devgraph.compiler.analyses.ids import Along, Row, only_stores_last
 from devgraph.compiler.analyses.usage import Usage
 from devgraph.compiler.ir.builtins import QUERIES, UNORDERED
 from devgraph.compiler.ir.types import INT
+from devgraph.compiler.rewrites.formulas import with_formulas_inlined
 from devgraph.compiler.rewrites.guards import INSIDE, Cut, lift_guards
 from devgraph.compiler.rewrites.indices import WideIndices, without_overflow
 from devgraph.compiler.rewrites.making import whole
@@ -88,6 +89,11 @@ def item_functions(unit: ir.Unit, kernel: ir.FunctionDef, name: str, in_rows: bo
 
     With `in_rows` its guards become limits, so that a loop over a row can be vectorised.
     """
+    if in_rows:
+        unit = with_formulas_inlined(
+            replace(unit, functions={**unit.functions, kernel.name: kernel})
+        )
+        kernel = unit.functions[kernel.name]
     called = CallGraph(unit).builtins[kernel.name]
     functions = Functions(unit, helper_of(kernel, name, kernel.body.body), new_answers(called))
     # A row here runs through many groups, so their ids are neither fixed nor rising along it.
