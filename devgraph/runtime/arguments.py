@@ -5,7 +5,6 @@ Messages here name the fault. Callers put the kernel, node and argument in front
 
 from __future__ import annotations
 
-import difflib
 import itertools
 import operator
 from collections.abc import Iterable
@@ -81,6 +80,8 @@ def within(place: str, error: _E) -> _E:
 
 def unknown(what: str, name: object, valid: Iterable[str]) -> str:
     """Returns the message for a misspelt name."""
+    import difflib  # Only an error needs it.
+
     names = list(valid)
     close = difflib.get_close_matches(name if isinstance(name, str) else describe(name), names, 1)
     hint = f" (did you mean {close[0]!r}?)" if close else ""

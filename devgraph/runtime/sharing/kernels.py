@@ -21,7 +21,6 @@ from devgraph.runtime.arguments import within
 from devgraph.runtime.buffer_core import PublicDevice
 from devgraph.runtime.modules import parsed
 from devgraph.runtime.program import Program
-from devgraph.runtime.sharing import triton_kernels
 from devgraph.runtime.specializations import Specialization
 
 _Kernels = dict[str, tuple[ForeignKernel, Specialization | None]]
@@ -60,6 +59,8 @@ def _check_device(device: PublicDevice, name: str, options: LaunchOptions, stati
 
 
 def _triton(compiled: Any, signatures: Signatures | None) -> _Kernels:
+    from devgraph.runtime.sharing import triton_kernels
+
     if signatures is not None:
         raise ArgumentError("a Triton kernel carries its signature; leave out signatures=")
     try:
