@@ -110,3 +110,13 @@ def test_written_kernels_keep_their_lines_and_their_parameters():
 
     assert places(second) == places(first)
     assert parameters(second.kernels[0]) == parameters(first.kernels[0])
+
+
+def test_a_written_name_is_never_that_of_a_macro():
+    text = """kernel void turn(global float *out) {
+        float M_PI_3 = 1.05f, M_PI_6 = 0.52f, M_PI_8 = 0.39f;
+        out[0] = M_PI_3 + M_PI_6 + M_PI_8;
+    }"""
+    written = write_opencl(read_unit(Source(text)))
+    assert "M_PI_2" not in written
+    assert write_opencl(read_unit(Source(written))).count("M_PI_") == 6

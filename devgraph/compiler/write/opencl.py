@@ -94,7 +94,7 @@ class OpenCLWriter:
             stem = _ENDING.sub("", hint) if hint.isidentifier() else "unnamed"
             name = f"{stem}_{self.serials[stem] or ''}{self._suffix}"
             self.serials[stem] += 1
-            if name not in self.taken:
+            if name not in self.taken and name not in _RESERVED:
                 self.taken.add(name)
                 self.names[thing] = name
         return self.names[thing]
