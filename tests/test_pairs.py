@@ -180,6 +180,16 @@ def test_a_python_float_in_a_loops_state_adapts_to_the_arrays_that_it_meets(step
     )
 
 
+def test_python_floats_in_a_loops_state_pass_a_dtype_on_to_each_other():
+    def step(state):
+        time, speed, place = state
+        return time + 0.25, speed + rate * time, place + rate * speed
+
+    rate = lazy.ones((), dtype=f32)
+    last = lazy.while_loop(lambda state: state[0] < 1, step, (0.0, 0.0, 0.0))
+    assert [each.dtype for each in last] == [np.float64] * 3
+
+
 def test_a_python_float_that_widens_the_rest_of_the_state_is_named():
     with pytest.raises(dg.ArgumentError, match=r"start it as np\.float32.*state\[0\] is float32"):
         lazy.while_loop(lambda s: s[1] < 1, lambda s: (s[0] * s[1], s[1]), (f32(1), 0.5))
@@ -224,6 +234,7 @@ def test_grad_refuses_a_jvp_rule_that_is_not_linear(rule, fault):
     [
         lambda x, t, y: -(t - lazy.mean(t * y)) / lazy.exp(x),
         lambda x, t, y: lazy.where(t == 0, 0, lazy.cumulative_sum(t) + x @ t),
+        lambda x, t, y: lazy.rms_norm(x, t) + lazy.layer_norm(x, t, t),
         lambda x, t, y: lazy.zeros_like(y),
         lambda x, t, y: None,
     ],

@@ -226,7 +226,7 @@ def while_loop(
     """`while condition(state): state = body(state)`, as one node. Returns the last state.
 
     `state` is an array, or arrays inside tuples, lists and dicts, whose shapes and dtypes `body`
-    must keep. Both functions are traced, so they run at most three times for any number of passes.
+    must keep. Both functions are traced, so they run only a few times for any number of passes.
     """
     name = While.name
     _check_functions(name, condition, body)
@@ -247,11 +247,14 @@ def while_loop(
 
     trace, old, new = one_pass()
     # A Python number has no dtype of its own, so it takes the one that the body gives it.
-    adapted = [
-        operand(leaf, name, after.dtype) if python_kind(leaf) and after is not None else before
-        for leaf, before, after in zip(leaves, first, new, strict=True)
-    ]
-    if [a.dtype for a in _present(adapted)] != [a.dtype for a in _present(first)]:
+    # That may change the dtype of another number, and so on through all of them.
+    for _ in filter(python_kind, leaves):
+        adapted = [
+            operand(leaf, name, after.dtype) if python_kind(leaf) and after is not None else before
+            for leaf, before, after in zip(leaves, first, new, strict=True)
+        ]
+        if [a.dtype for a in _present(adapted)] == [a.dtype for a in _present(first)]:
+            break
         first = adapted
         trace, old, new = one_pass()
     message = f"{name}: the body must keep each shape and dtype"

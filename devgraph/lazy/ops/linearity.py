@@ -26,6 +26,8 @@ def _keeps_linear(primitive: Primitive, marks: Marks) -> bool:
             return not all(marks)
         case "divide":
             return not marks[1]
+        case "rms_norm" | "layer_norm":
+            return not any(marks[:2])  # Only the weight and the bias.
         case "attention":
             return [*marks] == [False, False, True, False, False]  # Only the values.
     return False
