@@ -22,10 +22,11 @@ pytestmark = pytest.mark.slow
 
 
 def extract(folder, *paths):
-    done = subprocess.run(["git", "-C", ROOT, "archive", RELEASE, *paths], capture_output=True)
-    if done.returncode:
-        pytest.fail(f"this needs a clone whose history has {RELEASE}: {done.stderr.decode()}")
-    subprocess.run(["tar", "-x", "-C", folder], input=done.stdout, check=True)
+    git = ["git", "-C", ROOT]
+    if subprocess.run([*git, "cat-file", "-e", RELEASE], capture_output=True).returncode:
+        pytest.skip(f"needs a clone whose history has {RELEASE}")
+    archive = subprocess.check_output([*git, "archive", RELEASE, *paths])
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
 
 
 def python(folder, *arguments, path=()):
