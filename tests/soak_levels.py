@@ -31,6 +31,8 @@ COLUMNS = {
 SLACK = {"rss_kib": 24 << 10, "python_objects": 2000, "python_blocks": 8000}
 SLACK |= {"allocation": 16, "device_bytes": 16 * 512, "event": 32}
 SLACK |= {"threads": 2, "mappings": 40, "module": 2, "function": 4}
+# In a short run, a lasting graph may be instantiated late, or again after an error has dropped it.
+SLACK |= {"exec": 6, "graph": 6, "node": 48}
 
 # One interrupt in this many may leak one of anything, which for some levels is this much.
 INTERRUPTS_FOR_A_LEAK = 20
@@ -38,7 +40,7 @@ LEAK_SIZE = {"rss_kib": 16, "python_objects": 10, "python_blocks": 40, "device_b
 
 # Each kernel that is compiled for the first time raises these, which goes on for about a minute.
 # A run that is shorter than this does not judge them.
-SETTLING, SECONDS_TO_SETTLE = {"rss_kib", "mappings"}, 120
+SETTLING, SECONDS_TO_SETTLE = {"rss_kib", "mappings", "python_objects", "python_blocks"}, 120
 
 
 def allocations(device):

@@ -1,5 +1,6 @@
 """Execs and memory, through the plugin contract."""
 
+import os
 import struct
 
 import numpy as np
@@ -104,6 +105,7 @@ def test_a_graph_of_100000_nodes(driver, add):
     assert y[0] == 100_000
 
 
+@pytest.mark.skipif("-fsanitize" in os.getenv("CXXFLAGS", ""), reason="a sanitizer places buffers")
 def test_large_allocations_start_at_different_places_in_a_page(driver):
     addresses = [driver.allocate(1 << 20) for _ in range(8)]
     assert sorted(address % 4096 for address in addresses) == [*range(0, 4096, 512)]
