@@ -54,7 +54,7 @@ def python_kernel_in_a_loop(dev, stored):
     assert graph.params["total"].numpy().tolist() == [48 - 48 / 256]
 
     b = dg.GraphBuilder(dev)
-    b.add_graph(graph, x=dev.zeros(2))
+    b.add_graph(graph, x=dev.zeros(3)[:2])  # A run with no check then stays in its allocation.
     with pytest.raises(dg.KernelError, match=r"repeat.*decay.*test_pairs.py:\d+.*reads index 2"):
         b.build().check()
 
