@@ -49,8 +49,7 @@ class _Create(Protocol):
 
 
 class Graph:
-    """Recorded work, ready to replay. `build`, `GraphBuilder.build`, `Graph.create` and `load`
-    make one.
+    """Recorded work, ready to replay. A builder, `build`, `Graph.create` and `load` make one.
 
     A replay leaves the bytes that running the nodes one at a time, in recorded order, would
     leave. A graph keeps all that it uses alive, and threads may share it.

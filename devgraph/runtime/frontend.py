@@ -127,9 +127,8 @@ class Device:
         text = make_source(
             self.name, self.languages, source, language, defines, include_dirs, options, kernels
         )
-        queue, origin = self._core.queue, ProgramSource(text)
-        module = queue.with_room(modules.compile_module, self._core.family, queue.driver, text)
-        return Program(self._core.device, module, origin=origin)
+        origin = ProgramSource(text)
+        return Program(self._core.device, modules.compile_for(self, text), origin=origin)
 
     def load(self, binary: object, *, signatures: Mapping[str, Any] | None = None) -> Program:
         """Loads a `Program.binary`, or a vendor's PTX, cubin or code object with `signatures`.

@@ -24,6 +24,7 @@ from devgraph.runtime.buffer_core import PublicDevice
 from devgraph.runtime.includes import cache_key
 from devgraph.runtime.layout import describe
 from devgraph.runtime.memory import Lease
+from devgraph.runtime.queue import Queue
 
 supplied: ContextVar[Callable[[Source], bytes | None] | None] = ContextVar("supplied", default=None)
 """While a stored graph loads, this gives its binary for a source that devgraph generates."""
@@ -38,10 +39,14 @@ class Code:
     source: Source | None
 
 
+def compile_for(device: PublicDevice, source: Source) -> Module:
+    queue: Queue = device._core.queue
+    return queue.with_room(compile_module, device._core.family, queue.driver, source)
+
+
 def compile_code(device: PublicDevice, source: Source) -> Code:
-    queue = device._core.queue
-    module = queue.with_room(compile_module, device._core.family, queue.driver, source)
-    return Code(module, Lease(queue, module.close), source)
+    module = compile_for(device, source)
+    return Code(module, Lease(device._core.queue, module.close), source)
 
 
 def packed(family: str, module: Module) -> bytes:

@@ -175,11 +175,7 @@ def _origin(fields: Json, device: Device, reader: Reader) -> _Unpacked:
 
 
 def _compiled(device: Device, origin: _Unpacked) -> Program:
-    core = device._core
-    module = core.queue.with_room(
-        modules.compile_module, core.family, core.queue.driver, origin.source
-    )
-    return Program(device, module, origin=origin)
+    return Program(device, modules.compile_for(device, origin.source), origin=origin)
 
 
 def _check_binary(data: bytes) -> None:

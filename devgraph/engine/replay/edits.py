@@ -142,7 +142,8 @@ def _check_fixed(bindings: Bindings, argument: str, entries: tuple[object, ...])
 
 
 def _driven(bindings: Bindings, argument: str, cell: Cell) -> ArgumentError:
-    for key in bindings.instance.recording.parameters_behind(cell.index):
+    if names := bindings.instance.recording.parameters_behind(cell.index):
+        key = names[0]
         return ArgumentError(
             f"{argument} is driven by parameter {key!r}; patch it with replay({key}=...)"
         )
